@@ -1,0 +1,1 @@
+"""Finds the rules and applies them until the model is settled."""

@@ -1,0 +1,44 @@
+"""The one family of exceptions that the library raises."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .results import Result
+
+
+class FixerError(Exception):
+    """Base of every error that onnx-fixer raises. Nothing has been written when one is raised."""
+
+
+class UsageError(FixerError):
+    """An argument or a setting is wrong."""
+
+
+class ReadError(FixerError):
+    """The model, its external data or an array file cannot be read."""
+
+
+class WriteError(FixerError):
+    """The result cannot be written."""
+
+
+class LimitError(FixerError):
+    """The model is past one of the stated limits."""
+
+
+class RuleError(FixerError):
+    """A rule or a plug-in raised. The message names it."""
+
+
+class NotMendedError(FixerError):
+    """A fault remains. `result` holds every finding."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+
+class VerificationError(NotMendedError):
+    """The result failed verification. `result.verification` says how."""

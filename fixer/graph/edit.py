@@ -1,0 +1,265 @@
+"""The edits that a repair makes on the view."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from . import dtypes, facts, schemas
+from .dtypes import Array
+from .view import Model, Node, Port, Scope, Value
+
+Build = Callable[[Value], Value]
+
+
+class Edit:
+    """New nodes go in at a cursor, which starts just before the node that the rule matched.
+
+    `observe` is told of each existing node before it changes.
+    """
+
+    def __init__(self, model: Model, rule: str, node: Node | None, observe: Callable[[Node], None]) -> None:
+        self.model = model
+        self.touched: dict[Node, None] = {}
+        self.wanted_opsets: dict[str, int] = {}
+        self._rule = rule
+        self._observe = observe
+        self._made: set[Node] = set()
+        self._released: list[Value] = []
+        self._stem = node.label if node else "fixed"
+        self._scope = node.scope if node else model.main
+        self._after = node.previous if node else None
+
+    def before(self, node: Node) -> Edit:
+        self._scope, self._after = node.scope, node.previous
+        return self
+
+    def after(self, node: Node) -> Edit:
+        self.touch(node)
+        self._scope, self._after = node.scope, node
+        return self
+
+    def at_start(self, scope: Scope) -> Edit:
+        self._scope, self._after = scope, None
+        return self
+
+    def at_end(self, scope: Scope) -> Edit:
+        self._scope, self._after = scope, scope.last
+        return self
+
+    def touch(self, node: Node) -> None:
+        """Call this before changing a node by other means than the methods here."""
+        if node not in self.touched:
+            if node not in self._made:
+                self._observe(node)
+            self.touched[node] = None
+
+    def require_opset(self, opset: int, domain: str = "") -> None:
+        """Ask the engine to convert the model to this opset after the sweep."""
+        self.wanted_opsets[domain] = opset
+
+    def add(self, op: str, *inputs: Value | None, **operands: Any) -> Value:
+        """Add a node with one output. A keyword becomes an attribute or a constant input, as the opset has it."""
+        scope = self._scope
+        schema = schemas.find(op, "", scope.root.opsets.get("", 0))
+        values, attrs = list(inputs), {}
+        for name, operand in operands.items():
+            if schema and name not in schema.attributes and name in schema.input_index:
+                index = schema.input_index[name]
+                values += [None] * (index + 1 - len(values))
+                values[index] = self.constant(operand)
+            else:
+                attrs[name] = tuple(operand) if isinstance(operand, list) else operand
+        name = scope.fresh_name(f"{self._stem}/{op}")
+        output = Value(scope.fresh_name(f"{name}_output"), scope)
+        node = Node(scope, op, "", name, [value or Value("", scope) for value in values], [output])
+        node.attrs, node.made_by = attrs, self._rule
+        self.place(node)
+        self._made.add(node)
+        self.touch(node)
+        return output
+
+    def place(self, node: Node) -> None:
+        self._scope.link(node, self._after)
+        self._after = node
+
+    def constant(self, values: Any, dtype: int | None = None) -> Value:
+        """A new constant. Python integers become int64."""
+        array = np.asarray(values)
+        if dtype is None and not isinstance(values, np.ndarray) and (array.dtype.kind == "i" or not array.size):
+            dtype = dtypes.INT64
+        array = array if dtype is None else dtypes.converted(array, dtype)
+        tensor, root = onnx.numpy_helper.from_array(array), self._scope.root
+        # Before opset 9 a Constant holds floats only.
+        if root.opsets.get("", 0) < 9 and not root.is_function:
+            value = Value(root.fresh_name(f"{self._stem}/constant"), self._scope)
+            value.weight = tensor
+            self._scope.weights.append(value)
+        else:
+            value = self.add("Constant", value=tensor)
+        value.fact = facts.of_array(array)
+        return value
+
+    def cast(self, value: Value, dtype: int) -> Value:
+        return self.add("Cast", value, to=dtype)
+
+    def unsqueeze(self, value: Value, axes: Iterable[int]) -> Value:
+        return self.add("Unsqueeze", value, axes=list(axes))
+
+    def squeeze(self, value: Value, axes: Iterable[int]) -> Value:
+        return self.add("Squeeze", value, axes=list(axes))
+
+    def slice(self, value: Value, axis: int, start: int, end: int = (1 << 63) - 1) -> Value:
+        return self.add("Slice", value, starts=[start], ends=[end], axes=[axis])
+
+    def set_attr(self, node: Node, name: str, value: Any) -> None:
+        """None removes the attribute."""
+        self.touch(node)
+        node.stored_attrs.pop(name, None)
+        if value is None:
+            node.attrs.pop(name, None)
+        else:
+            node.attrs[name] = tuple(value) if isinstance(value, list) else value
+
+    def set_op(self, node: Node, op: str, domain: str | None = None) -> None:
+        self.touch(node)
+        self.model.calls[node.function_key] -= 1
+        node.op, node.domain = op, node.domain if domain is None else domain
+        self.model.calls[node.function_key] += 1
+
+    def set_input(self, node: Node, index: int, value: Value | None) -> None:
+        """None leaves the input out."""
+        self.touch(node)
+        while len(node.inputs) <= index:
+            node.inputs.append(Value("", node.scope))
+        self._released.append(node.inputs[index])
+        node.inputs[index] = value or Value("", node.scope)
+        while value is None and node.inputs and not node.inputs[-1]:
+            node.inputs.pop()
+
+    def set_constant(self, node: Node, index: int, array: Array) -> None:
+        """Give the node this constant input. A constant with other readers is left to them."""
+        value = node.input(index)
+        self.touch(node)
+        if value is None or value.stored_tensor is None or len(value.outputs) + value.exports + value.is_input > 1:
+            self.set_input(node, index, self.before(node).constant(array))
+            return
+        tensor = onnx.numpy_helper.from_array(array)
+        if value.producer is None:
+            for field, content in value.stored_tensor.ListFields():
+                if field.name in ("doc_string", "metadata_props"):
+                    tensor.MergeFrom(onnx.TensorProto(**{field.name: content}))
+            value.weight = tensor
+        else:
+            value.producer.attrs["value"] = tensor
+        value.fact = facts.of_array(array)
+
+    def set_operand(self, node: Node, name: str, values: Sequence[int]) -> None:
+        """Set a list of integers, as the attribute or the input that this opset has for it."""
+        assert node.schema is not None
+        if name in node.schema.input_index:
+            self.set_constant(node, node.schema.input_index[name], np.array(values, np.int64))
+        else:
+            self.set_attr(node, name, tuple(values))
+
+    def change_input(self, node: Node, index: int, build: Build, fold: Callable[[Array], Array] | None = None) -> None:
+        """Pass an input through the nodes that `build` adds, or apply `fold` where it is a stored constant."""
+        value = node.inputs[index]
+        if fold is not None and value.stored_tensor is not None and (array := value.constant) is not None:
+            self.set_constant(node, index, np.asarray(fold(array)))
+        else:
+            self.before(node).set_input(node, index, build(value))
+
+    def cast_input(self, node: Node, index: int, dtype: int) -> None:
+        if node.inputs[index].fact.dtype != dtype:
+            self.change_input(node, index, lambda v: self.cast(v, dtype), lambda a: dtypes.converted(a, dtype))
+
+    def unsqueeze_input(self, node: Node, index: int, axes: Sequence[int]) -> None:
+        self.change_input(node, index, lambda v: self.unsqueeze(v, axes), lambda a: np.expand_dims(a, tuple(axes)))
+
+    def squeeze_input(self, node: Node, index: int, axes: Sequence[int]) -> None:
+        self.change_input(node, index, lambda v: self.squeeze(v, axes), lambda a: np.squeeze(a, tuple(axes)))
+
+    def change_output(self, node: Node, index: int, build: Build) -> None:
+        """Pass an output through the nodes that `build` adds. The result keeps the output's name and readers."""
+        original = node.outputs[index]
+        self.after(node)
+        node.outputs[index] = Value(node.scope.fresh_name(f"{original.name}/inner"), node.scope)
+        self._produce(original, build(node.outputs[index]))
+
+    def cast_output(self, node: Node, index: int, dtype: int) -> None:
+        self.change_output(node, index, lambda value: self.cast(value, dtype))
+
+    def change_result(self, scope: Scope, index: int, build: Build) -> None:
+        """Pass an output of a subgraph through the nodes that `build` adds."""
+        self.at_end(scope)
+        self.set_result(scope.outputs[index], build(scope.outputs[index].value))
+
+    def set_result(self, port: Port, value: Value) -> None:
+        old = port.value
+        old.exports -= 1
+        old.claims = tuple(claim for claim in old.claims if claim is not port.info)
+        port.value = value
+        value.exports += 1
+        value.claims += () if port.info is None else (port.info,)
+
+    def redirect(self, old: Value, new: Value, readers: Iterable[Node]) -> None:
+        for reader in readers:
+            for index, value in enumerate(reader.inputs):
+                if value is old:
+                    self.set_input(reader, index, new)
+
+    def replace(self, node: Node, *results: Value) -> None:
+        """Remove the node. Its outputs keep their names and readers, and now hold `results`."""
+        outputs = list(node.outputs)
+        self.touch(node)
+        node.outputs.clear()
+        for original, result in zip(outputs, results):
+            if original:
+                self._produce(original, result)
+        if node.name and outputs[0].producer is not None:
+            outputs[0].producer.name = node.name
+        self.remove(node)
+
+    def _produce(self, original: Value, result: Value) -> None:
+        if result.producer not in self._made or result.outputs or result.exports:
+            result = self.add("Identity", result)
+        assert result.producer is not None
+        result.producer.outputs[0] = original
+
+    def remove(self, node: Node) -> None:
+        """Remove a node whose outputs nobody reads."""
+        self.touch(node)
+        for body in node.bodies:
+            for inner in list(body):
+                self.remove(inner)
+            for port in body.outputs:
+                port.value.exports -= 1
+        self._released += node.inputs
+        node.inputs.clear()
+        for value in node.outputs:
+            value.removed = True
+        if self._after is node:
+            self._after = node.previous
+        node.scope.unlink(node)
+
+    def rename(self, value: Value) -> None:
+        """Give the value a name that nothing else has."""
+        for node in (*value.inputs, *value.readers):
+            self.touch(node)
+        value.name = value.scope.fresh_name(value.name)
+
+    def finish(self) -> None:
+        """Remove what only the changed nodes had read."""
+        while self._released:
+            value = self._released.pop()
+            if not value or value.removed or value.outputs or value.exports or value.is_input:
+                continue
+            producer = value.producer
+            if producer is None:
+                value.removed = True
+            elif not any(output.outputs or output.exports for output in producer.outputs):
+                self.remove(producer)

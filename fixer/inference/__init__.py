@@ -1,0 +1,1 @@
+"""Types, shapes and small values, inferred from inputs and weights alone."""

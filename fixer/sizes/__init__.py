@@ -1,0 +1,1 @@
+"""Dimensions as numbers and expressions, and the conditions on them."""

@@ -1,0 +1,367 @@
+"""Integer arithmetic on dimensions.
+
+A dimension is an int or an expanded sympy polynomial whose atoms are symbols and the functions below.
+sympy's own floor, Min and Max reason through its assumption system, which is far too slow for every node.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import sympy
+
+Expr: TypeAlias = sympy.Expr
+Dim: TypeAlias = int | Expr
+
+_cached = functools.lru_cache(maxsize=1 << 14)
+_CASE_SPLITS = 3
+
+
+class _Operation(sympy.Function):  # type: ignore[misc]
+    is_integer = True
+    template = ""
+
+    @staticmethod
+    def compute(*values: int) -> int:
+        raise NotImplementedError
+
+    @classmethod
+    def eval(cls, *args: Expr) -> Expr | None:
+        return sympy.Integer(cls.compute(*map(int, args))) if all(arg.is_Integer for arg in args) else None
+
+    def _sympystr(self, printer: Any) -> str:
+        return self.template.format(", ".join(map(printer.doprint, self.args)))
+
+
+class FloorDiv(_Operation):
+    @staticmethod
+    def compute(*values: int) -> int:
+        return values[0] // values[1]
+
+    def _sympystr(self, printer: Any) -> str:
+        top, bottom = (printer.doprint(a) if a.is_Atom else f"({printer.doprint(a)})" for a in self.args)
+        return f"floor({top}/{bottom})"
+
+
+class Min(_Operation):
+    template = "min({})"
+    compute = staticmethod(min)
+
+
+class Max(_Operation):
+    template = "max({})"
+    compute = staticmethod(max)
+
+
+class Broadcast(_Operation):
+    """Differs from Max where a size is 0."""
+
+    template = "broadcast({})"
+
+    @staticmethod
+    def compute(*values: int) -> int:
+        return 0 if 0 in values else max(values)
+
+
+class Select(_Operation):
+    """The second argument where the first is positive, else the third."""
+
+    template = "select({})"
+
+    @staticmethod
+    def compute(*values: int) -> int:
+        return values[1] if values[0] > 0 else values[2]
+
+
+class IsZero(_Operation):
+    template = "is_zero({})"
+
+    @staticmethod
+    def compute(*values: int) -> int:
+        return int(values[0] == 0)
+
+
+def input_symbol(name: str) -> Expr:
+    """A dimension of an input. Facts take it to be at least 1."""
+    return sympy.Symbol(name, integer=True, positive=True)
+
+
+def inner_symbol(name: str) -> Expr:
+    """A size that only running the model tells. It may be 0."""
+    return sympy.Symbol(name, integer=True, nonnegative=True)
+
+
+def is_input_symbol(dim: Dim) -> bool:
+    return not isinstance(dim, int) and bool(dim.is_Symbol and dim.is_positive)
+
+
+def plain(dim: Dim) -> Dim:
+    return int(dim) if not isinstance(dim, int) and dim.is_Integer else dim
+
+
+def add(a: Dim, b: Dim) -> Dim:
+    return plain(a + b)
+
+
+def sub(a: Dim, b: Dim) -> Dim:
+    return plain(a - b)
+
+
+def mul(a: Dim, b: Dim) -> Dim:
+    return a * b if isinstance(a, int) and isinstance(b, int) else _expanded_product(a, b)
+
+
+@_cached
+def _expanded_product(a: Dim, b: Dim) -> Dim:
+    left, right = (sympy.Add.make_args(sympy.Integer(x) if isinstance(x, int) else x) for x in (a, b))
+    if len(left) * len(right) > 1024:
+        raise OverflowError("the expression is too large")
+    return plain(sympy.Add(*(x * y for x in left for y in right)))
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    return functools.reduce(mul, dims, 1)
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    return functools.reduce(add, dims, 0)
+
+
+def terms(dim: Dim) -> list[tuple[Any, Expr]]:
+    """(coefficient, monomial) pairs; the constant term has the monomial 1."""
+    if isinstance(dim, int):
+        return [(dim, sympy.S.One)]
+    pairs = (term.as_coeff_Mul() for term in sympy.Add.make_args(dim))
+    return [(c.p if c.q == 1 else Fraction(c.p, c.q), monomial) for c, monomial in pairs]
+
+
+def floordiv(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    return _floordiv_by_number(a, b) if isinstance(b, int) else _floordiv_by_expression(a, b)
+
+
+def ceildiv(a: Dim, b: Dim) -> Dim:
+    return floordiv(sub(add(a, b), 1), b)
+
+
+@_cached
+def _floordiv_by_number(a: Dim, b: int) -> Dim:
+    if b < 0:
+        return floordiv(mul(a, -1), -b)
+    whole: Dim = 0
+    rest: list[tuple[int, Expr]] = []
+    for coefficient, monomial in terms(a):
+        if monomial == 1 or coefficient % b == 0:
+            whole += coefficient // b * monomial
+            coefficient %= b
+        if coefficient:
+            rest.append((coefficient, monomial))
+    if all(monomial == 1 for _, monomial in rest):
+        return plain(whole)
+    common = math.gcd(b, *(c for c, monomial in rest if monomial != 1))
+    top, b = sympy.Add(*(c // common * monomial for c, monomial in rest)), b // common
+    for coefficient, monomial in terms(top):
+        if coefficient == 1 and isinstance(monomial, FloorDiv) and monomial.args[1].is_Integer:
+            inner, divisor = monomial.args[0], int(monomial.args[1])
+            return add(whole, floordiv(add(inner, mul(top - monomial, divisor)), divisor * b))
+    return add(whole, FloorDiv(top, b))
+
+
+@_cached
+def _floordiv_by_expression(a: Dim, b: Expr) -> Dim:
+    quotient = exact_quotient(a, b)
+    return FloorDiv(a, b) if quotient is None else floor(quotient)
+
+
+def exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    """`a / b` as a polynomial with rational coefficients, if there is one."""
+    if a == 0:
+        return 0
+    if isinstance(b, int):
+        return mul(a, sympy.Rational(1, b))
+    if isinstance(a, int):
+        return None
+    if b.is_Add:
+        quotient, remainder = sympy.div(a, b, domain="QQ")
+        return plain(quotient) if remainder == 0 else None
+    parts = [term / b for term in sympy.Add.make_args(a)]
+    inverted = any(factor.is_Pow and factor.exp < 0 for part in parts for factor in sympy.Mul.make_args(part))
+    return None if inverted else plain(sympy.Add(*parts))
+
+
+def denominator(dim: Dim) -> int:
+    return math.lcm(*(coefficient.denominator for coefficient, _ in terms(dim)))
+
+
+def floor(dim: Dim) -> Dim:
+    """The floor of a polynomial with rational coefficients."""
+    scale = denominator(dim)
+    return floordiv(mul(dim, scale), scale)
+
+
+def mod(a: Dim, b: Dim) -> Dim:
+    return sub(a, mul(floordiv(a, b), b))
+
+
+def at_least(a: Dim, b: Dim, smallest: int = 1) -> bool:
+    """Whether `a >= b` is certain, given the smallest size that an input's dimension may have."""
+    return lower_bound(sub(a, b), smallest) >= 0
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return _extreme(Min, a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return _extreme(Max, a, b)
+
+
+@_cached
+def _extreme(kind: type[Min | Max], a: Dim, b: Dim) -> Dim:
+    def covers(x: Dim, y: Dim) -> bool:
+        return at_least(x, y) if kind is Max else at_least(y, x)
+
+    if covers(a, b) or covers(b, a):
+        return a if covers(a, b) else b
+    kept: list[Dim] = []
+    for operand in _operands(kind, a, b):
+        if not any(covers(other, operand) for other in kept):
+            kept = [other for other in kept if not covers(operand, other)] + [operand]
+    return kept[0] if len(kept) == 1 else kind(*kept)
+
+
+def _operands(kind: type[_Operation], *dims: Dim) -> list[Dim]:
+    flat = {plain(part) for dim in dims for part in (dim.args if isinstance(dim, kind) else [dim])}
+    return sorted(flat, key=sympy.default_sort_key)
+
+
+@_cached
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """The size that two sizes broadcast to, given that they do."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    if at_least(a, 2) or at_least(b, 2):
+        return a if at_least(a, 2) else b
+    if at_least(a, 1) and at_least(b, 1):
+        return maximum(a, b)
+    return Broadcast(*_operands(Broadcast, a, b))
+
+
+# The two tests below decide branches, so they allow for an empty input.
+def select(test: Dim, if_positive: Dim, otherwise: Dim) -> Dim:
+    if if_positive == otherwise or at_least(test, 1, smallest=0):
+        return if_positive
+    return otherwise if at_least(0, test, smallest=0) else Select(test, if_positive, otherwise)
+
+
+def is_zero(dim: Dim) -> Dim:
+    if dim == 0:
+        return 1
+    return 0 if at_least(dim, 1, smallest=0) or at_least(-1, dim, smallest=0) else IsZero(dim)
+
+
+def lower_bound(dim: Dim, smallest: int = 1) -> float:
+    return dim if isinstance(dim, int) else _lower_bound(dim, smallest, _CASE_SPLITS)
+
+
+@_cached
+def _lower_bound(dim: Dim, smallest: int, splits: int) -> Any:
+    if isinstance(dim, int):
+        return dim
+    pairs = terms(dim)
+    best = sum(c * _range(monomial, smallest)[c < 0] for c, monomial in pairs)
+    if not splits or len(pairs) == 1:
+        return best
+    for coefficient, monomial in pairs:
+        if isinstance(monomial, _Operation):
+            rest = dim - coefficient * monomial
+            if isinstance(monomial, Min | Max | Select):
+                cases = monomial.args[1:] if isinstance(monomial, Select) else monomial.args
+                bounds = [_lower_bound(add(rest, mul(c, coefficient)), smallest, splits - 1) for c in cases]
+                any_case_bounds = isinstance(monomial, Max if coefficient > 0 else Min)
+                return max(best, max(bounds) if any_case_bounds else min(bounds))
+            if isinstance(monomial, FloorDiv) and monomial.args[1].is_Integer:
+                top, divisor = monomial.args[0], int(monomial.args[1])
+                nearest = top - (divisor - 1) if coefficient > 0 else top
+                scaled = _lower_bound(add(mul(rest, divisor), mul(nearest, coefficient)), smallest, splits - 1)
+                return best if scaled == -math.inf else max(best, -(-scaled // divisor))
+    if best == -math.inf and smallest and not dim.has(_Operation) and any(not m.is_Atom for _, m in pairs):
+        # Counting from 1 shows that n*n - n is never negative.
+        shifted = sympy.expand(dim.xreplace({s: s + 1 for s in symbols_in(dim) if is_input_symbol(s)}))
+        return _lower_bound(plain(shifted), 0, 0)
+    return best
+
+
+@_cached
+def _range(monomial: Expr, smallest: int) -> tuple[Any, Any]:
+    if monomial.is_Integer:
+        return int(monomial), int(monomial)
+    if monomial.is_Symbol:
+        return smallest if monomial.is_positive else 0, math.inf
+    if isinstance(monomial, IsZero):
+        return 0, 1
+    if monomial.is_Mul or monomial.is_Pow:
+        factors = [monomial.base] * int(monomial.exp) if monomial.is_Pow else monomial.args
+        lows, highs = zip(*(_range(factor, smallest) for factor in factors))
+        if min(lows) < 0:
+            return -math.inf, math.inf
+        return math.prod(lows), 0 if 0 in highs else math.prod(highs)
+    operands = [plain(arg) for arg in monomial.args]
+    lows = tuple(lower_bound(operand, smallest) for operand in operands)
+    highs = tuple(-lower_bound(mul(operand, -1), smallest) for operand in operands)
+    if isinstance(monomial, FloorDiv):
+        if isinstance(operands[1], int):
+            low, high = (end if abs(end) == math.inf else end // operands[1] for end in (lows[0], highs[0]))
+            return low, high
+        return (0, highs[0]) if min(lows) >= 0 else (-math.inf, math.inf)
+    if isinstance(monomial, Min | Max):
+        return monomial.compute(lows), monomial.compute(highs)  # type: ignore[call-overload,unused-ignore]
+    if isinstance(monomial, Select):
+        return min(lows[1:]), max(highs[1:])
+    return max(0, min(lows)), max(highs)
+
+
+@_cached
+def symbols_in(dim: Dim) -> frozenset[Expr]:
+    return frozenset() if isinstance(dim, int) else frozenset(dim.free_symbols)
+
+
+@_cached
+def complexity(dim: Dim) -> int:
+    if isinstance(dim, int) or dim.is_Integer:
+        return 1 + int(dim).bit_length() // 32
+    if dim.is_Pow:
+        return complexity(dim.base) * abs(int(dim.exp))
+    return 1 + sum(map(complexity, dim.args))
+
+
+def evaluate(dim: Dim, sizes: Mapping[Expr, int]) -> int | None:
+    """The dimension at these sizes, or None where a size is missing or a divisor is 0."""
+    try:
+        return _evaluate(dim, sizes)
+    except (KeyError, ZeroDivisionError):
+        return None
+
+
+def _evaluate(dim: Dim, sizes: Mapping[Expr, int]) -> int:
+    if isinstance(dim, int):
+        return dim
+    if dim.is_Symbol:
+        return sizes[dim]
+    if dim.is_Integer:
+        return int(dim.p)
+    values = [_evaluate(arg, sizes) for arg in dim.args]
+    if dim.is_Add:
+        return sum(values)
+    if dim.is_Mul:
+        return math.prod(values)
+    return int(values[0] ** values[1] if dim.is_Pow else dim.compute(*values))

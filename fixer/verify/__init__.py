@@ -1,0 +1,1 @@
+"""Checks a result statically and by running it."""

@@ -1,0 +1,1 @@
+"""Declared types and shapes."""

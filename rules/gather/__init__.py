@@ -1,0 +1,1 @@
+"""Gather and the axes of size 1 that it drops or keeps."""

@@ -1,0 +1,1 @@
+"""Valid models that onnxruntime's CPU provider does not load."""

@@ -1,0 +1,1 @@
+"""Nodes in a form that the declared opset does not have."""

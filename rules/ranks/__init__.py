@@ -1,0 +1,1 @@
+"""Operands with too many axes or too few."""

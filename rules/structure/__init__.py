@@ -1,0 +1,1 @@
+"""Order, names, imports and version stamps."""

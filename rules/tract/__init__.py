@@ -1,0 +1,1 @@
+"""Valid models that tract does not load, or computes wrongly."""

@@ -1,0 +1,1 @@
+"""Operands of a type that their operator does not take."""

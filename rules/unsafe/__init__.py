@@ -1,0 +1,1 @@
+"""Repairs that override what the graph says."""
