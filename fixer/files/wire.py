@@ -84,6 +84,9 @@ class Parking:
         self._prefix = os.urandom(16)
         self._spans: dict[bytes, Span] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._spans)
+
     def park(self, span: Span) -> bytes:
         token = self._prefix + len(self._spans).to_bytes(8, "big")
         self._spans[token] = span

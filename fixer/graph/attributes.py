@@ -55,6 +55,8 @@ def _text(data: bytes) -> str:
 
 def encode(name: str, value: Any, kind: int | None) -> AttributeProto:
     """`kind` is the type that the schema asks for, if it knows the attribute."""
+    if isinstance(value, Reference):
+        return AttributeProto(name=name, ref_attr_name=value.name, type=kind)  # type: ignore[arg-type]
     if isinstance(value, np.ndarray):
         value = onnx.numpy_helper.from_array(value)
     if kind == AttributeProto.FLOAT:

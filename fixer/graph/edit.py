@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ..files.protos import copied
 from . import dtypes, facts, schemas
 from .dtypes import Array
 from .view import Model, Node, Port, Scope, Value
@@ -25,9 +26,11 @@ class Edit:
         self.model = model
         self.touched: dict[Node, None] = {}
         self.wanted_opsets: dict[str, int] = {}
+        self.declarations: list[tuple[str, onnx.TypeProto, onnx.TypeProto]] = []
+        self.changes_facts = False
+        self.made: set[Node] = set()
         self._rule = rule
         self._observe = observe
-        self._made: set[Node] = set()
         self._released: list[Value] = []
         self._stem = node.label if node else "fixed"
         self._scope = node.scope if node else model.main
@@ -53,13 +56,30 @@ class Edit:
     def touch(self, node: Node) -> None:
         """Call this before changing a node by other means than the methods here."""
         if node not in self.touched:
-            if node not in self._made:
+            if node not in self.made:
                 self._observe(node)
             self.touched[node] = None
+            self.changes_facts = True
 
-    def require_opset(self, opset: int, domain: str = "") -> None:
-        """Ask the engine to convert the model to this opset after the sweep."""
+    def require_opset(self, opset: int, domain: str = "", node: Node | None = None) -> None:
+        """Ask the engine to convert the model to this opset after the sweep. `node` is already written in it."""
         self.wanted_opsets[domain] = opset
+        if node is not None:
+            self.touch(node)
+            node.read_as = opset
+
+    def declare(self, port: Port, declared: onnx.TypeProto) -> None:
+        """Change a declaration. Denotations stay where the rank does."""
+        assert port.info is not None
+        self.declarations.append((port.value.name, copied(port.info.type), declared))
+        old, new = port.info.type.tensor_type.shape.dim, declared.tensor_type.shape.dim
+        for was, now in zip(old, new) if len(old) == len(new) else ():
+            if was.denotation:
+                now.denotation = was.denotation
+        if port.info.type.denotation:
+            declared.denotation = port.info.type.denotation
+        port.info.type.CopyFrom(declared)
+        self.changes_facts |= port.value.is_input and port.value.scope is self.model.main
 
     def add(self, op: str, *inputs: Value | None, **operands: Any) -> Value:
         """Add a node with one output. A keyword becomes an attribute or a constant input, as the opset has it."""
@@ -78,7 +98,7 @@ class Edit:
         node = Node(scope, op, "", name, [value or Value("", scope) for value in values], [output])
         node.attrs, node.made_by = attrs, self._rule
         self.place(node)
-        self._made.add(node)
+        self.made.add(node)
         self.touch(node)
         return output
 
@@ -225,7 +245,7 @@ class Edit:
         self.remove(node)
 
     def _produce(self, original: Value, result: Value) -> None:
-        if result.producer not in self._made or result.outputs or result.exports:
+        if result.producer not in self.made or result.outputs or result.exports:
             result = self.add("Identity", result)
         assert result.producer is not None
         result.producer.outputs[0] = original

@@ -85,6 +85,7 @@ def _exact(op: str, domain: str, since: int) -> Schema:
     return Schema(onnx.defs.get_schema(op, since, domain))
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def history(op: str, domain: str) -> list[Schema]:
     """Every version of the operator, oldest first."""
     versions: list[Schema] = []

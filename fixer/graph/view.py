@@ -43,6 +43,8 @@ class Value(gs.Variable):  # type: ignore[misc]
     fact: Fact = UNKNOWN
     weight: onnx.TensorProto | onnx.SparseTensorProto | None = None
     is_input = False
+    is_absent = False
+    """An input of a function that the present call leaves out."""
     exports = 0
     """How many graph outputs return it."""
     claims: tuple[onnx.ValueInfoProto, ...] = ()
@@ -107,9 +109,13 @@ class Node(gs.Node):  # type: ignore[misc]
     stored_attrs: dict[str, tuple[Any, onnx.AttributeProto]]
     overload = ""
     made_by = ""
+    read_as = 0
+    """A newer opset that the node is written in, until the model is converted to it."""
     previous: Node | None = None
     following: Node | None = None
     fault: Fault | None = None
+    is_opaque = False
+    """Nothing can infer the node, so its outputs are taken as declared."""
     conditions: tuple[Condition, ...] = ()
     removed = False
 
@@ -128,7 +134,7 @@ class Node(gs.Node):  # type: ignore[misc]
 
     @property
     def opset(self) -> int:
-        return self.scope.root.opsets.get(self.domain, 0)
+        return self.read_as or self.scope.root.opsets.get(self.domain, 0)
 
     @property
     def schema(self) -> schemas.Schema | None:
@@ -162,7 +168,8 @@ class Node(gs.Node):  # type: ignore[misc]
         if isinstance(which, str):
             schema = self.schema
             which = schema.input_index.get(which, len(self.inputs)) if schema else len(self.inputs)
-        return self.inputs[which] if which < len(self.inputs) and self.inputs[which].name else None
+        value = self.inputs[which] if which < len(self.inputs) else None
+        return value if value and not value.is_absent else None
 
     def integers(self, name: str) -> list[int] | None:
         """A constant operand, whether this opset has it as an attribute or as an input."""
@@ -242,6 +249,13 @@ class Scope:
             if node.attrs:
                 for body in node.bodies:
                     yield from body.nested()
+
+    def holder(self, node: Node) -> Node | None:
+        """The node of this scope that is `node` or encloses it."""
+        found: Node | None = node
+        while found is not None and found.scope is not self:
+            found = found.scope.owner
+        return found
 
     def link(self, node: Node, after: Node | None) -> None:
         """Put `node` behind `after`, or first."""

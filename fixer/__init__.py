@@ -1,0 +1,49 @@
+"""Mends ONNX models that bend the spec, verifies the result, or says exactly why not."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import (
+    FixerError,
+    LimitError,
+    NotMendedError,
+    ReadError,
+    RuleError,
+    UsageError,
+    VerificationError,
+    WriteError,
+)
+from .results import Comparison, Finding, Inferred, Result, ValueType, Verification
+
+if TYPE_CHECKING:
+    from .api import check, fix, infer
+
+__version__ = "0.1.0"
+__all__ = [
+    "Comparison",
+    "Finding",
+    "FixerError",
+    "Inferred",
+    "LimitError",
+    "NotMendedError",
+    "ReadError",
+    "Result",
+    "RuleError",
+    "UsageError",
+    "ValueType",
+    "Verification",
+    "VerificationError",
+    "WriteError",
+    "check",
+    "fix",
+    "infer",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # onnx and sympy take a second to import, which `fix --help` must not pay.
+    if name in ("check", "fix", "infer"):
+        return getattr(importlib.import_module(".api", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

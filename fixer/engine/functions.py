@@ -1,0 +1,58 @@
+"""Gives a call its own copy of a function that needs a repair, and merges copies that end up alike."""
+
+from __future__ import annotations
+
+import itertools
+
+from ..graph.build import add_function
+from ..graph.commit import commit_scope
+from ..graph.view import Model, Node, Scope
+
+
+class Copies:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._origins: dict[Scope, Scope] = {}
+        self._numbers = itertools.count(1)
+
+    def is_shared(self, call: Node) -> bool:
+        return self._model.calls[call.function_key] > 1
+
+    def separate(self, call: Node) -> None:
+        function = call.function
+        assert function is not None
+        origin = self._origins.get(function, function)
+        proto = commit_scope(function)
+        names = (f"{origin.source.name}_{number}" for number in self._numbers)
+        proto.name = next(name for name in names if (call.domain, name, call.overload) not in self._model.functions)
+        copy = add_function(self._model, proto)
+        copy.title, copy.opsets = origin.title, dict(function.opsets)
+        for old, new in zip(function.nested(), copy.nested()):
+            for old_node, new_node in zip(old, new):
+                new_node.read_as = old_node.read_as
+        self._origins[copy] = origin
+        self._redirect(call, proto.name)
+
+    def merge(self) -> None:
+        """Merging inner functions can make the outer ones alike, so this goes on until nothing merges."""
+        model = self._model
+        while self._origins:
+            kept: dict[tuple[Scope, bytes], Scope] = {}
+            merged: dict[Scope, Scope] = {}
+            for function in model.function_scopes:
+                proto = commit_scope(function)
+                proto.name = ""
+                first = kept.setdefault((self._origins.get(function, function), proto.SerializeToString()), function)
+                if first is not function:
+                    merged[function] = first
+            if not merged:
+                return
+            for node in model.nodes():
+                if node.function in merged:
+                    self._redirect(node, merged[node.function].source.name)
+            model.function_scopes = [function for function in model.function_scopes if function not in merged]
+
+    def _redirect(self, call: Node, name: str) -> None:
+        self._model.calls[call.function_key] -= 1
+        call.op = name
+        self._model.calls[call.function_key] += 1

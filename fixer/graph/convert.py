@@ -1,0 +1,158 @@
+"""Raises a model's opset so that every node means the same. ONNX's own converter deletes local functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from . import dtypes, operands, schemas
+from .edit import Edit
+from .schemas import Schema
+from .view import Model, Node
+
+Step = Callable[[Edit, Node], None]
+OBSOLETE_ATTRIBUTES = ("consumed_inputs", "is_test", "output_sequence", "spatial", "broadcast")
+_REDESIGNED = {
+    ("Scan", 9), ("Tile", 6), ("Cast", 6), ("Upsample", 7), ("LabelEncoder", 2),
+    ("TreeEnsembleClassifier", 5), ("TreeEnsembleRegressor", 5),
+}  # fmt: skip
+
+
+def _crossed(node: Node, opset: int) -> Iterator[int]:
+    """The opsets up to `opset` at which the node's operator changes."""
+    if node.schema is not None:
+        yield from (s.since for s in schemas.history(node.op, node.domain) if node.opset < s.since <= opset)
+
+
+def obstacle(model: Model, domain: str, opset: int) -> str | None:
+    for node in model.nodes():
+        for since in _crossed(node, opset) if node.domain == domain else ():
+            if (node.op, since) in _REDESIGNED or _has_no_equal(node, since):
+                return f"{node.op} {node.label!r} has no equal from opset {since} on"
+    return None
+
+
+def _has_no_equal(node: Node, since: int) -> bool:
+    if node.op == "BatchNormalization":
+        per_element = since == 9 and node.attr("spatial") == 0 and node.inputs[1].fact.rank != 1
+        return per_element or (since == 14 and any(node.outputs[1:]))
+    if node.op == "Resize" and since == 11 and node.attr("mode") == "nearest":
+        scales = node.inputs[1].constant
+        return scales is not None and scales.min() < 1 < scales.max()
+    return since == 13 and node.attr("coordinate_transformation_mode") == "tf_half_pixel_for_nn"
+
+
+def raise_opset(edit: Edit, domain: str, opset: int) -> None:
+    model = edit.model
+    pending = [(node, node.schema, set(_crossed(node, opset))) for node in model.nodes() if node.domain == domain]
+    for root in model.roots:
+        entries = [entry for entry in model.imports_of(root) if entry.domain == domain]
+        for entry in entries:
+            entry.version = max(entry.version, opset)
+    model.read_imports()
+    for node, old, crossed in pending:
+        node.read_as = 0
+        if old is not None and crossed:
+            _convert(edit.before(node), node, old, crossed)
+
+
+def _convert(edit: Edit, node: Node, old: Schema, crossed: set[int]) -> None:
+    if node.op == "Upsample" and 10 in crossed:
+        upsample_to_resize(edit, node)
+        return
+    if node.op == "Scatter":
+        edit.set_op(node, "ScatterElements")
+    new = node.schema
+    assert new is not None
+    if node.attrs.get("broadcast") and 7 in crossed and "axis" in node.attrs:
+        _align_at(edit, node, node.attrs["axis"])
+    for name, spec in old.attributes.items():
+        moved = operands.input_for(new, name)
+        changed = name in new.attributes and new.attributes[name].default != spec.default
+        if name not in node.attrs and spec.default is not None and (changed or (moved and node.op == "DFT")):
+            edit.set_attr(node, name, spec.default)
+        if name in node.attrs and name not in new.attributes:
+            if moved:
+                operands.move_to_input(edit, node, name, moved)
+            else:
+                edit.set_attr(node, name, None)
+    for since in sorted(crossed):
+        if (node.op, since) in _STEPS:
+            _STEPS[node.op, since](edit.before(node), node)
+
+
+def _align_at(edit: Edit, node: Node, axis: int) -> None:
+    """Old broadcasting put the second operand at an axis, and today's puts it last."""
+    left, right = node.inputs[0].fact.rank, node.inputs[1].fact.rank
+    if left is not None and right and axis % left + right < left:
+        edit.unsqueeze_input(node, 1, range(right, left - axis % left))
+
+
+def upsample_to_resize(edit: Edit, node: Node) -> None:
+    scales = node.input(1) or edit.before(node).constant(node.attr("scales"), dtypes.FLOAT)
+    edit.set_op(node, "Resize")
+    edit.set_attr(node, "scales", None)
+    edit.set_input(node, 1, scales)
+    if node.attr("mode") == "bilinear":
+        edit.set_attr(node, "mode", "linear")
+    if node.opset >= 11:
+        _resize_11(edit, node)
+
+
+def _resize_11(edit: Edit, node: Node) -> None:
+    scales = node.inputs[1]
+    edit.set_input(node, 2, scales)
+    edit.set_input(node, 1, edit.before(node).constant([], dtypes.FLOAT) if node.opset < 13 else None)
+    edit.set_attr(node, "coordinate_transformation_mode", "asymmetric")
+    if node.attr("mode") == "nearest":
+        shrinks = scales.constant is not None and scales.constant.min() < 1
+        edit.set_attr(node, "nearest_mode", "ceil" if shrinks else "floor")
+
+
+def _softmax_13(edit: Edit, node: Node) -> None:
+    """Before opset 13 it worked on all axes from `axis` on."""
+    source, axis = node.inputs[0], node.attr("axis")
+    shared = node.scope.root.is_function and len(node.scope.root.visits) != 1
+    shape = None if shared else source.fact.shape
+    if axis == -1 or (shape and all(dim == 1 for dim in shape[axis % len(shape) + 1 :])):
+        return
+    edit.change_input(node, 0, lambda value: edit.add("Flatten", value, axis=node.attrs.get("axis", axis)))
+    edit.set_attr(node, "axis", -1)
+    edit.change_output(node, 0, lambda value: edit.add("Reshape", value, edit.add("Shape", source)))
+
+
+def _grid_sample_20(edit: Edit, node: Node) -> None:
+    edit.set_attr(node, "mode", node.attr("mode").removeprefix("bi"))
+
+
+def _split_18(edit: Edit, node: Node) -> None:
+    if node.input(1) is None:
+        edit.set_attr(node, "num_outputs", len(node.outputs))
+
+
+def _prelu_7(edit: Edit, node: Node) -> None:
+    if node.inputs[1].fact.rank == 1:
+        _align_at(edit, node, 1)
+
+
+def spread_over_channels(edit: Edit, node: Node) -> None:
+    """GroupNormalization had a scale and a bias for each group, and now has them for each channel."""
+    groups, shape = node.attr("num_groups"), node.inputs[0].fact.shape
+    if shape and isinstance(shape[1], int):
+        members = np.repeat(np.arange(groups), shape[1] // groups)
+        for index in (1, 2):
+            if node.inputs[index].fact.size == groups != shape[1]:
+                edit.change_input(node, index, lambda v: edit.add("Gather", v, edit.constant(members)), lambda a: a[members])
+
+
+_STEPS: dict[tuple[str, int], Step] = {
+    **{(op, 13): _softmax_13 for op in ("Softmax", "LogSoftmax", "Hardmax")},
+    ("Resize", 11): _resize_11,
+    ("RoiAlign", 16): lambda edit, node: edit.set_attr(node, "coordinate_transformation_mode", "output_half_pixel"),
+    ("GridSample", 20): _grid_sample_20,
+    ("GroupNormalization", 21): spread_over_channels,
+    ("Split", 18): _split_18,
+    ("PRelu", 7): _prelu_7,
+    ("Concat", 4): lambda edit, node: edit.set_attr(node, "axis", node.attr("axis", 1)),
+}

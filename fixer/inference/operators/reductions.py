@@ -1,0 +1,51 @@
+"""Operators that reduce axes."""
+
+from __future__ import annotations
+
+import functools
+
+from ...graph import dtypes
+from ...graph.facts import Fact, Shape
+from ...sizes import algebra
+from ..call import Call, infers, shaped
+from . import values
+
+_ON_SIZES = {"ReduceProd": algebra.mul, "ReduceSum": algebra.add, "ReduceMax": algebra.maximum, "ReduceMin": algebra.minimum}
+
+
+def _reduced(call: Call, shape: Shape, axes: list[int]) -> Shape:
+    if call.attr("keepdims"):
+        return tuple([1 if axis in axes else dim for axis, dim in enumerate(shape)])
+    return tuple([dim for axis, dim in enumerate(shape) if axis not in axes])
+
+
+@infers(" ".join(_ON_SIZES) + " ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare")
+def reduce(call: Call) -> Fact:
+    source, axes = call.fact(0), call.integers("axes")
+    if not call.has("axes") and not call.attr("keepdims") and not call.attr("noop_with_empty_axes") and source.shape is None:
+        return shaped([])
+    shape = call.shape(0)
+    if axes is None and call.has("axes"):
+        count = call.fact("axes").size
+        if call.attr("keepdims"):
+            return shaped(1 if dim == 1 else call.fresh() for dim in shape)
+        return shaped(None) if count is None else call.unknown(len(shape) - count)
+    if not axes and call.attr("noop_with_empty_axes"):
+        return shaped(shape)
+    dims = _reduced(call, shape, call.axes(axes or range(len(shape)), len(shape)))
+    items = call.elements(0) if source.value is not None and source.dtype in dtypes.INTEGERS else None
+    if call.node.op in _ON_SIZES and items and None not in items and all(dim == 1 for dim in dims):
+        return shaped(dims, values.array_of([functools.reduce(_ON_SIZES[call.node.op], items)], dims, source.dtype))
+    return shaped(dims)
+
+
+@infers("ArgMax ArgMin")
+def arg_extreme(call: Call) -> Fact:
+    shape = call.shape(0)
+    return shaped(_reduced(call, shape, [call.axis(call.attr("axis"), len(shape))]))
+
+
+@infers("GlobalAveragePool GlobalMaxPool GlobalLpPool")
+def global_pool(call: Call) -> Fact:
+    shape = call.ranked(0, 2)
+    return shaped(shape[:2] + (1,) * (len(shape) - 2))

@@ -1,0 +1,57 @@
+"""The symbols of one model, and what is known about those that only a run tells."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+
+import onnx
+
+from ..graph.view import Scope
+from ..sizes import algebra
+from ..sizes.algebra import Dim, Expr
+
+PLACEHOLDERS = frozenset({"none", "null", "?", "-1", "*", "unk", "unknown", "dynamic", "dyn"})
+
+
+def is_placeholder(name: str) -> bool:
+    """Whether the name says "any size" and not "this size"."""
+    return name.lower() in PLACEHOLDERS
+
+
+class Symbols:
+    def __init__(self) -> None:
+        self.inputs: dict[Expr, None] = {}
+        self.named: dict[str, Expr] = {}
+        """The names that the model's inputs give to their dimensions."""
+        self.bounds: dict[Expr, Dim] = {}
+        """The largest size of a count."""
+        self.instances: dict[Expr, tuple[Dim, Dim]] = {}
+        """Two sizes that a branch's result or a loop's state takes."""
+        self.sizes: set[Dim] = set()
+        """Expressions that are the size of an axis, and so never negative."""
+        self._inner: dict[Hashable, Expr] = {}
+        self._uses: Counter[str] = Counter()
+
+    def start(self, main: Scope) -> None:
+        self.inputs, self.named = {}, {}
+        infos = [port.info for port in main.inputs if port.info]
+        self._uses = Counter(dim.dim_param for info in infos for dim in info.type.tensor_type.shape.dim)
+
+    def inner(self, key: Hashable) -> Expr:
+        symbol = self._inner.get(key)
+        if symbol is None:
+            symbol = self._inner[key] = algebra.inner_symbol(f"?{len(self._inner) + 1}")
+        return symbol
+
+    def of_input(self, dim: onnx.TensorShapeProto.Dimension, place: str) -> Expr:
+        name = dim.dim_param
+        if name and name != "?" and not (is_placeholder(name) and self._uses[name] > 1):
+            symbol = self.named[name] = algebra.input_symbol(name)
+        else:
+            symbol = algebra.input_symbol(place)
+        self.inputs[symbol] = None
+        return symbol
+
+    def is_size(self, dim: Dim) -> bool:
+        return dim in self.sizes or algebra.at_least(dim, 0, smallest=0)

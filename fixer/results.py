@@ -1,0 +1,137 @@
+"""What the library returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import onnx
+
+    from .engine.snapshots import Change
+
+Status = Literal["repaired", "refused", "unsafe", "note"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault, or a note. The status `unsafe` means that a repair exists and was not allowed."""
+
+    rule: str
+    status: Status
+    message: str
+    """What was found, and what was expected."""
+    action: str
+    """What was done, or what the user can do."""
+    node: str = ""
+    operator: str = ""
+    scope: str = ""
+    """Empty for the main graph."""
+    caution: str = ""
+    """How an unsafe repair changes results."""
+    _change: Change | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def remains(self) -> bool:
+        return self.status in ("refused", "unsafe")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One run of the result, held against a baseline."""
+
+    subject: str
+    baseline: str
+    sizes: Mapping[str, int]
+    largest_difference: float | None
+    """None where only shapes and types were compared."""
+    matches: bool
+
+
+@dataclass(frozen=True)
+class Verification:
+    mode: Literal["none", "static", "run"] = "none"
+    checks: tuple[str, ...] = ()
+    """What was done and passed."""
+    comparisons: tuple[Comparison, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """What could not be checked, and why."""
+    failures: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.mode != "none" and not self.failures
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    source: str
+    destination: Path | None
+    """The file that was written."""
+    findings: tuple[Finding, ...]
+    conditions: tuple[str, ...]
+    """What the model needs of its inputs' sizes."""
+    verification: Verification
+    _model: Callable[[], onnx.ModelProto] = field(compare=False)
+    _hashes: Callable[[], tuple[str, str | None]] = field(compare=False)
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """The model after the repairs, with all its weights. It is read on first use."""
+        return self._model()
+
+    @property
+    def repairs(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.status == "repaired")
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.repairs)
+
+    @property
+    def ok(self) -> bool:
+        """No fault remains after the repairs, and verification passed."""
+        return self.verification.passed and not any(finding.remains for finding in self.findings)
+
+    @property
+    def sound(self) -> bool:
+        """The model needed no repair."""
+        return self.ok and not self.changed
+
+    def __repr__(self) -> str:
+        from .report.text import plain_text
+
+        return plain_text(self)
+
+    def _repr_html_(self) -> str:
+        from .report.html import fragment
+
+        return fragment(self)
+
+
+@dataclass(frozen=True)
+class ValueType:
+    """A dimension is a number, an expression of the inputs' dimensions, or None where only a run tells."""
+
+    type: str | None
+    """As ONNX's schemas spell it, such as `tensor(float)`."""
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Inferred:
+    values: Mapping[str, ValueType]
+    """The values of the main graph."""
+    scopes: Mapping[str, Mapping[str, ValueType]]
+    """The values of each subgraph and function, by a description of its place."""
+    conditions: tuple[str, ...]
+    notes: tuple[str, ...]
+    """Faults and unknown operators, behind which less is known."""
+    _sizes: Callable[[str, Mapping[str, int]], tuple[int | None, ...] | None] = field(repr=False, compare=False)
+
+    def shape_at(self, name: str, sizes: Mapping[str, int]) -> tuple[int | None, ...] | None:
+        """The shape of a value of the main graph when the inputs' dimensions have these sizes."""
+        return self._sizes(name, sizes)

@@ -1,0 +1,76 @@
+"""Reads the inputs and expected outputs that a user gives."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import ReadError, UsageError
+from ..graph import dtypes
+from ..graph.view import Value
+from ..text import unknown_name
+
+Arrays = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any] | Any
+
+
+def by_name(given: Arrays, ordered: Sequence[str], known: Sequence[str], kind: str) -> dict[str, Any]:
+    """An .npz file, a mapping, or tensors in the model's order, nested as torch returns them."""
+    if isinstance(given, str | os.PathLike):
+        given = _read(given)
+        if given and list(given) == [f"arr_{index}" for index in range(len(given))] and "arr_0" not in known:
+            given = list(given.values())
+    if isinstance(given, Mapping):
+        for name in given:
+            if name not in known:
+                raise UsageError(f"{unknown_name(kind, str(name), known)} (the model has {', '.join(ordered)})")
+        return {name: _as_array(value) for name, value in given.items()}
+    flat = _flattened(given)
+    if len(flat) != len(ordered):
+        raise UsageError(f"{len(flat)} tensors were given for the {kind}s {', '.join(ordered)}")
+    return dict(zip(ordered, flat))
+
+
+def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            return {name: archive[name] for name in archive.files}
+    except OSError as error:
+        raise ReadError(f"cannot read {path}: {error.strerror or error}") from error
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise ReadError(f"{path} is no .npz file of plain arrays, as numpy.savez writes it: {error}") from error
+
+
+def _flattened(given: Any) -> list[Any]:
+    if isinstance(given, Mapping):
+        given = list(given.values())
+    if isinstance(given, list | tuple):
+        return [array for item in given for array in _flattened(item)]
+    return [] if given is None else [_as_array(given)]
+
+
+def _as_array(value: Any) -> Any:
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        return value.float().numpy() if "bfloat16" in str(value.dtype) else value.numpy()
+    return value if isinstance(value, list) and value and hasattr(value[0], "keys") else np.asarray(value)
+
+
+def fitted(array: Any, value: Value) -> Any:
+    """The array in the input's own type, where that loses nothing but rounding."""
+    fact = value.fact
+    if fact.kind != "tensor" or not fact.dtype:
+        return list(array)
+    given = f"the array for the input {value.name!r} is {array.dtype}{list(array.shape)}, and the model takes {fact}"
+    sizes = zip(fact.shape or (), array.shape)
+    if fact.rank not in (None, array.ndim) or any(isinstance(dim, int) and dim != size for dim, size in sizes):
+        raise UsageError(given)
+    if fact.dtype == dtypes.STRING:
+        return array.astype(str).astype(object)
+    if array.dtype.kind not in "biufcV" or not dtypes.fits(array, fact.dtype):
+        raise UsageError(given)
+    return dtypes.converted(array, fact.dtype).copy(order="C")
