@@ -74,7 +74,7 @@ def check(
     chosen = None if select is None else names(select)
     options = Options(names(target), chosen, names(extend_select), names(ignore), unsafe, verify="static")
     with Workers() as workers:
-        return pipeline.run(pipeline.Job(source, options), workers)
+        return pipeline.run(pipeline.Job(source, options, checking=True), workers)
 
 
 def infer(source: Source) -> Inferred:

@@ -24,12 +24,14 @@ class Options:
     annotate: bool = False
     verify: str = "run"
     dims: Mapping[str, int] = field(default_factory=dict)
+    usual_dims: Mapping[str, int] = field(default_factory=dict)
+    """Sizes from the settings, which serve many models and so may name dimensions that one lacks."""
 
     def __post_init__(self) -> None:
         for target in self.targets:
             require_known("target", target, TARGETS)
         require_known("verification", self.verify, VERIFY_MODES)
-        for name, size in self.dims.items():
+        for name, size in {**self.usual_dims, **self.dims}.items():
             if isinstance(size, bool) or not isinstance(size, int) or size < 0:
                 raise UsageError(f"the size of the dimension {name!r} must be a whole number, not {size!r}")
 

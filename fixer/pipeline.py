@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import gc
 from collections.abc import Callable, Iterator, Mapping
@@ -38,6 +39,7 @@ class Job:
     inputs: Arrays | None = None
     expect: Arrays | None = None
     progress: Callable[[str], None] = lambda _: None
+    checking: bool = False
 
 
 @contextlib.contextmanager
@@ -93,7 +95,15 @@ def run(job: Job, workers: Workers) -> Result:
         verification,
         functools.partial(stored.whole, proto),
         functools.cache(hashes),
+        job.checking,
     )
+
+
+def released(result: Result, *, hashes: bool, changes: bool) -> Result:
+    """The result without its hold on the model's file and memory."""
+    known = result._hashes() if hashes else (None, None)
+    findings = result.findings if changes else tuple(dataclasses.replace(f, _change=None) for f in result.findings)
+    return dataclasses.replace(result, findings=findings, _model=onnx.ModelProto, _hashes=lambda: known)
 
 
 def _verify_statically(stored: StoredModel, proto: onnx.ModelProto | None, outcome: Outcome, options: Options) -> Log:

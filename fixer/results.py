@@ -76,7 +76,8 @@ class Result:
     """What the model needs of its inputs' sizes."""
     verification: Verification
     _model: Callable[[], onnx.ModelProto] = field(compare=False)
-    _hashes: Callable[[], tuple[str, str | None]] = field(compare=False)
+    _hashes: Callable[[], tuple[str | None, str | None]] = field(compare=False)
+    _checking: bool = False
 
     @cached_property
     def model(self) -> onnx.ModelProto:

@@ -54,11 +54,10 @@ def mend(
     _scan("structure", rules, Context(inference, options, workers), ledger)
     structural = dict(ledger.open)
     for number in range(1, limits.SWEEPS + 1):
-        progress(f"inferring and mending, sweep {number}")
         ledger.open, repairs = dict(structural), len(ledger.repaired)
         context = Context(inference, options, workers)
         sweep = Sweep(inference, node_rules, context, ledger, copies)
-        sweep.run()
+        sweep.run(lambda share, number=number: progress(f"sweep {number}, {share:.0%} of the nodes"))  # type: ignore[misc]
         if ledger.wanted_opsets:
             _raise_opsets(model, ledger)
         elif repairs == len(ledger.repaired) and not _scan("facts", rules, context, ledger):

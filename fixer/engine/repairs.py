@@ -61,7 +61,7 @@ class Ledger:
         guarded(rule, node, lambda: repair.apply(edit))
         edit.finish()
         after = tuple([guarded(rule, node, lambda n=new: snapshot(n, before=False)) for new in edit.touched if not new.removed])  # type: ignore[misc]
-        change = Change(tuple(before), after, tuple(edit.declarations))
+        change = Change(tuple(before), after, tuple(edit.declarations), tuple(edit.constants))
         self.repaired.append(Finding(rule.name, "repaired", problem.message, repair.summary, *place, repair.unsafe, change))
         self.same_results_if += repair.same_results_if
         for domain, opset in edit.wanted_opsets.items():

@@ -27,6 +27,7 @@ class Wire:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    op: str
     serialized: bytes
     inputs: tuple[Wire, ...]
     outputs: tuple[Wire, ...]
@@ -41,6 +42,7 @@ class Change:
     before: tuple[Snapshot, ...]
     after: tuple[Snapshot, ...]
     declarations: tuple[tuple[str, onnx.TypeProto, onnx.TypeProto], ...]
+    constants: tuple[tuple[str, onnx.TensorProto, onnx.TensorProto], ...]
 
 
 def snapshot(node: Node, *, before: bool) -> Snapshot:
@@ -48,6 +50,7 @@ def snapshot(node: Node, *, before: bool) -> Snapshot:
         return Wire(value.name, value, far[0].op if far else otherwise, value.fact if before else None)
 
     return Snapshot(
+        node.op,
         commit_node(node, with_bodies=False).SerializeToString(),
         tuple([wire(value, value.inputs, "input" if value.is_input else "weight") for value in node.inputs if value]),
         tuple([wire(value, value.outputs, "output") for value in node.outputs if value]),

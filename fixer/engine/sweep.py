@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .. import limits
 from ..graph.edit import Edit
@@ -15,6 +15,8 @@ from .context import Context
 from .functions import Copies
 from .repairs import Ledger, guarded
 from .rule import Problem, Rule
+
+_NODES_PER_UPDATE = 2000
 
 
 class _SharedFunction(Exception):
@@ -37,8 +39,9 @@ class Sweep:
         self._entered: set[Scope] = set()
         self.faulty: dict[Node, None] = {}
 
-    def run(self) -> None:
+    def run(self, progress: Callable[[float], None]) -> None:
         model = self._inference.model
+        self._progress = lambda done: progress(min(done / max(model.calls.total(), 1), 1))
         self._inference.start()
         self._scope(model.main, certain=True)
         for function in list(model.function_scopes):
@@ -62,6 +65,8 @@ class Sweep:
                 node = scope.first if last is None else last.following
             elif repairs == len(self._ledger.repaired):
                 self._keep(node, certain=certain)
+                if len(done) % _NODES_PER_UPDATE == 0 and scope is scope.model.main:
+                    self._progress(len(done))
                 done[node] = len(done)
                 node = node.following
         if scope.root.is_function:

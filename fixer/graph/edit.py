@@ -27,6 +27,7 @@ class Edit:
         self.touched: dict[Node, None] = {}
         self.wanted_opsets: dict[str, int] = {}
         self.declarations: list[tuple[str, onnx.TypeProto, onnx.TypeProto]] = []
+        self.constants: list[tuple[str, onnx.TensorProto, onnx.TensorProto]] = []
         self.changes_facts = False
         self.made: set[Node] = set()
         self._rule = rule
@@ -167,11 +168,19 @@ class Edit:
         if value is None or value.stored_tensor is None or len(value.outputs) + value.exports + value.is_input > 1:
             self.set_input(node, index, self.before(node).constant(array))
             return
+        self.store(value, array)
+
+    def store(self, value: Value, array: Array) -> None:
+        """Change a stored constant for all its readers."""
+        old = value.stored_tensor or value.weight
+        assert isinstance(old, onnx.TensorProto)
         tensor = onnx.numpy_helper.from_array(array)
+        self.constants.append((value.name, old, tensor))
+        self.changes_facts = True
+        for field, content in old.ListFields():
+            if field.name in ("doc_string", "metadata_props"):
+                tensor.MergeFrom(onnx.TensorProto(**{field.name: content}))
         if value.producer is None:
-            for field, content in value.stored_tensor.ListFields():
-                if field.name in ("doc_string", "metadata_props"):
-                    tensor.MergeFrom(onnx.TensorProto(**{field.name: content}))
             value.weight = tensor
         else:
             value.producer.attrs["value"] = tensor

@@ -15,6 +15,7 @@ from ..errors import UsageError
 from ..graph import dtypes
 from ..graph.facts import Fact
 from ..graph.view import Value
+from ..options import Options
 from ..sizes import algebra, samples
 from ..text import unknown_name
 
@@ -37,8 +38,9 @@ def fed_values(outcome: Outcome) -> list[Value]:
     return list(dict.fromkeys(port.value for port in outcome.model.main.inputs if port.value.weight is None))
 
 
-def fixed_sizes(outcome: Outcome, dims: Mapping[str, int]) -> samples.Sizes:
+def fixed_sizes(outcome: Outcome, options: Options) -> samples.Sizes:
     symbols = {str(symbol): symbol for symbol in outcome.symbols.inputs}
+    dims = {name: size for name, size in options.usual_dims.items() if name in symbols} | dict(options.dims)
     for name in dims:
         if name not in symbols:
             raise UsageError(f"{unknown_name('dimension', name, symbols)} (the inputs have {', '.join(symbols) or 'none'})")

@@ -86,7 +86,7 @@ class Running:
 
     def _choose_samples(self, given: Mapping[str, Any] | None) -> None:
         outcome = self._outcome
-        fixed = inputs.fixed_sizes(outcome, self._options.dims)
+        fixed = inputs.fixed_sizes(outcome, self._options)
         if given is not None:
             self._samples.append(Sample(dict(given), inputs.sizes_of(outcome, given), given=True))
         try:

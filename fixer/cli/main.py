@@ -1,0 +1,76 @@
+"""The `fix` command. It imports the heavy parts only once the flags call for work."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import FixerError
+from ..runtimes.worker import Workers
+from . import arguments, settings
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    parser = arguments.parser()
+    flags = parser.parse_intermixed_args(argv)
+    flags.check |= flags.diff and len(flags.paths) == 1
+    if not (flags.list_rules or flags.explain is not None):
+        _check_usage(parser, flags)
+    from . import terminal
+
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        code = _run(flags)
+        sys.stdout.flush()
+        return code
+    except FixerError as error:
+        terminal.show_error(error)
+        return 2
+    except KeyboardInterrupt:
+        terminal.show_error("interrupted")
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python would fail once more while flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 2
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _check_usage(parser: argparse.ArgumentParser, flags: argparse.Namespace) -> None:
+    if flags.check and not flags.paths:
+        parser.error("--check needs a file or a folder")
+    if not flags.check and len(flags.paths) != 2:
+        parser.error("name the model and the file to write, or pass --check to only look")
+    if flags.check and (flags.inputs or flags.expect or flags.verify == "run"):
+        parser.error("--check does not run the models, so it takes no --inputs, --expect or --verify run")
+    if flags.quiet and flags.verbose:
+        parser.error("--quiet and --verbose exclude each other")
+
+
+def _run(flags: argparse.Namespace) -> int:
+    if flags.list_rules or flags.explain is not None:
+        from ..engine import registry
+        from ..report import catalogue
+
+        rules = registry.all_rules().values()
+        print(catalogue.listing(rules) if flags.list_rules else catalogue.explanation(registry.named(flags.explain)))
+        return 0
+    options, output_format = settings.merged(flags, settings.read(Path.cwd()))
+    with Workers() as workers:
+        if options.targets != ("spec",):
+            # onnxruntime then loads on another core while this process imports onnx.
+            workers.main.start()
+        from .batch import run_files
+
+        return run_files(flags, options, output_format, workers)

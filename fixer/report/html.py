@@ -1,0 +1,106 @@
+"""The report as one page that needs no network and no script."""
+
+from __future__ import annotations
+
+import html
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import resources
+
+from ..graph.facts import declared_text
+from ..results import Finding, Result, Verification
+from ..text import counted, printable
+from . import picture
+from .diff import changed_lines
+from .entry import Entry, closing, place_of
+
+_PER_FOLD = 100
+_OPEN_UP_TO = 5
+_NOTEBOOK_ROWS = 20
+_SHOWN_LINES = 40
+
+
+def _safe(text: object) -> str:
+    return html.escape(printable(str(text)))
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    body = "".join(f"<tr>{''.join(f'<td>{_safe(cell)}</td>' for cell in row)}</tr>" for row in rows)
+    return body and f"<table><tr>{''.join(f'<th>{name}</th>' for name in head)}</tr>{body}</table>"
+
+
+def page(entries: Sequence[Entry]) -> str:
+    style = resources.files(__package__).joinpath("page.css").read_text()
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+        f"<title>onnx-fixer: {_safe(entries[0].source)}</title><style>{style}</style>"
+        f"<body>{''.join(part for entry in entries for part in _section(entry))}</body></html>"
+    )
+
+
+def fragment(result: Result) -> str:
+    """For a notebook."""
+    entry = Entry(result.source, result, checking=result._checking)
+    rows = [(entry.status_of(f), f.rule, place_of(f), f.message, f.action) for f in result.findings[:_NOTEBOOK_ROWS]]
+    more = f"<p>and {len(result.findings) - len(rows)} more in <code>.findings</code></p>" * (len(result.findings) > len(rows))
+    findings = _table(("status", "rule", "place", "found", "action"), rows)
+    return f"<p><b>{_safe(result.source)}</b>: {_safe(closing(entry))}</p>{findings}{more}{_verification(result.verification)}"
+
+
+def _section(entry: Entry) -> Iterator[str]:
+    yield f'<h1>{_safe(entry.source)}</h1><p class="{"bad" if entry.exit_code else "good"}">{_safe(closing(entry))}</p>'
+    result = entry.result
+    if result is None:
+        return
+    counts = Counter((entry.status_of(finding), finding.rule) for finding in result.findings)
+    yield _table(("status", "rule", "places"), ((*key, count) for key, count in counts.items()))
+    if result.verification.mode != "none":
+        yield f"<h2>Verification</h2>{_verification(result.verification)}"
+    if result.conditions:
+        yield f"<h2>The model needs</h2><ul>{''.join(f'<li><code>{_safe(c)}</code></li>' for c in result.conditions)}</ul>"
+    for status, rule in sorted(counts, key=lambda key: key[0] not in ("refused", "unsafe")):
+        group = [finding for finding in result.findings if (entry.status_of(finding), finding.rule) == (status, rule)]
+        yield f"<h2>{_safe(rule)}: {counted(len(group), 'place')}, {status}</h2>"
+        folded = len(group) > _PER_FOLD
+        # A browser lays out nothing inside a closed fold, which keeps thousands of pictures quick.
+        for start in range(0, len(group), _PER_FOLD):
+            yield f"<details><summary>{start + 1} to {min(start + _PER_FOLD, len(group))}</summary>" * folded
+            yield from (_finding(f, is_open=len(group) <= _OPEN_UP_TO) for f in group[start : start + _PER_FOLD])
+            yield "</details>" * folded
+
+
+def _verification(verification: Verification) -> str:
+    notes = [("passed", verification.checks), ("unchecked", verification.unchecked), ("failed", verification.failures)]
+    rows = [
+        (
+            comparison.subject,
+            comparison.baseline,
+            ", ".join(f"{name}={size}" for name, size in comparison.sizes.items()),
+            "shapes and types only" if comparison.largest_difference is None else f"{comparison.largest_difference:.3g}",
+            "matches" if comparison.matches else "differs",
+        )
+        for comparison in verification.comparisons
+    ]
+    items = "".join(f"<li><b>{kind}</b>: {_safe(text)}</li>" for kind, texts in notes for text in texts)
+    return f"<ul>{items}</ul>" + _table(("compared", "with", "sizes", "largest difference", "outcome"), rows)
+
+
+def _finding(finding: Finding, *, is_open: bool) -> str:
+    caution = finding.caution and f"<br><b>Unsafe:</b> {_safe(finding.caution)}"
+    body = f"<p><b>Found:</b> {_safe(finding.message)}<br><b>Action:</b> {_safe(finding.action)}{caution}</p>"
+    change, pictures = finding._change, []
+    if change is not None and (change.before or change.after):
+        known = {(node.op, node.proto.name) for node in change.before}
+        new = frozenset(n.outputs[0].name for n in change.after if n.outputs and (n.op, n.proto.name) not in known)
+        pictures = [picture.draw(change.before), picture.draw(change.after, new)]
+    elif change is not None and change.declarations:
+        name, *types = change.declarations[0]
+        pictures = [picture.draw_declaration(name, declared_text(declared)) for declared in types]
+    figures = "".join(f"<figure><figcaption>{when}</figcaption>{svg}</figure>" for when, svg in zip(("Before", "After"), pictures))
+    before, after = changed_lines(finding)
+    text = [f"<del>- {_safe(line)}</del>" for line in before[:_SHOWN_LINES]]
+    text += [f"<ins>+ {_safe(line)}</ins>" for line in after[:_SHOWN_LINES]]
+    listing = "<pre>{}</pre>".format("\n".join(text)) if text else ""
+    summary = f"<summary>{_safe(place_of(finding))}</summary>"
+    return f'<details{" open" * is_open}>{summary}{body}<div class="pair">{figures}</div>{listing}</details>'

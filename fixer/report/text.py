@@ -1,0 +1,75 @@
+"""The report for a person, as lines of styled pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..results import Comparison, Finding, Result, Verification
+from ..text import printable
+from .entry import Entry, closing, place_of
+
+Line = list[tuple[str, str]]
+"""Pieces of text, each with a rich style."""
+
+_SHOWN_OF_A_KIND = 3
+_SHOWN_REFUSALS = 20
+_SHOWN_CONDITIONS = 6
+_STYLES = {"repaired": "green", "repairable": "yellow", "refused": "red", "unsafe": "red", "note": "cyan"}
+_NEXT = {"repaired": "done", "repairable": "repair"}
+
+
+def lines(entry: Entry, *, verbose: bool = False, quiet: bool = False) -> Iterator[Line]:
+    result = entry.result
+    assert result is not None
+    if not quiet:
+        yield from _findings(entry, result, verbose=verbose)
+        shown = result.conditions if verbose else result.conditions[:_SHOWN_CONDITIONS]
+        if shown and (verbose or not entry.checking):
+            more = len(result.conditions) - len(shown)
+            yield [("needs      ", "cyan"), ("; ".join(shown) + (f"; and {more} more" if more else ""), "")]
+        yield from _verification(result.verification, brief=entry.checking and not verbose)
+    if not quiet or entry.exit_code:
+        yield [(f"{entry.source}: ", "bold"), (closing(entry), "red" if entry.exit_code else "green")]
+
+
+def _findings(entry: Entry, result: Result, *, verbose: bool) -> Iterator[Line]:
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in result.findings:
+        groups.setdefault((entry.status_of(finding), finding.rule), []).append(finding)
+    for (status, rule), group in groups.items():
+        limit = _SHOWN_REFUSALS if group[0].remains else _SHOWN_OF_A_KIND
+        shown = group if verbose or len(group) <= limit + 2 else group[:limit]
+        for finding in shown:
+            yield [(f"{status:<11}", _STYLES[status]), (rule, "bold"), (f" at {place_of(finding)}", "")]
+            yield [("    found: ", "dim"), (finding.message, "")]
+            yield [(f"{_NEXT.get(status, 'next') + ':':>10} ", "dim"), (finding.action, "")]
+            if finding.caution:
+                yield [("   unsafe: ", "dim"), (finding.caution, "")]
+        if len(shown) < len(group):
+            more = f" at {len(group) - len(shown)} more places (--verbose lists them)"
+            yield [(f"{status:<11}", _STYLES[status]), (rule, "bold"), (more, "")]
+
+
+def _verification(verification: Verification, *, brief: bool) -> Iterator[Line]:
+    if verification.checks and not brief:
+        yield [("passed     ", "green"), ("; ".join(verification.checks), "")]
+    pairs: dict[tuple[str, str], list[Comparison]] = {}
+    for comparison in verification.comparisons:
+        pairs.setdefault((comparison.subject, comparison.baseline), []).append(comparison)
+    for (subject, baseline), group in pairs.items():
+        differences = [c.largest_difference for c in group if c.largest_difference is not None]
+        figure = f"largest difference {max(differences):.3g}" if differences else "shapes and types only"
+        sizes = dict.fromkeys(", ".join(f"{k}={v}" for k, v in c.sizes.items()) for c in group if c.sizes)
+        where = f" at {' | '.join(sizes)}" if sizes else ""
+        style = "green" if all(comparison.matches for comparison in group) else "red"
+        yield [("compared   ", style), (f"{subject} with {baseline}{where}: {figure}", "")]
+    for note in verification.unchecked:
+        if not brief or "not installed" in note:
+            yield [("unchecked  ", "yellow"), (note, "")]
+    for failure in verification.failures:
+        yield [("failed     ", "red"), (failure, "")]
+
+
+def plain_text(result: Result) -> str:
+    entry = Entry(result.source, result, checking=result._checking)
+    return "\n".join("".join(printable(text) for text, _ in line) for line in lines(entry))
