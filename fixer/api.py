@@ -103,8 +103,7 @@ def infer(source: Source) -> Inferred:
 
 
 def _facts(scope: Scope) -> dict[str, Fact]:
-    values = [*(port.value for port in scope.inputs), *scope.weights, *(v for node in scope for v in node.outputs)]
-    return {value.name: value.fact for value in values if value}
+    return {value.name: value.fact for value in scope.definitions()}
 
 
 def _public(facts: Mapping[str, Fact]) -> dict[str, ValueType]:

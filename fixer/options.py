@@ -35,6 +35,11 @@ class Options:
             if isinstance(size, bool) or not isinstance(size, int) or size < 0:
                 raise UsageError(f"the size of the dimension {name!r} must be a whole number, not {size!r}")
 
+    @property
+    def rule_targets(self) -> set[str]:
+        """A result for tract is compared with onnxruntime's, so it must load there too."""
+        return {"spec", *self.targets, *(["onnxruntime"] if "tract" in self.targets else [])}
+
 
 def require_known(kind: str, name: str, known: tuple[str, ...]) -> None:
     if name not in known:

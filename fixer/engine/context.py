@@ -7,10 +7,10 @@ from functools import cached_property
 
 from ..graph import convert
 from ..graph.facts import Fact
-from ..graph.view import Model, Node, Value
+from ..graph.view import Fault, Model, Node, Value
 from ..inference.claims import Claims
 from ..inference.symbols import Symbols
-from ..inference.trial import Evidence, trial
+from ..inference.trial import Evidence, fault_at, trial
 from ..inference.walker import Inference
 from ..options import Options
 from ..runtimes.kernels import Kernels
@@ -25,6 +25,7 @@ class Context:
         self._inference = inference
         self._workers = workers
         self._obstacles: dict[tuple[int, str], str | None] = {}
+        self._for_onnxruntime = "onnxruntime" in options.rule_targets
         self.model: Model = inference.model
         self.symbols: Symbols = inference.symbols
         self.targets = options.targets
@@ -37,6 +38,10 @@ class Context:
         """What would speak against the values having these facts, for one reader or for all."""
         return trial(self._inference, facts, reader)
 
+    def fault_at(self, node: Node, opset: int) -> Fault | None:
+        """The node's fault if it were written in another opset."""
+        return fault_at(self._inference, node, opset)
+
     @cached_property
     def claims(self) -> Claims:
         return Claims(self.model, self.symbols, list(self.conditions))
@@ -44,7 +49,7 @@ class Context:
     @cached_property
     def onnxruntime(self) -> Kernels | None:
         """What the installed onnxruntime can do, where it is a target."""
-        return Kernels.installed(self._workers) if {"onnxruntime", "tract"} & set(self.targets) else None
+        return Kernels.installed(self._workers) if self._for_onnxruntime else None
 
     def opset_obstacle(self, opset: int, domain: str = "") -> str | None:
         """Why the model cannot be converted to this opset, if it cannot."""

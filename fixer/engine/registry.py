@@ -59,8 +59,8 @@ def chosen(options: Options) -> list[BaseRule]:
 
     asked = rules(options.select or ()) | rules(options.extend_select)
     for rule in asked - rules(options.ignore):
-        if rule.target not in ("spec", *options.targets):
+        if rule.target not in options.rule_targets:
             raise UsageError(f"the rule {rule.name!r} needs the target {rule.target!r}")
     defaults = {rule for rule in all_rules().values() if rule.default and options.select is None}
     active = (asked | defaults) - rules(options.ignore)
-    return sorted((r for r in active if r.target in ("spec", *options.targets)), key=lambda r: (r.order, r.name))
+    return sorted((r for r in active if r.target in options.rule_targets), key=lambda r: (r.order, r.name))

@@ -63,6 +63,8 @@ class Rule(BaseRule):
     """Sees each node that has one of `operators` and one of `faults`. An empty list admits all."""
 
     operators: ClassVar[tuple[str, ...]] = ()
+    domains: ClassVar[tuple[str, ...]] = ("", "ai.onnx.ml")
+    """Where `operators` are from."""
     faults: ClassVar[tuple[FaultKind | None, ...]] = ()
     """None stands for a node without a fault."""
 

@@ -95,7 +95,7 @@ class Sweep:
                 rule for rule in self._rules if node.op in (rule.operators or [node.op]) and kind in (rule.faults or [kind])
             ]
         for rule in rules:
-            if rule.operators and node.function is not None:
+            if rule.operators and (node.domain not in rule.domains or node.function is not None):
                 continue
             problem = guarded(rule, node, lambda rule=rule: rule.match(node, self._context))  # type: ignore[misc]
             if problem is None:

@@ -12,7 +12,6 @@ from .schemas import Schema
 from .view import Model, Node
 
 Step = Callable[[Edit, Node], None]
-OBSOLETE_ATTRIBUTES = ("consumed_inputs", "is_test", "output_sequence", "spatial", "broadcast")
 _REDESIGNED = {
     ("Scan", 9), ("Tile", 6), ("Cast", 6), ("Upsample", 7), ("LabelEncoder", 2),
     ("TreeEnsembleClassifier", 5), ("TreeEnsembleRegressor", 5),
@@ -43,6 +42,40 @@ def _has_no_equal(node: Node, since: int) -> bool:
     return since == 13 and node.attr("coordinate_transformation_mode") == "tf_half_pixel_for_nn"
 
 
+def changes_meaning(node: Node, low: int, high: int) -> bool:
+    """Whether the node as written computes something else at one opset than at the other."""
+    versions = [s for s in schemas.history(node.op, node.domain) if low < s.since <= high]
+    old, rank = schemas.find(node.op, node.domain, low), node.inputs[0].fact.rank if node.inputs else None
+    if old is None or not versions:
+        return False
+    if _STEPS.get((node.op, 13)) is _softmax_13 and old.since < 13 <= high:
+        axis = node.attrs.get("axis", 1)
+        return axis != -1 and axis + 1 != rank
+    defaults = (
+        spec.default != old.attributes[name].default
+        for name, spec in versions[-1].attributes.items()
+        if name in old.attributes and name not in node.attrs
+    )
+    return any(defaults) or any((node.op, s.since) in _STEPS and node.op != "Split" for s in versions)
+
+
+def lift(edit: Edit, node: Node, opset: int) -> None:
+    """Convert one node now, and have the engine convert the others after the sweep."""
+    old, crossed = node.schema, set(_crossed(node, opset))
+    assert old is not None
+    edit.require_opset(opset, node.domain, node)
+    _convert(edit.before(node), node, old, crossed)
+
+
+def restamp(model: Model, domain: str, opset: int) -> None:
+    """Lower the imports of a domain, and leave the nodes as they are."""
+    for root in model.roots:
+        for entry in model.imports_of(root):
+            if entry.domain == domain:
+                entry.version = min(entry.version, opset)
+    model.read_imports()
+
+
 def raise_opset(edit: Edit, domain: str, opset: int) -> None:
     model = edit.model
     pending = [(node, node.schema, set(_crossed(node, opset))) for node in model.nodes() if node.domain == domain]
@@ -66,7 +99,7 @@ def _convert(edit: Edit, node: Node, old: Schema, crossed: set[int]) -> None:
     new = node.schema
     assert new is not None
     if node.attrs.get("broadcast") and 7 in crossed and "axis" in node.attrs:
-        _align_at(edit, node, node.attrs["axis"])
+        align_at(edit, node, node.attrs["axis"])
     for name, spec in old.attributes.items():
         moved = operands.input_for(new, name)
         changed = name in new.attributes and new.attributes[name].default != spec.default
@@ -82,7 +115,7 @@ def _convert(edit: Edit, node: Node, old: Schema, crossed: set[int]) -> None:
             _STEPS[node.op, since](edit.before(node), node)
 
 
-def _align_at(edit: Edit, node: Node, axis: int) -> None:
+def align_at(edit: Edit, node: Node, axis: int) -> None:
     """Old broadcasting put the second operand at an axis, and today's puts it last."""
     left, right = node.inputs[0].fact.rank, node.inputs[1].fact.rank
     if left is not None and right and axis % left + right < left:
@@ -90,9 +123,11 @@ def _align_at(edit: Edit, node: Node, axis: int) -> None:
 
 
 def upsample_to_resize(edit: Edit, node: Node) -> None:
-    scales = node.input(1) or edit.before(node).constant(node.attr("scales"), dtypes.FLOAT)
+    listed = node.attr("scales") or (1, 1, node.attr("height_scale"), node.attr("width_scale"))
+    scales = node.input(1) or edit.before(node).constant(listed, dtypes.FLOAT)
     edit.set_op(node, "Resize")
-    edit.set_attr(node, "scales", None)
+    for name in ("scales", "height_scale", "width_scale"):
+        edit.set_attr(node, name, None)
     edit.set_input(node, 1, scales)
     if node.attr("mode") == "bilinear":
         edit.set_attr(node, "mode", "linear")
@@ -133,7 +168,7 @@ def _split_18(edit: Edit, node: Node) -> None:
 
 def _prelu_7(edit: Edit, node: Node) -> None:
     if node.inputs[1].fact.rank == 1:
-        _align_at(edit, node, 1)
+        align_at(edit, node, 1)
 
 
 def spread_over_channels(edit: Edit, node: Node) -> None:

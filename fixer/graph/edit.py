@@ -82,6 +82,13 @@ class Edit:
         port.info.type.CopyFrom(declared)
         self.changes_facts |= port.value.is_input and port.value.scope is self.model.main
 
+    def annotate(self, value: Value, declared: onnx.TypeProto) -> None:
+        """Declare a value that has no declaration."""
+        port = Port(value, onnx.ValueInfoProto(name=value.name))
+        value.scope.annotations.append(port)
+        value.claims += (port.info,) if port.info else ()
+        self.declare(port, declared)
+
     def add(self, op: str, *inputs: Value | None, **operands: Any) -> Value:
         """Add a node with one output. A keyword becomes an attribute or a constant input, as the opset has it."""
         scope = self._scope
@@ -116,15 +123,24 @@ class Edit:
         tensor, root = onnx.numpy_helper.from_array(array), self._scope.root
         # Before opset 9 a Constant holds floats only.
         if root.opsets.get("", 0) < 9 and not root.is_function:
-            value = Value(root.fresh_name(f"{self._stem}/constant"), self._scope)
+            value = Value(root.fresh_name(f"{self._stem}/constant"), root)
             value.weight = tensor
-            self._scope.weights.append(value)
+            root.weights.append(value)
+            if self.model.proto.ir_version < 4:
+                value.is_input = True
+                root.inputs.append(Port(value, onnx.helper.make_tensor_value_info("", tensor.data_type, array.shape)))
         else:
             value = self.add("Constant", value=tensor)
         value.fact = facts.of_array(array)
         return value
 
     def cast(self, value: Value, dtype: int) -> Value:
+        """tract takes a Cast to int64 for its symbolic type, which suits sizes and breaks data."""
+        opset, is_data = self._scope.root.opsets.get("", 0), value.fact.value is None
+        if dtype == dtypes.INT64 and is_data and opset >= 15:
+            return self.add("CastLike", value, self.constant(0))
+        if dtype == dtypes.INT64 and is_data and opset >= 9 and value.fact.dtype == dtypes.BOOL:
+            return self.add("Where", value, self.constant(1), self.constant(0))
         return self.add("Cast", value, to=dtype)
 
     def unsqueeze(self, value: Value, axes: Iterable[int]) -> Value:
@@ -240,6 +256,17 @@ class Edit:
             for index, value in enumerate(reader.inputs):
                 if value is old:
                     self.set_input(reader, index, new)
+
+    def merge(self, copy: Value, kept: Value) -> None:
+        """Remove a value, and give its readers and declarations to one that holds the same."""
+        self.redirect(copy, kept, copy.readers)
+        for scope in copy.scope.nested() if copy.exports or copy.claims else ():
+            for port in (*scope.outputs, *scope.annotations):
+                port.value = kept if port.value is copy else port.value
+        kept.exports, kept.claims = kept.exports + copy.exports, kept.claims + copy.claims
+        copy.exports, copy.removed = 0, True
+        if copy.producer is not None:
+            self.remove(copy.producer)
 
     def replace(self, node: Node, *results: Value) -> None:
         """Remove the node. Its outputs keep their names and readers, and now hold `results`."""

@@ -35,6 +35,11 @@ def attribute_for(schema: Schema, input_name: str) -> str | None:
     return next((name for name in (input_name, *aliases) if name in schema.attributes), None)
 
 
+def agree(attribute: Any, constant: Any) -> bool:
+    """Whether an attribute and a constant input say the same."""
+    return constant is not None and np.ravel(attribute).tolist() == constant.ravel().tolist()
+
+
 def move_to_input(edit: Edit, node: Node, attribute: str, index: int) -> None:
     """The node's schema must be the one that has the input."""
     schema, content = node.schema, node.attr(attribute)

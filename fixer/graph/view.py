@@ -250,6 +250,12 @@ class Scope:
                 for body in node.bodies:
                     yield from body.nested()
 
+    def definitions(self) -> Iterator[Value]:
+        """The scope's inputs, weights and node outputs. A weight that is also an input comes twice."""
+        yield from (port.value for port in self.inputs)
+        yield from (value for value in self.weights if not value.removed)
+        yield from (value for node in self for value in node.outputs if value)
+
     def holder(self, node: Node) -> Node | None:
         """The node of this scope that is `node` or encloses it."""
         found: Node | None = node
@@ -302,6 +308,8 @@ class Model:
         self.function_scopes: list[Scope] = []
         self.functions: dict[FunctionKey, Scope] = {}
         self.calls: Counter[FunctionKey] = Counter()
+        self.possible_opsets: dict[str, tuple[int, int]] = {}
+        """For a domain whose import was missing, the lowest and the highest version that its nodes fit."""
 
     @property
     def roots(self) -> list[Scope]:

@@ -50,6 +50,8 @@ class Symbols:
             symbol = self.named[name] = algebra.input_symbol(name)
         else:
             symbol = algebra.input_symbol(place)
+            if name and name != "?":
+                self.named.setdefault(name, symbol)
         self.inputs[symbol] = None
         return symbol
 

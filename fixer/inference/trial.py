@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from ..graph.facts import Fact
-from ..graph.view import Node, Scope, Value
+from ..graph.view import Fault, Node, Scope, Value
+from ..sizes.conditions import Condition
 from .claims import disagreement
 from .walker import Inference
 
@@ -14,13 +16,39 @@ _READERS = 120
 _STEPS = 3000
 
 
-class Evidence(NamedTuple):
+@dataclass(frozen=True, order=True)
+class Evidence:
     """What speaks against a reading, weightiest first. Less is better."""
 
     faults: int
     forced_sizes: int
     outputs: int
     annotations: int
+    faulty: Mapping[Node, Fault] = field(compare=False)
+    results: tuple[Fact, ...] = field(compare=False)
+    """The facts of the reader's outputs, or without a reader those of the scope's."""
+    conditions: tuple[Condition, ...] = field(compare=False)
+    """What the reader itself would need of the sizes."""
+
+
+@contextlib.contextmanager
+def _undone(inference: Inference) -> Iterator[None]:
+    frames = inference.frames
+    journal = inference.journal = []
+    try:
+        yield
+    finally:
+        for target, name, content in reversed(journal):
+            setattr(target, name, content)
+        inference.journal, inference.pinned, inference.frames = None, {}, frames
+
+
+def fault_at(inference: Inference, node: Node, opset: int) -> Fault | None:
+    """The node's fault if it were written in another opset."""
+    with _undone(inference):
+        inference.record(node, "read_as", opset)
+        inference.infer(node)
+        return node.fault
 
 
 def trial(inference: Inference, facts: Mapping[Value, Fact], reader: Node | None = None) -> Evidence:
@@ -28,45 +56,38 @@ def trial(inference: Inference, facts: Mapping[Value, Fact], reader: Node | None
 
     Without a reader, the values must be outputs of one node or inputs of one scope.
     """
-    frames = inference.frames
-    journal = inference.journal = []
-    nodes: dict[Node, None] = {}
-    values = [] if reader else list(facts)
-    try:
+    with _undone(inference):
         before = {value: value.fact for value in facts}
         for value, fact in facts.items():
             inference.record(value, "fact", fact)
-        if reader is None:
-            inference.pinned = dict(facts)
-            scope, last = values[0].scope, values[0].producer
-        else:
+        values = list(facts if reader is None else reader.outputs)
+        scope, last = (values[0].scope, values[0].producer) if reader is None else (reader.scope, reader)
+        own: tuple[Fault | None, tuple[Condition, ...]] = None, ()
+        if reader is not None:
             inference.infer(reader)
+            own = reader.fault, reader.conditions
             for value, fact in before.items():
                 inference.record(value, "fact", fact)
-            nodes[reader], values = None, list(reader.outputs)
-            inference.pinned = {value: value.fact for value in values}
-            scope, last = reader.scope, reader
-        # Inferring an enclosing node again would bring the reader's own fault back.
-        spared = (0, 0) if reader is None else _count([reader])
-        _spread(inference, scope, last, values, nodes)
-        nodes.pop(reader, None)  # type: ignore[arg-type]
-        faults, forced = _count(list(nodes))
-        wrong = [0, 0]
-        for value in values:
-            outputs = [port.info for port in value.scope.outputs] if value.exports and value.scope.parent is None else []
-            for claim in value.claims:
-                is_output = any(claim is info for info in outputs)
-                wrong[not is_output] += disagreement(claim.type, value.fact, inference.symbols)
-        return Evidence(faults + spared[0], forced + spared[1], *wrong)
-    finally:
-        for target, field, content in reversed(journal):
-            setattr(target, field, content)
-        inference.journal, inference.pinned, inference.frames = None, {}, frames
+        inference.pinned = {value: value.fact for value in values}
+        reached: dict[Node, None] = {}
+        _spread(inference, scope, last, values, reached)
+        # Inferring an enclosing node again has brought the reader's old fault back.
+        outcomes = {node: (node.fault, node.conditions) for node in reached} | ({reader: own} if reader else {})
+        faulty = {node: fault for node, (fault, _) in outcomes.items() if fault}
+        forced = {c for _, needs in outcomes.values() for c in needs if c.relation in ("==", "~") and c.on_inputs}
+        results = reader.outputs if reader else [port.value for port in scope.outputs]
+        outputs, annotations = _false_claims(inference, values)
+        return Evidence(len(faulty), len(forced), outputs, annotations, faulty, tuple(v.fact for v in results), own[1])
 
 
-def _count(nodes: list[Node]) -> tuple[int, int]:
-    forced = {c for node in nodes for c in node.conditions if c.relation in ("==", "~") and c.on_inputs}
-    return sum(node.fault is not None for node in nodes), len(forced)
+def _false_claims(inference: Inference, values: list[Value]) -> tuple[int, int]:
+    wrong = [0, 0]
+    for value in values:
+        outputs = [port.info for port in value.scope.outputs] if value.exports and value.scope.parent is None else []
+        for claim in value.claims:
+            is_output = any(claim is info for info in outputs)
+            wrong[not is_output] += disagreement(claim.type, value.fact, inference.symbols)
+    return wrong[0], wrong[1]
 
 
 def _spread(inference: Inference, scope: Scope, last: Node | None, values: list[Value], nodes: dict[Node, None]) -> None:

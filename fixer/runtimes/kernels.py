@@ -35,8 +35,8 @@ class Kernels:
                 return None
         return cls(workers)
 
-    def newest_opset(self, domain: str) -> int:
-        opset = schemas.newest_opset(domain)
+    def newest_opset(self, domain: str, at_most: int = 1 << 31) -> int:
+        opset = min(schemas.newest_opset(domain), at_most)
         return next((version for version in range(opset, 0, -1) if self._takes_opset(domain, version)), opset)
 
     def _takes_opset(self, domain: str, opset: int) -> bool:
@@ -57,6 +57,10 @@ class Kernels:
             unknown = node.bodies or any(value and not dtype for value, dtype in zip(node.inputs, types))
             self._answers[key] = bool(unknown) or self._is_listed(schema, node.domain, types) or self._loads(node, types)
         return self._answers[key]
+
+    def lists(self, node: Node, schema: Schema) -> bool:
+        """Whether a kernel would take the node's first input at another version of its operator."""
+        return self._is_listed(schema, node.domain, [value.fact.dtype for value in node.inputs[:1]])
 
     def _is_listed(self, schema: Schema, domain: str, types: Sequence[int]) -> bool:
         # onnxruntime puts Casts around a node that lacks only a float16 kernel.
@@ -82,7 +86,8 @@ class Kernels:
             if name in node.attrs and (value := node.attr(name)) is not None:
                 proto.attribute.append(attributes.encode(name, value, spec.kind))
         imports = {"": node.scope.root.opsets.get("", 13), node.domain: node.opset}
-        return "NOT_IMPLEMENTED" not in self._load_error(proto, types, imports)
+        error = self._load_error(proto, types, imports)
+        return "NOT_IMPLEMENTED" not in error and "Type Error" not in error
 
     def _load_error(self, node: onnx.NodeProto, types: Sequence[int], imports: dict[str, int], ir_version: int = 8) -> str:
         inputs = [onnx.helper.make_tensor_value_info(str(i), dtype, None) for i, dtype in enumerate(types) if dtype]

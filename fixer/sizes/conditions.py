@@ -52,6 +52,11 @@ class Condition:
         return left == right or (self.relation == "~" and 1 in (left, right))
 
     @property
+    def forces_size(self) -> bool:
+        """Whether it holds a dynamic size to a number, or to that number and 1."""
+        return self.relation in ("==", "~") and isinstance(self.right, int)
+
+    @property
     def pin(self) -> tuple[Expr, int] | None:
         """The input dimension that this leaves a single size, and that size."""
         if self.relation == "==" and algebra.is_input_symbol(self.left) and isinstance(self.right, int):

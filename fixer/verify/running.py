@@ -164,7 +164,7 @@ class Running:
         if any(sign in str(error) for sign in ("NOT_IMPLEMENTED", "not supported", "Unsupported")):
             return "numpy" not in str(error).lower()
         plain = (dtypes.FLOAT, dtypes.DOUBLE, dtypes.FLOAT16)
-        fixed = all(v.fact.dtype in plain and v.fact.static_shape is not None for v in inputs.fed_values(self._outcome))
+        fixed = all(v.fact.dtype in plain and v.fact.size for v in inputs.fed_values(self._outcome))
         made = [value.fact for node in self._outcome.model.nodes() for value in node.outputs]
         return fixed and all(fact.dtype in plain or fact.value is not None for fact in made) and "numpy" not in str(error).lower()
 

@@ -63,9 +63,11 @@ def recurrent(call: Call) -> list[Fact]:
     for name, rank in (("W", 3), ("R", 3), ("B", 2), ("initial_h", 3), ("initial_c", 3)):
         if (fact := call.given(name)) is not None and fact.shape is not None and call.node.schema:
             shape = call.ranked(call.node.schema.input_index[name], rank, rank)
+            is_state = name.startswith("initial")
+            call.need(shape[first if is_state else 0], "==", directions, f"{name} must have one entry for each direction")
             if name == "W":
                 call.need(width, "==", shape[2], "the input's width must match W")
-            elif name.startswith("initial"):
+            elif is_state:
                 call.need(batch, "==", shape[1 - first], "the initial state must match the batch")
     state = shaped((batch, directions, hidden) if first else (directions, batch, hidden))
     return [shaped((batch, steps, directions, hidden) if first else (steps, directions, batch, hidden)), state, state]

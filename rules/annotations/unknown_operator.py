@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fixer.plugin import Context, Model, ModelRule, Node, Problem
+
+
+class UnknownOperator(ModelRule):
+    """A note: an operator of a custom domain cannot be inferred, so its outputs are taken as declared.
+
+        before: y = my.domain.Custom(x)
+        after:  unchanged
+
+    Safety: it changes nothing, and is no fault.
+    """
+
+    name = "unknown-operator"
+    stage = "facts"
+    order = 95
+
+    def scan(self, model: Model, context: Context) -> Iterator[Problem]:
+        first: dict[tuple[str, str], Node] = {}
+        for node in model.nodes():
+            if node.is_opaque:
+                first.setdefault((node.domain, node.op), node)
+        for (domain, op), node in first.items():
+            message = f"{domain}.{op} is unknown here, so inference goes on from what its outputs declare"
+            yield Problem(message, advice="declare its outputs to have the nodes behind it checked", note=True, node=node)

@@ -1,0 +1,63 @@
+"""Runs a node in another element type."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fixer.plugin import FED, Edit, Node, Value, dtypes
+
+SELECTING = frozenset({
+    "Abs", "ArgMax", "ArgMin", "Clip", "Concat", "DepthToSpace", "Equal", "Expand", "Flatten", "Gather",
+    "GatherElements", "GatherND", "GlobalMaxPool", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max",
+    "MaxPool", "Min", "NonZero", "OneHot", "Pad", "ReduceMax", "ReduceMin", "Relu", "ReverseSequence", "Sign",
+    "Slice", "SpaceToDepth", "Split", "Tile", "TopK", "Trilu", "Unique", "Where",
+})  # fmt: skip
+"""Operators that only compare or move elements, so that any type which holds them gives the same result."""
+
+
+def is_fixed(value: Value) -> bool:
+    """Whether the value is the same in every run."""
+    return not value.fact.marks & FED
+
+
+def tied_inputs(node: Node, index: int) -> list[int]:
+    """The inputs that must have the type of this one."""
+    schema = node.schema
+    assert schema is not None
+    variable = schema.input(index).variable
+    return [
+        place
+        for place in range(len(node.inputs))
+        if node.input(place) and (place == index or (variable and schema.input(place).variable == variable))
+    ]
+
+
+def tied_outputs(node: Node, index: int) -> list[int]:
+    """The outputs that have the type of this input."""
+    schema = node.schema
+    assert schema is not None
+    variable = schema.input(index).variable
+    return [place for place, value in enumerate(node.outputs) if value and variable and schema.output(place).variable == variable]
+
+
+def refused_type(node: Node) -> tuple[int, int, frozenset[int]] | None:
+    """The index and the type of a tensor that the operator does not take, and the types that it does."""
+    index = node.fault.operand if node.fault else None
+    if index is None or node.schema is None or node.bodies:
+        return None
+    fact, allowed = node.inputs[index].fact, node.schema.input(index).dtypes
+    return (index, fact.dtype, allowed) if fact.kind == "tensor" and fact.dtype not in allowed else None
+
+
+def compute_in(edit: Edit, node: Node, inputs: Sequence[int], dtype: int, result: int | None = None) -> None:
+    """Cast the inputs to `dtype`, and the outputs of their type to `result`."""
+    outputs = {place for index in inputs for place in tied_outputs(node, index)}
+    for index in inputs:
+        edit.cast_input(node, index, dtype)
+    for place in sorted(outputs) if result not in (None, dtype) else ():
+        edit.cast_output(node, place, result or dtype)
+
+
+def describe(dtype: int, result: int | None = None) -> str:
+    back = f", and cast the result to {dtypes.name(result)}" if result and result != dtype else ""
+    return f"compute in {dtypes.name(dtype)}{back}"

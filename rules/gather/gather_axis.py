@@ -1,0 +1,98 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fixer.plugin import Context, Edit, Fact, Node, Problem, Repair, Rule, Value
+
+from ..axes import with_axes, without_axes
+
+_SEARCHED_NODES = 40
+
+
+@dataclass(frozen=True)
+class _Reading:
+    gather: Node
+    reader: Node | None
+    """None stands for all readers."""
+    axis: int
+    adds: bool
+
+    @property
+    def fact(self) -> Fact:
+        return (with_axes if self.adds else without_axes)(self.gather.outputs[0].fact, [self.axis])
+
+
+class GatherAxis(Rule):
+    """The readers of a Gather expect the axis that a scalar index drops, or do not expect the one that `[i]` keeps.
+
+    It fires only where a reader breaks and the other rank mends it. Readers that agree with the spec keep what they
+    had, and a declaration alone proves nothing.
+
+        before: s = Gather<axis = 1>(x[N, 1, 3], 0); y = ArgMax<axis = 2>(s)
+        after:  s = Unsqueeze(Gather<axis = 1>(x, 0), {1}); y = ArgMax<axis = 2>(s)
+
+    Safety: safe. Only that axis of size 1 is added or removed.
+    """
+
+    name = "gather-axis"
+    order = 70
+    faults = ("rank", "axis", "shape", None)
+    cures = ("'axis' must be in [-rank(indices), rank(indices)-1]", "Invalid attribute perm")
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        if node.fault is None and not (node.conditions and any(condition.forces_size for condition in node.conditions)):
+            return None
+        gains: dict[_Reading, tuple[int, ...]] = {}
+        for reading in _readings(node):
+            output = reading.gather.outputs[0]
+            now, then = (context.trial({output: fact}, reading.reader) for fact in (output.fact, reading.fact))
+            gain = now.faults - then.faults, now.forced_sizes - then.forced_sizes, now.outputs - then.outputs
+            broken = then.faulty.keys() - now.faulty.keys()
+            if node.fault is not None:
+                # A fault of another kind may have been hidden behind this one.
+                proven = node in now.faulty and node not in then.faulty and all(then.faulty[n].kind not in self.faults for n in broken)
+            else:
+                proven = not broken and gain[1] > 0 and not then.outputs
+            if proven and (gain[1] >= 0 or not then.outputs):
+                gains[reading] = (-then.outputs, -then.forced_sizes, *gain, reading.reader is None)
+        best = [reading for reading, gain in gains.items() if gain == max(gains.values())]
+        if len({reading.gather for reading in best}) != 1:
+            return None
+        return _problem(best[0], node)
+
+
+def _readings(node: Node) -> Iterator[_Reading]:
+    pending, seen = [node], {node}
+    for reader in pending:
+        for value in dict.fromkeys(reader.inputs):
+            producer = value.producer
+            if producer is None or producer.fault is not None:
+                continue
+            rank = producer.inputs[0].fact.rank if producer.is_op("Gather") else None
+            if rank and producer.inputs[1].fact.shape in ((), (1,)):
+                axis, adds = producer.attr("axis") % rank, producer.inputs[1].fact.shape == ()
+                if not value.exports:
+                    yield _Reading(producer, None, axis, adds)
+                if value.exports or len(value.readers) > 1:
+                    yield _Reading(producer, reader, axis, adds)
+            if producer not in seen and len(seen) < _SEARCHED_NODES and not producer.is_op("Shape", "Reshape"):
+                seen.add(producer)
+                pending.append(producer)
+
+
+def _problem(reading: _Reading, node: Node) -> Problem:
+    gather, output = reading.gather, reading.gather.outputs[0]
+
+    def apply(edit: Edit) -> None:
+        def build(value: Value) -> Value:
+            return (edit.unsqueeze if reading.adds else edit.squeeze)(value, [reading.axis])
+
+        if reading.reader is None:
+            edit.change_output(gather, 0, build)
+        else:
+            edit.before(reading.reader).redirect(output, build(output), [reading.reader])
+
+    effect = "a scalar index drops" if reading.adds else "a one-element index keeps"
+    message = f"{effect} axis {reading.axis}, so {output.name!r} is {output.fact}, and {node.op} {node.label!r} expects {reading.fact}"
+    return Problem(message, Repair(f"{'unsqueeze' if reading.adds else 'squeeze'} that axis", apply), node=gather)

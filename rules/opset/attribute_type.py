@@ -1,0 +1,69 @@
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto
+
+from fixer.plugin import Context, Node, Problem, Repair, Rule, dtypes
+
+_PER_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 1, "pads": 2}
+
+
+class AttributeType(Rule):
+    """An attribute holds the right value in the wrong type.
+
+    An integer stands for a float, a whole float for an integer, one number for a list or a tensor, and the reverse.
+
+        before: y = Gemm<alpha: int = 2>(a, b)
+        after:  y = Gemm<alpha: float = 2.0>(a, b)
+
+    Safety: safe. A value that the right type cannot hold is refused.
+    """
+
+    name = "attribute-type"
+    order = 15
+    faults = ("form",)
+    cures = ("Mismatched attribute type in", "type field and data field mismatch in attribute", "Attribute expected to have a one-dim tensor")
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        if node.schema is None or node.fault is None:
+            return None
+        for name, (value, stored) in node.stored_attrs.items():
+            spec = node.schema.attributes.get(name)
+            if spec is None or stored.ref_attr_name:
+                continue
+            is_fill = node.op == "ConstantOfShape" and isinstance(value, onnx.TensorProto) and list(value.dims) != [1]
+            if (stored.type != spec.kind or is_fill) and (content := _converted(node, name, value, spec.kind)) is not None:
+                kind = "a vector" if is_fill else AttributeProto.AttributeType.Name(spec.kind).lower()
+                repair = Repair(f"store {name!r} as {kind}", lambda edit, n=name, c=content: edit.set_attr(node, n, c))  # type: ignore[misc]
+                return Problem(node.fault.message, repair)
+        return None
+
+
+def _converted(node: Node, name: str, value: Any, kind: int) -> Any:
+    if isinstance(value, str):
+        if kind == AttributeProto.INT and name in ("to", "dtype"):
+            return dtypes.BY_NAME.get(value.lower())
+        return {AttributeProto.STRING: value, AttributeProto.STRINGS: (value,)}.get(kind)  # type: ignore[call-overload]
+    if isinstance(value, tuple) and value and isinstance(value[0], str):
+        return value if kind == AttributeProto.STRINGS else value[0] if kind == AttributeProto.STRING and len(value) == 1 else None
+    array = node.scope.model.read_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    if array is None or array.dtype.kind not in "biuf":
+        return None
+    if kind == AttributeProto.TENSOR:
+        array = array.astype(np.float32) if array.dtype.kind == "f" and not isinstance(value, onnx.TensorProto) else array
+        if node.op == "ConstantOfShape":
+            return onnx.numpy_helper.from_array(array.reshape(1)) if array.size == 1 else None
+        return onnx.numpy_helper.from_array(array)
+    whole = kind in (AttributeProto.INT, AttributeProto.INTS)
+    if whole and not dtypes.fits(array, dtypes.INT64):
+        return None
+    items = dtypes.converted(array, dtypes.INT64 if whole else dtypes.FLOAT).ravel().tolist()
+    if kind in (AttributeProto.INT, AttributeProto.FLOAT):
+        return items[0] if len(items) == 1 else None
+    if name in _PER_AXIS and not array.ndim and node.schema and "kernel_shape" in node.schema.attributes:
+        rank = node.inputs[0].fact.rank if node.inputs else None
+        return None if rank is None else tuple(items * (rank - 2) * _PER_AXIS[name])
+    return tuple(items) if kind in (AttributeProto.INTS, AttributeProto.FLOATS) else None

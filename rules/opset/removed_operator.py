@@ -1,0 +1,93 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, Value, dtypes
+
+_END = (1 << 63) - 1
+
+
+def _apply(edit: Edit, node: Node, op: str, value: Value, number: object) -> Value:
+    return edit.add(op, value, edit.constant(number, node.inputs[0].fact.dtype or dtypes.FLOAT))
+
+
+def _image_scaler(edit: Edit, node: Node) -> Value:
+    scaled = _apply(edit, node, "Mul", node.inputs[0], node.attr("scale", 1.0))
+    bias = node.attr("bias")
+    return _apply(edit, node, "Add", scaled, np.reshape(bias, (-1, 1, 1))) if bias else scaled
+
+
+def _affine(edit: Edit, node: Node) -> Value:
+    return _apply(edit, node, "Add", _apply(edit, node, "Mul", node.inputs[0], node.attr("alpha", 1.0)), node.attr("beta", 0.0))
+
+
+def _scaled(op: str) -> Callable[[Edit, Node], Value]:
+    def build(edit: Edit, node: Node) -> Value:
+        inner = edit.add(op, _apply(edit, node, "Mul", node.inputs[0], node.attr("beta", 1.0)))
+        return _apply(edit, node, "Mul", inner, node.attr("alpha", 1.0))
+
+    return build
+
+
+def _crop(edit: Edit, node: Node) -> Value:
+    left, top, right, bottom = node.attr("border")
+    size = node.attr("scale")
+    ends = [top + size[0], left + size[1]] if size else [-bottom or _END, -right or _END]
+    return edit.add("Slice", node.inputs[0], starts=[top, left], ends=ends, axes=[2, 3])
+
+
+def _constant_fill(edit: Edit, node: Node) -> Value:
+    given = node.input(0)
+    parts = [edit.constant(node.attr("shape", ())) if given is None else given if node.attr("input_as_shape") else edit.add("Shape", given)]
+    parts += [edit.constant(node.attr("extra_shape"))] if node.attr("extra_shape") else []
+    fill = dtypes.converted(np.array([node.attr("value", 0.0)]), node.attr("dtype", dtypes.FLOAT))
+    return edit.add("ConstantOfShape", edit.add("Concat", *parts, axis=0) if parts[1:] else parts[0], value=fill)
+
+
+# Each operator's attributes, and what it computed.
+_DEFINITIONS: dict[str, tuple[set[str], Callable[[Edit, Node], Value]]] = {
+    "ImageScaler": ({"scale", "bias"}, _image_scaler),
+    "Affine": ({"alpha", "beta"}, _affine),
+    "Scale": ({"scale"}, lambda edit, node: _apply(edit, node, "Mul", node.inputs[0], node.attr("scale", 1.0))),
+    "ScaledTanh": ({"alpha", "beta"}, _scaled("Tanh")),
+    "ParametricSoftplus": ({"alpha", "beta"}, _scaled("Softplus")),
+    "Crop": ({"border", "scale"}, _crop),
+    "DynamicSlice": (set(), lambda edit, node: edit.add("Slice", *node.inputs)),
+    "ConstantFill": ({"value", "dtype", "shape", "extra_shape", "input_as_shape"}, _constant_fill),
+}
+
+
+class RemovedOperator(Rule):
+    """An experimental operator that ONNX has removed.
+
+    ImageScaler, Affine, Scale, ScaledTanh, ParametricSoftplus, Crop, DynamicSlice and ConstantFill are written as
+    the standard operators that they stood for.
+
+        before: y = ImageScaler<scale = 2.0, bias = [1, 2, 3]>(x)
+        after:  y = Add(Mul(x, 2.0), float[3, 1, 1] {1, 2, 3})
+
+    Safety: safe.
+    """
+
+    name = "removed-operator"
+    order = 10
+    operators = tuple(_DEFINITIONS)
+    faults = ("operator",)
+    cures = ("ImageScaler is deprecated in domain_version of", "Model contains experimental ops")
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        known, build = _DEFINITIONS[node.op]
+        if not node.attrs.keys() <= known or len(node.outputs) != 1 or not (node.input(0) or node.op == "ConstantFill"):
+            return None
+        if node.op == "Crop" and np.shape(node.attr("border")) != (4,):
+            return None
+
+        def replace(edit: Edit) -> None:
+            edit.replace(node, build(edit, node))
+            # The new nodes broadcast as numpy does, which older opsets do not.
+            for made in edit.made if node.opset < 7 else ():
+                edit.require_opset(7, node=made)
+
+        return Problem(f"{node.op} was experimental, and ONNX has removed it", Repair("write it in standard operators", replace))

@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, contracts
+
+
+class ClipBounds(Rule):
+    """A bound of Clip holds several values, and must be a scalar.
+
+        before: y = Clip(x, low[3], high[3])
+        after:  y = Min(Max(x, low), high)
+
+    Safety: safe. That is what Clip computes, with broadcasting.
+    """
+
+    name = "clip-bounds"
+    order = 20
+    operators = ("Clip",)
+    faults = ("operand", None)
+    cures = ("min should be a scalar", "max should be a scalar")
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        several = [(index, operand) for index, operand, _ in contracts.bends(node) if node.inputs[index].fact.size != 1]
+        if not several:
+            return None
+
+        def replace(edit: Edit) -> None:
+            result = node.inputs[0]
+            for index, op in ((1, "Max"), (2, "Min")):
+                if node.input(index) is not None:
+                    result = edit.add(op, result, node.inputs[index])
+            edit.replace(node, result)
+
+        return Problem(contracts.operand_fault(node, *several[0]).message, Repair("use Max and Min", replace))

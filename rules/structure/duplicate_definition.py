@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import onnx
+
+from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair, Scope, Value
+
+
+class DuplicateDefinition(ModelRule):
+    """A graph defines one name twice.
+
+    Copies of one input, initializer or node are dropped. Where a name is assigned again, as in a program, and each
+    assignment is read before the next, the earlier ones are renamed. Anything else is refused: the file does not say
+    which definition the readers mean.
+
+        before: h = Relu(x); h = Neg(h)
+        after:  h_1 = Relu(x); h = Neg(h_1)
+
+    Safety: safe.
+    """
+
+    name = "duplicate-definition"
+    order = 20
+    cures = ("initializer name is not unique", "Graph must be in single static assignment (SSA) form", "Duplicate definition of name")
+
+    def scan(self, model: Model, context: Context) -> Iterator[Problem]:
+        for scope in list(model.scopes()):
+            yield from _repeated_inputs(scope)
+            by_name: dict[str, list[Value]] = defaultdict(list)
+            counts = scope.root.names
+            for value in dict.fromkeys(value for value in scope.definitions() if counts[value.name] > 1):
+                by_name[value.name].append(value)
+            for values in by_name.values():
+                if len(values) > 1:
+                    yield _problem(scope, values)
+
+
+def _repeated_inputs(scope: Scope) -> Iterator[Problem]:
+    first = {port.value: port for port in reversed(scope.inputs)}
+    for port in [port for port in scope.inputs if port is not first[port.value]]:
+        message, twin = f"the input {port.value.name!r} is listed twice", first[port.value].info
+        if scope is scope.model.main and port.info and twin and port.info.type == twin.type:
+            repair = Repair("drop the copy", lambda _, port=port: scope.inputs.remove(port))  # type: ignore[misc]
+            yield Problem(message, repair, subject=port.value.name)
+        else:
+            yield Problem(f"{message}, for different values", advice="rename one", scope=scope, subject=port.value.name)
+
+
+def _problem(scope: Scope, values: list[Value]) -> Problem:
+    name = values[0].name
+    message = f"{name!r} is defined {len(values)} times"
+    read = [bool(value.outputs or value.exports) for value in values]
+    public = [value for value in values if value.is_input or (value.exports and scope.parent is None)]
+    if all(_is_copy(values[0], other) for other in values[1:]):
+        repair = Repair("drop the copies", partial(_merge, values))
+    elif (all(read) or not any(read)) and len(public) < 2 and sum(value.weight is not None for value in values) < 2:
+        kept = public[0] if public else values[-1]
+        repair = Repair("give each its own name", lambda edit: [edit.rename(v) for v in values if v is not kept])
+    else:
+        advice = "remove or rename the definition that is not meant"
+        return Problem(f"{message} with different contents", advice=advice, scope=scope, subject=name)
+    return Problem(message, repair, scope=scope, subject=name)
+
+
+def _is_copy(first: Value, other: Value) -> bool:
+    tensors = [value.weight or value.stored_tensor for value in (first, other)]
+    if isinstance(tensors[0], onnx.TensorProto) and isinstance(tensors[1], onnx.TensorProto):
+        a, b = (first.scope.model.read_array(tensor) for tensor in (tensors[0], tensors[1]))
+        if a is None or b is None or (a.dtype, a.shape) != (b.dtype, b.shape):
+            return False
+        return bool(np.array_equal(a, b)) if a.dtype == object else a.tobytes() == b.tobytes()
+    one, two = first.producer, other.producer
+    if one is None or two is None or one is two or len(two.outputs) > 1 or (two.schema and "seed" in two.schema.attributes):
+        return False
+    return (one.function_key, list(one.inputs), one.attrs) == (two.function_key, list(two.inputs), two.attrs)
+
+
+def _merge(values: list[Value], edit: Edit) -> None:
+    kept, *copies = values
+    for copy in copies:
+        edit.merge(copy, kept)

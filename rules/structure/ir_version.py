@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx
+
+from fixer.plugin import Context, Model, ModelRule, Problem, Repair
+
+
+class IrVersion(ModelRule):
+    """The IR version is missing, too old for the content, or newer than the checker or the runtime knows.
+
+    Opset imports need IR 3, initializers that are no inputs IR 4, and local functions IR 8. A stamp that is too new
+    is lowered; verification then shows whether the content needed it.
+
+        before: ir_version: 3, with initializers that are no inputs
+        after:  ir_version: 4
+
+    Safety: safe. No node changes.
+    """
+
+    name = "ir-version"
+    order = 14
+    cures = (
+        "in initializer but not in graph input",
+        "is higher than the checker's",
+        "Unsupported model IR version",
+        "The model does not have an ir_version set properly",
+    )
+
+    def scan(self, model: Model, context: Context) -> Iterator[Problem]:
+        declared = model.proto.ir_version
+        newest = min(onnx.IR_VERSION, context.onnxruntime.newest_ir_version() if context.onnxruntime else onnx.IR_VERSION)
+        wanted, reason = declared, ""
+        if declared > newest:
+            wanted, reason = newest, f"the checker and the targets stop at {newest}"
+        elif declared <= 0:
+            wanted = min(max(onnx.helper.find_min_ir_version_for(model.proto.opset_import, True), 4), newest)
+            wanted, reason = max(wanted, 8 if model.functions else 0), "it must be set"
+        elif declared < 8 and model.functions:
+            wanted, reason = 8, "local functions need 8"
+        elif declared < 4 and any(not value.is_input for scope in model.scopes() for value in scope.weights):
+            wanted, reason = 4, "initializers that are no inputs need 4"
+        elif declared < 3:
+            wanted, reason = 3, "opset imports need 3"
+        if reason:
+            repair = Repair(f"set it to {wanted}", lambda _: setattr(model.proto, "ir_version", wanted))
+            yield Problem(f"the IR version is {declared}, and {reason}", repair)

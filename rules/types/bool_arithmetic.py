@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+from fixer.plugin import Context, Node, Problem, Repair, Rule, dtypes
+
+from ..casting import SELECTING, compute_in, describe, refused_type, tied_inputs, tied_outputs
+from ..evidence import expected_type
+
+_LOGICAL = {"Add": "Or", "Mul": "And", "BitwiseAnd": "And", "BitwiseOr": "Or", "BitwiseXor": "Xor", "BitwiseNot": "Not"}
+_FRACTIONAL = ("Div", "Mean", "ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "Erf")
+
+
+class BoolArithmetic(Rule):
+    """An operator that takes only numbers is given bools.
+
+    The sum and the product of two masks are Or and And, as in torch and numpy, unless the readers expect a number.
+    An operator that only selects computes in int32 and casts back. A count stays a number: int32, or the type that
+    the readers expect.
+
+        before: n = CumSum(mask: bool, axis)
+        after:  n = CumSum(Cast<to = int32>(mask), axis)
+
+    Safety: safe. No count is cast back to bool.
+    """
+
+    name = "bool-arithmetic"
+    order = 40
+    faults = ("type",)
+    cures = ("typestr: T, has unsupported type: tensor(bool)",)
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        refused = refused_type(node)
+        if refused is None or refused[1] != dtypes.BOOL or node.fault is None:
+            return None
+        index, _, allowed = refused
+        numbers = [dtypes.INT32, dtypes.INT64] * (node.op not in _FRACTIONAL) + [dtypes.FLOAT, dtypes.DOUBLE, dtypes.FLOAT16]
+        usable = [dtype for dtype in numbers if dtype in allowed]
+        if not usable:
+            return None
+        outputs = [node.outputs[place] for place in tied_outputs(node, index)]
+        stays_bool = node.op in SELECTING or node.op in _LOGICAL or node.op == "ReduceProd"
+        choices = [dtypes.BOOL] * stays_bool + (numbers if dtypes.INT32 in allowed else usable)
+        result = expected_type(context, outputs[0], outputs[0].fact, choices) if outputs else usable[0]
+        if result == dtypes.BOOL and node.op in _LOGICAL:
+            repair = Repair(f"use {_LOGICAL[node.op]}", lambda edit: edit.set_op(node, _LOGICAL[node.op]))
+        else:
+            # tract multiplies no int64 matrices, and float16 cannot count far.
+            dtype = result if result in usable and result not in (dtypes.INT64, dtypes.FLOAT16) else usable[0]
+            dtype = result if result == dtypes.INT64 and node.op not in ("MatMul", "Einsum") and result in usable else dtype
+            repair = Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied_inputs(node, index), dtype, result))
+        return Problem(node.fault.message, repair)

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from functools import partial
+
+from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, dtypes
+
+from ..evidence import expected_type
+from .promotion import common_types
+
+
+class BranchTypes(Rule):
+    """The branches of an If give one output in different types.
+
+        before: If { then: double; else: float }
+        after:  If { then: double; else: Cast<to = double> }
+
+    Safety: safe. The choice of type is that of `mixed-types`.
+    """
+
+    name = "branch-types"
+    order = 30
+    operators = ("If",)
+    faults = ("type",)
+    cures = ("Mismatched tensor element type", "Mismatched type for output")
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        for index, ports in enumerate(zip(*(body.outputs for body in node.bodies))):
+            values = [port.value for port in ports]
+            found = {value.fact.dtype for value in values}
+            if len(found) > 1 and 0 not in found and (choices := common_types(values)):
+                dtype = expected_type(context, node.outputs[index], node.outputs[index].fact, choices)
+                message = f"output {index} is {values[0].fact.type_name} in one branch and {values[1].fact.type_name} in the other"
+                return Problem(message, Repair(f"cast to {dtypes.name(dtype)}", partial(_cast, node, index, dtype)))
+        return None
+
+
+def _cast(node: Node, index: int, dtype: int, edit: Edit) -> None:
+    edit.touch(node)
+    for body in node.bodies:
+        if body.outputs[index].value.fact.dtype != dtype:
+            edit.change_result(body, index, lambda value: edit.cast(value, dtype))

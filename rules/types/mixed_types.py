@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+from fixer.plugin import Context, Node, Problem, Repair, Rule, dtypes
+
+from ..casting import compute_in, describe, tied_inputs, tied_outputs
+from ..evidence import expected_type
+from .promotion import common_types, exact_for_comparison
+
+
+class MixedTypes(Rule):
+    """Operands that must share an element type do not.
+
+    A constant takes the type of the data that it meets, if it fits. Data is widened, as torch and numpy do. Where
+    the readers and the declared outputs expect another of the operands' types, they decide. A constant with other
+    readers is copied.
+
+        before: y = Mul(x: float, scale: double constant)
+        after:  y = Mul(x, scale: float constant)
+
+    Safety: safe. No integer is narrowed, and only constants are rounded before the operator.
+    """
+
+    name = "mixed-types"
+    order = 30
+    faults = ("type",)
+    cures = ("has inconsistent type tensor(double)", "Type parameter (T) of Optype (Add) bound to different types")
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        schema = node.schema
+        if schema is None or node.fault is None or node.fault.operand is None or node.bodies:
+            return None
+        allowed = schema.input(node.fault.operand).dtypes
+        tied = [index for index in tied_inputs(node, node.fault.operand) if node.inputs[index].fact.dtype]
+        values = [node.inputs[index] for index in tied]
+        found = {value.fact.dtype for value in values}
+        choices = common_types(values) if len(found) > 1 and allowed != {dtypes.BOOL} else []
+        outputs = [node.outputs[place] for place in tied_outputs(node, node.fault.operand)]
+        if not choices or (not outputs and not found <= allowed and allowed <= dtypes.INTEGERS):
+            return None
+        choices = [dtype for dtype in choices if dtype in allowed] or choices
+        if outputs:
+            narrower = [dtype for dtype in sorted(found & dtypes.FLOATS & allowed) if choices[0] in dtypes.FLOATS]
+            result = expected_type(context, outputs[0], outputs[0].fact, [*choices, *narrower])
+            dtype = result if result in choices else choices[0]
+        else:
+            result = dtype = exact_for_comparison(values, choices)
+        return Problem(node.fault.message, Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result)))

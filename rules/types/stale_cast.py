@@ -1,0 +1,34 @@
+from __future__ import annotations
+
+from fixer.plugin import Context, Node, Problem, Repair, Rule, dtypes
+
+
+class StaleCast(Rule):
+    """A Cast still goes to the float type of before a conversion, while its declaration and its readers have moved on.
+
+    The float16 converter retypes values and weights, and misses Casts. Where only the declaration differs, that is
+    corrected instead.
+
+        before: h: float16 = Cast<to = float>(x); y = Mul(h, w: float16)
+        after:  h: float16 = Cast<to = float16>(x); y = Mul(h, w)
+
+    Safety: safe. The declaration and the readers agree on what was meant.
+    """
+
+    name = "stale-cast"
+    operators = ("Cast",)
+    faults = (None,)
+    cures = ("Type (tensor(float16)) of output arg", "does not match expected type (tensor(float))")
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        output = node.outputs[0]
+        found = output.fact.dtype
+        claimed = {claim.type.tensor_type.elem_type for claim in output.claims} & dtypes.FLOATS - {found}
+        if found not in dtypes.FLOATS or len(claimed) != 1:
+            return None
+        (dtype,) = claimed
+        now, then = (context.trial({output: output.fact.with_dtype(choice)}) for choice in (found, dtype))
+        if then.faults >= now.faults:
+            return None
+        message = f"it casts to {dtypes.name(found)}, and its declaration and its readers expect {dtypes.name(dtype)}"
+        return Problem(message, Repair(f"cast to {dtypes.name(dtype)}", lambda edit: edit.set_attr(node, "to", dtype)))
