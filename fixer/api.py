@@ -82,7 +82,9 @@ def infer(source: Source) -> Inferred:
     stored, options = storage.load(source), Options(("spec",))
     rules = [rule for rule in registry.chosen(options) if isinstance(rule, ModelRule) and rule.stage == "structure"]
     with pipeline.bounded_work():
-        outcome = mend(build(stored.proto, stored.filled), rules, options, Workers(), lambda _: None, trust_defaults=False)
+        outcome = mend(
+            build(stored.proto, stored.filled), rules, options, Workers(), lambda _: None, trust_defaults=False
+        )
     model, facts = outcome.model, _facts(outcome.model.main)
 
     def shape_at(name: str, sizes: Mapping[str, int]) -> tuple[int | None, ...] | None:
@@ -112,4 +114,7 @@ def _public(facts: Mapping[str, Fact]) -> dict[str, ValueType]:
             return dim
         return str(dim) if all(map(algebra.is_input_symbol, algebra.symbols_in(dim))) else None
 
-    return {name: ValueType(f.type_name, None if f.shape is None else tuple(map(text, f.shape))) for name, f in facts.items()}
+    return {
+        name: ValueType(f.type_name, None if f.shape is None else tuple(map(text, f.shape)))
+        for name, f in facts.items()
+    }

@@ -81,7 +81,9 @@ def run(job: Job, workers: Workers) -> Result:
         if verification.passed and job.destination is not None:
             job.progress("writing")
             written = stage.publish(proto)
-            findings += [Finding("external-data", "note", note, "keep the data beside the model") for note in stage.notes]
+            findings += [
+                Finding("external-data", "note", note, "keep the data beside the model") for note in stage.notes
+            ]
 
     def hashes() -> tuple[str, str | None]:
         original = [stored.original_text] if stored.original_text else stored.original
@@ -109,7 +111,9 @@ def released(result: Result, *, hashes: bool, changes: bool) -> Result:
 def _verify_statically(stored: StoredModel, proto: onnx.ModelProto | None, outcome: Outcome, options: Options) -> Log:
     log = Log()
     # These remain only where the rules for them were turned off.
-    log.failures += [f"node {node.label!r} is still broken: {node.fault.message}" for node in outcome.faulty if node.fault]
+    log.failures += [
+        f"node {node.label!r} is still broken: {node.fault.message}" for node in outcome.faulty if node.fault
+    ]
     if not log.failures:
         for _, port, _ in outcome.context.claims.corrections():
             log.failures.append(f"the declaration of {port.value.name!r} is false: it is {port.value.fact}")

@@ -37,7 +37,11 @@ def tied_outputs(node: Node, index: int) -> list[int]:
     schema = node.schema
     assert schema is not None
     variable = schema.input(index).variable
-    return [place for place, value in enumerate(node.outputs) if value and variable and schema.output(place).variable == variable]
+    return [
+        place
+        for place, value in enumerate(node.outputs)
+        if value and variable and schema.output(place).variable == variable
+    ]
 
 
 def refused_type(node: Node) -> tuple[int, int, frozenset[int]] | None:

@@ -29,7 +29,12 @@ def leaders(context: Context, relations: tuple[str, ...]) -> dict[Dim, Dim]:
     order = sorted(context.symbols.inputs, key=lambda symbol: symbol not in named)
     leader = {symbol: symbol for symbol in order}
     for condition in context.conditions:
-        if condition.certain and condition.relation in relations and condition.left in leader and condition.right in leader:
+        if (
+            condition.certain
+            and condition.relation in relations
+            and condition.left in leader
+            and condition.right in leader
+        ):
             first, second = sorted((leader[condition.left], leader[condition.right]), key=order.index)
             leader = {symbol: first if found == second else found for symbol, found in leader.items()}
     return leader

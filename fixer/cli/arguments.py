@@ -36,7 +36,9 @@ def parser() -> argparse.ArgumentParser:
     )
     switch = argparse.BooleanOptionalAction
     top.add_argument("paths", nargs="*", metavar="PATH", help="IN and OUT, or with --check any files and folders")
-    top.add_argument("--check", action="store_true", help="only report; search folders for *.onnx; do not run the models")
+    top.add_argument(
+        "--check", action="store_true", help="only report; search folders for *.onnx; do not run the models"
+    )
     top.add_argument("--version", action="version", version=f"onnx-fixer {__version__}")
 
     add = top.add_argument_group("what to mend").add_argument
@@ -53,7 +55,13 @@ def parser() -> argparse.ArgumentParser:
     add("--verify", metavar="MODE", help="static: the ONNX check and inference; run (the default): also run the model")
     add("--inputs", metavar="FILE.npz", help="real inputs to run on, by name")
     add("--expect", metavar="FILE.npz", help="the outputs that those inputs should give")
-    add("--dim", action="append", type=_dimension, metavar="NAME=SIZE", help="the size of a dynamic dimension in the runs")
+    add(
+        "--dim",
+        action="append",
+        type=_dimension,
+        metavar="NAME=SIZE",
+        help="the size of a dynamic dimension in the runs",
+    )
 
     add = top.add_argument_group("output").add_argument
     add("--format", help="text (the default), json, github or sarif")

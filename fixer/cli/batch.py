@@ -31,7 +31,9 @@ def run_files(flags: argparse.Namespace, options: Options, output_format: str, w
         _show(entry, flags, as_text=output_format == "text")
         # A result holds its model open, which a folder of models cannot afford.
         if entry.result is not None and flags.check:
-            result = pipeline.released(entry.result, hashes=output_format == "json", changes=bool(report) or output_format == "json")
+            result = pipeline.released(
+                entry.result, hashes=output_format == "json", changes=bool(report) or output_format == "json"
+            )
             entry = dataclasses.replace(entry, result=result)
         entries.append(entry)
     if output_format != "text":
@@ -54,7 +56,9 @@ def _found(paths: list[str]) -> Iterator[tuple[str, str]]:
         failures: list[OSError] = []
         if Path(named).is_dir():
             walk = os.walk(named, onerror=failures.append)
-            files = sorted(str(Path(folder, n)) for folder, _, names in walk for n in names if n.lower().endswith(".onnx"))
+            files = sorted(
+                str(Path(folder, n)) for folder, _, names in walk for n in names if n.lower().endswith(".onnx")
+            )
             if not files and not failures:
                 yield named, f"{named} holds no .onnx file"
         yield from ((error.filename, f"cannot read {error.filename}: {error.strerror}") for error in failures)

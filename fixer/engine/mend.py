@@ -64,8 +64,12 @@ def mend(
             copies.merge()
             conditions = strongest([condition for condition in context.conditions if condition.on_inputs])
             findings = (*ledger.repaired, *ledger.open)
-            return Outcome(model, inference.symbols, findings, conditions, ledger.same_results_if, list(sweep.faulty), context)
-    raise LimitError(f"the repairs did not settle in {limits.SWEEPS} sweeps; the last was by {ledger.repaired[-1].rule!r}")
+            return Outcome(
+                model, inference.symbols, findings, conditions, ledger.same_results_if, list(sweep.faulty), context
+            )
+    raise LimitError(
+        f"the repairs did not settle in {limits.SWEEPS} sweeps; the last was by {ledger.repaired[-1].rule!r}"
+    )
 
 
 def _scan(stage: str, rules: Sequence[BaseRule], context: Context, ledger: Ledger) -> bool:

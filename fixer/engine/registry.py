@@ -24,7 +24,9 @@ def all_rules() -> dict[str, BaseRule]:
         try:
             found = [rule() for rule in _rule_classes(entry.load())]
         except Exception as error:
-            raise RuleError(f"the plug-in {entry.name!r} ({entry.value}) failed to load: {one_line(repr(error))}") from error
+            raise RuleError(
+                f"the plug-in {entry.name!r} ({entry.value}) failed to load: {one_line(repr(error))}"
+            ) from error
         for rule in found:
             if type(rules.setdefault(rule.name, rule)) is not type(rule):
                 raise RuleError(f"the plug-in {entry.name!r} ({entry.value}) defines a second rule named {rule.name!r}")

@@ -49,7 +49,9 @@ class Ledger:
             finding = Finding(rule.name, "note" if problem.note else "refused", problem.message, advice, *place)
         else:
             action = f"pass --unsafe to {repair.summary}"
-            finding = Finding(rule.name, "note" if problem.note else "unsafe", problem.message, action, *place, repair.unsafe)
+            finding = Finding(
+                rule.name, "note" if problem.note else "unsafe", problem.message, action, *place, repair.unsafe
+            )
         self.open[finding] = None
 
     def apply(self, rule: BaseRule, problem: Problem, node: Node | None) -> Edit:
@@ -60,9 +62,13 @@ class Ledger:
         edit = Edit(self._model, rule.name, node, lambda old: before.append(snapshot(old, before=True)))
         guarded(rule, node, lambda: repair.apply(edit))
         edit.finish()
-        after = tuple([guarded(rule, node, lambda n=new: snapshot(n, before=False)) for new in edit.touched if not new.removed])  # type: ignore[misc]
+        after = tuple(
+            [guarded(rule, node, lambda n=new: snapshot(n, before=False)) for new in edit.touched if not new.removed]
+        )  # type: ignore[misc]
         change = Change(tuple(before), after, tuple(edit.declarations), tuple(edit.constants))
-        self.repaired.append(Finding(rule.name, "repaired", problem.message, repair.summary, *place, repair.unsafe, change))
+        self.repaired.append(
+            Finding(rule.name, "repaired", problem.message, repair.summary, *place, repair.unsafe, change)
+        )
         self.same_results_if += repair.same_results_if
         for domain, opset in edit.wanted_opsets.items():
             if domain not in self.wanted_opsets or opset > self.wanted_opsets[domain][0]:

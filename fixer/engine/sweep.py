@@ -27,7 +27,9 @@ class _SharedFunction(Exception):
 
 
 class Sweep:
-    def __init__(self, inference: Inference, rules: Sequence[Rule], context: Context, ledger: Ledger, copies: Copies) -> None:
+    def __init__(
+        self, inference: Inference, rules: Sequence[Rule], context: Context, ledger: Ledger, copies: Copies
+    ) -> None:
         self._inference = inference
         self._rules = rules
         self._context = context
@@ -92,7 +94,9 @@ class Sweep:
         rules = self._candidates.get((node.op, kind))
         if rules is None:
             rules = self._candidates[node.op, kind] = [
-                rule for rule in self._rules if node.op in (rule.operators or [node.op]) and kind in (rule.faults or [kind])
+                rule
+                for rule in self._rules
+                if node.op in (rule.operators or [node.op]) and kind in (rule.faults or [kind])
             ]
         for rule in rules:
             if rule.operators and (node.domain not in rule.domains or node.function is not None):

@@ -44,7 +44,9 @@ def locate(tensor: TensorProto, model_path: Path | None) -> tuple[str, Path]:
     if not path.is_file():
         raise ReadError(f"{subject} is missing from {model_path.parent.resolve()}; copy it along with the model")
     # A hub cache links the model and its data into one store, so the model's real folder counts too.
-    if not any(path.resolve().is_relative_to(home) for home in (model_path.parent.resolve(), model_path.resolve().parent)):
+    if not any(
+        path.resolve().is_relative_to(home) for home in (model_path.parent.resolve(), model_path.resolve().parent)
+    ):
         raise ReadError(f"{subject} is refused: it is a link that leaves the model's folder; copy the file there")
     needed = byte_size(tensor) or 0
     if reference.length is not None and reference.length < needed:

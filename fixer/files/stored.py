@@ -128,7 +128,9 @@ def _load(source: Source) -> StoredModel:
         return _from_proto(source)
     if hasattr(type(source), "model_proto"):
         return _from_proto(source.model_proto)
-    raise UsageError(f"a model is a path, bytes, a BytesIO, a ModelProto or an ONNXProgram, not {type(source).__name__}")
+    raise UsageError(
+        f"a model is a path, bytes, a BytesIO, a ModelProto or an ONNXProgram, not {type(source).__name__}"
+    )
 
 
 def _from_file(path: Path) -> StoredModel:

@@ -71,7 +71,9 @@ class Span:
 
     def _part(self, start: int, length: int) -> bytes:
         start += self.offset
-        return self.source[start : start + length] if isinstance(self.source, bytes) else self.source.read(start, length)
+        return (
+            self.source[start : start + length] if isinstance(self.source, bytes) else self.source.read(start, length)
+        )
 
 
 Piece = bytes | Span

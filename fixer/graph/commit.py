@@ -87,4 +87,6 @@ def _attribute(node: Node, name: str, value: Any) -> onnx.AttributeProto:
     if isinstance(value, Scope):
         value = commit_scope(value)
     schema = node.schema
-    return attributes.encode(name, value, schema.attributes[name].kind if schema and name in schema.attributes else None)
+    return attributes.encode(
+        name, value, schema.attributes[name].kind if schema and name in schema.attributes else None
+    )

@@ -178,7 +178,9 @@ def spread_over_channels(edit: Edit, node: Node) -> None:
         members = np.repeat(np.arange(groups), shape[1] // groups)
         for index in (1, 2):
             if node.inputs[index].fact.size == groups != shape[1]:
-                edit.change_input(node, index, lambda v: edit.add("Gather", v, edit.constant(members)), lambda a: a[members])
+                edit.change_input(
+                    node, index, lambda v: edit.add("Gather", v, edit.constant(members)), lambda a: a[members]
+                )
 
 
 _STEPS: dict[tuple[str, int], Step] = {

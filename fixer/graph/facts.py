@@ -113,7 +113,9 @@ def from_type(proto: onnx.TypeProto, dim_of: Callable[[onnx.TensorShapeProto.Dim
     which = proto.WhichOneof("value")
     if which in ("tensor_type", "sparse_tensor_type"):
         tensor = getattr(proto, which)
-        shape = tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else dim_of(d) for d in tensor.shape.dim)
+        shape = tuple(
+            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else dim_of(d) for d in tensor.shape.dim
+        )
         kind: Kind = "tensor" if which == "tensor_type" else "sparse_tensor"
         dtype = tensor.elem_type if dtypes.is_known(tensor.elem_type) else 0
         return Fact(dtype, shape if tensor.HasField("shape") else None, kind=kind)

@@ -76,7 +76,9 @@ class Call:
         """The shape of an input whose rank must lie in a range."""
         shape = self.shape(index)
         if len(shape) < lowest or (highest is not None and len(shape) > highest):
-            wanted = f"{lowest} or more" if highest is None else lowest if lowest == highest else f"{lowest} to {highest}"
+            wanted = (
+                f"{lowest} or more" if highest is None else lowest if lowest == highest else f"{lowest} to {highest}"
+            )
             self.fail("rank", f"{self.describe(index)} has rank {len(shape)}, and must have rank {wanted}", index)
         return shape
 

@@ -180,7 +180,9 @@ class Claims:
             conditions = [*self._conditions, *(c for c in entered if isinstance(c, Condition))]
             inputs = list(self._symbols.inputs)
             chosen = (samples.choose(samples.spread(inputs, size), conditions) for size in _SAMPLE_SIZES)
-            self._samples[guards] = [self._with_instances(s, which) for s in chosen if s is not None for which in (0, 1)]
+            self._samples[guards] = [
+                self._with_instances(s, which) for s in chosen if s is not None for which in (0, 1)
+            ]
         return self._samples[guards]
 
     def _with_instances(self, sizes: samples.Sizes, which: int) -> samples.Sizes:

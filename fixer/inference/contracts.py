@@ -100,13 +100,13 @@ def operand_fault(node: Node, index: int, operand: Operand) -> Fault:
     assert node.schema is not None
     value = node.inputs[index]
     wanted = "a scalar" if operand.rank == 0 else "a vector of one element" if operand.single else "a vector"
-    return Fault("operand", f"{node.schema.input(index).name} {value.name!r} is {value.fact}, and must be {wanted}", index)
+    return Fault(
+        "operand", f"{node.schema.input(index).name} {value.name!r} is {value.fact}, and must be {wanted}", index
+    )
 
 
 def form_fault(node: Node, schema: Schema) -> Fault | None:
-    kinds = tuple(
-        (name, stored[1].type if (stored := node.stored_attrs.get(name)) else None) for name in node.attrs
-    )
+    kinds = tuple((name, stored[1].type if (stored := node.stored_attrs.get(name)) else None) for name in node.attrs)
     message = _form_message(schema, kinds, tuple([bool(value.name) for value in node.inputs]), len(node.outputs))
     if message is None and schema.op == "Split" and schema.since >= 18:
         if (node.input("split") is None) == ("num_outputs" not in node.attrs):
@@ -187,6 +187,8 @@ def operator_fault(node: Node, schema: Schema | None) -> Fault | None:
     if node.domain not in schemas.STANDARD_DOMAINS:
         return None
     if versions := schemas.history(node.op, node.domain):
-        return Fault("operator", f"{node.op} exists from opset {versions[0].since}, and the model declares {node.opset}")
+        return Fault(
+            "operator", f"{node.op} exists from opset {versions[0].since}, and the model declares {node.opset}"
+        )
     domain = f"the domain {node.domain}" if node.domain else "the default domain"
     return Fault("operator", f"no opset of {domain} has an operator {node.op!r}, and the model does not define it")

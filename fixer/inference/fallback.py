@@ -71,7 +71,9 @@ def _infer(
         for index, fact in enumerate(known)
         if fact
     }
-    imports = [onnx.helper.make_opsetid(*entry) for entry in (node.scope.root.opsets | {node.domain: node.opset}).items()]
+    imports = [
+        onnx.helper.make_opsetid(*entry) for entry in (node.scope.root.opsets | {node.domain: node.opset}).items()
+    ]
     by_name = {str(index): tensor for index, tensor in data.items()}
     found = onnx.shape_inference.infer_node_outputs(node.schema.raw, proto, types, by_name, opset_imports=imports)
     return [found.get(name) for name in proto.output]

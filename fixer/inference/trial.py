@@ -90,7 +90,9 @@ def _false_claims(inference: Inference, values: list[Value]) -> tuple[int, int]:
     return wrong[0], wrong[1]
 
 
-def _spread(inference: Inference, scope: Scope, last: Node | None, values: list[Value], nodes: dict[Node, None]) -> None:
+def _spread(
+    inference: Inference, scope: Scope, last: Node | None, values: list[Value], nodes: dict[Node, None]
+) -> None:
     """Infer the readers of `values` and theirs in turn, adding what is reached to `values` and `nodes`."""
     fresh, steps = list(values), 0
     while True:

@@ -116,7 +116,9 @@ class Inference:
             dtype = fact.dtype or (types[index] if fact.element is None and index < len(types) else 0)
             kind = "tensor" if dtype and fact.kind == "unknown" else fact.kind
             shape = fact.shape and self._bounded(call, fact.shape)
-            self.record(value, "fact", Fact(dtype, shape, fact.value, marks | fact.marks, kind, fact.element, fact.items))
+            self.record(
+                value, "fact", Fact(dtype, shape, fact.value, marks | fact.marks, kind, fact.element, fact.items)
+            )
         if fault is not None or node.fault is not None:
             self.record(node, "fault", fault)
         if call.conditions or node.conditions:
@@ -141,7 +143,9 @@ class Inference:
         types: tuple[int, ...] = ()
         try:
             if schema is not None:
-                fault, types = contracts.bind_types(schema, tuple(map(contracts.type_key, call.facts)), len(node.outputs))
+                fault, types = contracts.bind_types(
+                    schema, tuple(map(contracts.type_key, call.facts)), len(node.outputs)
+                )
                 if node.op in contracts.OPERANDS:
                     self._check_operands(call)
             if fault:

@@ -38,4 +38,6 @@ def errors_page(rules: Iterable[BaseRule]) -> str:
             cured.setdefault(message, []).append(f"[{rule.name}](rules.md#{rule.name})")
     rows = "".join(f"| `{message}` | {', '.join(cured[message])} |\n" for message in sorted(cured, key=str.lower))
     intro = "Generated from the rules. Search this page for a few words of your error. Names and numbers will differ."
-    return f"# From an error message to a rule\n\n{intro}\n\n| the checker or the runtime says | rule |\n|---|---|\n{rows}"
+    return (
+        f"# From an error message to a rule\n\n{intro}\n\n| the checker or the runtime says | rule |\n|---|---|\n{rows}"
+    )

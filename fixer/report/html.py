@@ -43,7 +43,9 @@ def fragment(result: Result) -> str:
     """For a notebook."""
     entry = Entry(result.source, result, checking=result._checking)
     rows = [(entry.status_of(f), f.rule, place_of(f), f.message, f.action) for f in result.findings[:_NOTEBOOK_ROWS]]
-    more = f"<p>and {len(result.findings) - len(rows)} more in <code>.findings</code></p>" * (len(result.findings) > len(rows))
+    more = f"<p>and {len(result.findings) - len(rows)} more in <code>.findings</code></p>" * (
+        len(result.findings) > len(rows)
+    )
     findings = _table(("status", "rule", "place", "found", "action"), rows)
     return f"<p><b>{_safe(result.source)}</b>: {_safe(closing(entry))}</p>{findings}{more}{_verification(result.verification)}"
 
@@ -77,7 +79,9 @@ def _verification(verification: Verification) -> str:
             comparison.subject,
             comparison.baseline,
             ", ".join(f"{name}={size}" for name, size in comparison.sizes.items()),
-            "shapes and types only" if comparison.largest_difference is None else f"{comparison.largest_difference:.3g}",
+            "shapes and types only"
+            if comparison.largest_difference is None
+            else f"{comparison.largest_difference:.3g}",
             "matches" if comparison.matches else "differs",
         )
         for comparison in verification.comparisons
@@ -97,7 +101,9 @@ def _finding(finding: Finding, *, is_open: bool) -> str:
     elif change is not None and change.declarations:
         name, *types = change.declarations[0]
         pictures = [picture.draw_declaration(name, declared_text(declared)) for declared in types]
-    figures = "".join(f"<figure><figcaption>{when}</figcaption>{svg}</figure>" for when, svg in zip(("Before", "After"), pictures))
+    figures = "".join(
+        f"<figure><figcaption>{when}</figcaption>{svg}</figure>" for when, svg in zip(("Before", "After"), pictures)
+    )
     before, after = changed_lines(finding)
     text = [f"<del>- {_safe(line)}</del>" for line in before[:_SHOWN_LINES]]
     text += [f"<ins>+ {_safe(line)}</ins>" for line in after[:_SHOWN_LINES]]

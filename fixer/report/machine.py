@@ -81,7 +81,9 @@ def as_sarif(entries: Sequence[Entry]) -> str:
         path = Path(entry.source)
         uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")
         for level, rule, message, finding in _items(entry):
-            location: dict[str, Any] = {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}}}
+            location: dict[str, Any] = {
+                "physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}}
+            }
             if finding and finding.node:
                 location["logicalLocations"] = [{"name": finding.node}]
             # Brackets would make a link, and braces a placeholder.
@@ -89,11 +91,18 @@ def as_sarif(entries: Sequence[Entry]) -> str:
             results.append({"ruleId": rule, "level": level, "message": {"text": text}, "locations": [location]})
     known = registry.all_rules()
     rules = [
-        {"id": name} | ({"shortDescription": {"text": rule.summary}, "help": {"text": rule.page}} if (rule := known.get(name)) else {})
+        {"id": name}
+        | (
+            {"shortDescription": {"text": rule.summary}, "help": {"text": rule.page}}
+            if (rule := known.get(name))
+            else {}
+        )
         for name in sorted({str(result["ruleId"]) for result in results})
     ]
     run = {"tool": {"driver": {"name": "onnx-fixer", "version": __version__, "rules": rules}}, "results": results}
-    return json.dumps({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}, indent=1)
+    return json.dumps(
+        {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}, indent=1
+    )
 
 
 WRITERS = {"json": as_json, "github": as_github, "sarif": as_sarif}

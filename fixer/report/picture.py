@@ -65,10 +65,14 @@ def _svg(boxes: list[tuple[str, str]], edges: list[tuple[int, int, str]]) -> str
     labelled: dict[int, int] = {}
     for source, label in dict.fromkeys((source, label) for source, _, label in edges):
         labelled[source] = labelled.get(source, -1) + 1
-        parts.append(_text(places[source][0], places[source][1] + _BOX_HEIGHT + 17 + 13 * labelled[source], label, kind="wire"))
+        parts.append(
+            _text(places[source][0], places[source][1] + _BOX_HEIGHT + 17 + 13 * labelled[source], label, kind="wire")
+        )
     for index, (label, kind) in enumerate(boxes):
         x, y = places[index]
-        parts.append(f'<rect class="{kind}" x="{x - _BOX_WIDTH / 2:.0f}" y="{y}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" rx="6"/>')
+        parts.append(
+            f'<rect class="{kind}" x="{x - _BOX_WIDTH / 2:.0f}" y="{y}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" rx="6"/>'
+        )
         parts.append(_text(x, y + 19, label, 19))
     height = top * _ROW + _BOX_HEIGHT + 4
     return f'<svg role="img" viewBox="0 0 {width} {height}" width="{width}">{"".join(parts)}</svg>'

@@ -72,7 +72,9 @@ class Service:
 
         found = _pybind_state.get_all_opkernel_def()
         return [
-            (k.domain, k.op_name, k.version_range, k.type_constraints) for k in found if k.provider == "CPUExecutionProvider"
+            (k.domain, k.op_name, k.version_range, k.type_constraints)
+            for k in found
+            if k.provider == "CPUExecutionProvider"
         ]
 
     def limit_memory(self, size: int) -> None:

@@ -25,14 +25,18 @@ def read(engine: str, message: str) -> Complaint:
 def _onnxruntime(message: str) -> str:
     message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", message)
     # Source places and C++ signatures tell a user nothing.
-    message = re.sub(r"\S+\.(?:cc|h|cpp):\d+ (?:[^\n]*?onnxruntime::[^\n]*?\)(?: const)?(?: \[with [^\]]*\])? )?", "", message)
+    message = re.sub(
+        r"\S+\.(?:cc|h|cpp):\d+ (?:[^\n]*?onnxruntime::[^\n]*?\)(?: const)?(?: \[with [^\]]*\])? )?", "", message
+    )
     return one_line(message, 400)
 
 
 def _tract(message: str) -> Complaint:
     message = message.partition("Stack backtrace:")[0]
     places = re.findall(r'#\d+ "(.*?)" (\w+)', message) or re.findall(r"Building node (.*?) \((\w+)\)", message)
-    steps = [re.sub(r"^\d+: ", "", line.strip()) for line in message.splitlines() if line.strip() not in ("", "Caused by:")]
+    steps = [
+        re.sub(r"^\d+: ", "", line.strip()) for line in message.splitlines() if line.strip() not in ("", "Caused by:")
+    ]
     return Complaint(one_line(steps[-1] if steps else message, 300), *(places[-1] if places else ()))
 
 

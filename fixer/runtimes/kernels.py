@@ -51,11 +51,17 @@ class Kernels:
         schema = node.schema
         if schema is None or schema.op == "Constant":
             return True
-        types = tuple([value.fact.dtype if value.fact.kind == "tensor" else 0 for value in node.inputs] if types is None else types)
+        types = tuple(
+            [value.fact.dtype if value.fact.kind == "tensor" else 0 for value in node.inputs]
+            if types is None
+            else types
+        )
         key = schema, types
         if key not in self._answers:
             unknown = node.bodies or any(value and not dtype for value, dtype in zip(node.inputs, types))
-            self._answers[key] = bool(unknown) or self._is_listed(schema, node.domain, types) or self._loads(node, types)
+            self._answers[key] = (
+                bool(unknown) or self._is_listed(schema, node.domain, types) or self._loads(node, types)
+            )
         return self._answers[key]
 
     def lists(self, node: Node, schema: Schema) -> bool:
@@ -89,7 +95,9 @@ class Kernels:
         error = self._load_error(proto, types, imports)
         return "NOT_IMPLEMENTED" not in error and "Type Error" not in error
 
-    def _load_error(self, node: onnx.NodeProto, types: Sequence[int], imports: dict[str, int], ir_version: int = 8) -> str:
+    def _load_error(
+        self, node: onnx.NodeProto, types: Sequence[int], imports: dict[str, int], ir_version: int = 8
+    ) -> str:
         inputs = [onnx.helper.make_tensor_value_info(str(i), dtype, None) for i, dtype in enumerate(types) if dtype]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
         model = onnx.helper.make_model(

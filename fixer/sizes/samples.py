@@ -35,7 +35,9 @@ def _as_equality(condition: Condition) -> Condition:
     return Condition("==", condition.left, condition.right) if condition.relation == "~" else condition
 
 
-def _independent_groups(symbols: list[Expr], conditions: list[Condition]) -> Iterator[tuple[list[Expr], list[Condition]]]:
+def _independent_groups(
+    symbols: list[Expr], conditions: list[Condition]
+) -> Iterator[tuple[list[Expr], list[Condition]]]:
     groups = {symbol: {symbol} for symbol in symbols}
     for condition in conditions:
         joined = set().union(*(groups[symbol] for symbol in condition.symbols if symbol in groups))
@@ -86,7 +88,9 @@ class _Search:
         roots = [edge for c, edge in edges.items() if c.relation == "==" and edge]
         near = range(start, start + (16 if roots else _SCAN))
         below = range(start - 1, max(start - _SCAN, 0), -1)
-        others = itertools.chain(roots, near, filter(None, edges.values()), (e - 1 for e in edges.values() if e > 1), below)
+        others = itertools.chain(
+            roots, near, filter(None, edges.values()), (e - 1 for e in edges.values() if e > 1), below
+        )
         yield from (size for size in others if size != wish)
 
     def _first_change(self, symbol: Expr, condition: Condition) -> int:

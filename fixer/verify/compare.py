@@ -61,7 +61,9 @@ def difference(got: Any, wanted: Any, allowed: float, *, exact_type: bool = True
     largest = float(np.abs(got[finite] - wanted[finite]).max(initial=0))
     limit = allowed * max(float(np.abs(wanted[finite]).max(initial=0)), 1e-2)
     if largest > limit:
-        raise Mismatch(f"differs by {largest:.3g}, where {limit:.3g} is allowed", largest if math.isfinite(largest) else None)
+        raise Mismatch(
+            f"differs by {largest:.3g}, where {limit:.3g} is allowed", largest if math.isfinite(largest) else None
+        )
     return largest
 
 

@@ -43,7 +43,9 @@ def fixed_sizes(outcome: Outcome, options: Options) -> samples.Sizes:
     dims = {name: size for name, size in options.usual_dims.items() if name in symbols} | dict(options.dims)
     for name in dims:
         if name not in symbols:
-            raise UsageError(f"{unknown_name('dimension', name, symbols)} (the inputs have {', '.join(symbols) or 'none'})")
+            raise UsageError(
+                f"{unknown_name('dimension', name, symbols)} (the inputs have {', '.join(symbols) or 'none'})"
+            )
     return {symbols[name]: size for name, size in dims.items()}
 
 
@@ -94,7 +96,7 @@ def _make(value: Value, fact: Fact, sizes: samples.Sizes, random: np.random.Gene
         if "mask" in value.name.lower() and array.ndim and array.size:
             # A row without any 1 divides by zero in most models.
             array[..., 0] = 1
-    elif plain is not None or math.prod(fact.static_shape or [9]) <= 4 >= math.prod(shape) and len(shape) < 2:
+    elif plain is not None or (math.prod(fact.static_shape or [9]) <= 4 >= math.prod(shape) and len(shape) < 2):
         # A few loose numbers are mostly a speed, a scale or a threshold.
         array = random.uniform(0.7, 1.3, shape)
     else:

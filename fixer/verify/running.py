@@ -65,7 +65,12 @@ class Running:
                 runs, original = self._run_both(REFERENCE)
                 if runs.load_error is not None:
                     self._not_loaded(runs)
-        if runs.results and not runs.ran and given is None and not any(isinstance(r, EngineLimit) for r in runs.results):
+        if (
+            runs.results
+            and not runs.ran
+            and given is None
+            and not any(isinstance(r, EngineLimit) for r in runs.results)
+        ):
             with contextlib.suppress(NoInput):
                 first = self._samples[0].sizes
                 self._samples = [inputs.generate(self._outcome, first, 0, plain) for plain in (1, 0)]
@@ -111,7 +116,9 @@ class Running:
 
         def beside() -> tuple[Runs | None, Runs | None]:
             worker, budget = workers.baseline, self._budget
-            first = run_all(worker, engine, baseline, self._samples, budget, reload=self._is_random) if baseline else None
+            first = (
+                run_all(worker, engine, baseline, self._samples, budget, reload=self._is_random) if baseline else None
+            )
             return first, run_all(worker, f"{engine} optimized", path, (), budget) if optimized else None
 
         pool = ThreadPoolExecutor(1)
@@ -132,11 +139,15 @@ class Running:
         custom = {node.domain for node in model.nodes() if node.function is None} - set(schemas.STANDARD_DOMAINS)
         complaint = errors.read(engine, message)
         if errors.lacks_only_custom_operator(message, custom):
-            self._log.unchecked.append(f"the model was not loaded or run, as {engine} lacks a custom operator: {complaint}")
+            self._log.unchecked.append(
+                f"the model was not loaded or run, as {engine} lacks a custom operator: {complaint}"
+            )
         elif self._wants(engine):
             self._log.failures.append(f"{engine} does not load the result: {complaint}")
         else:
-            self._log.unchecked.append(f"the model was not run in {engine}, which is no target and does not load it: {complaint}")
+            self._log.unchecked.append(
+                f"the model was not run in {engine}, which is no target and does not load it: {complaint}"
+            )
 
     def _judge_runs(self, runs: Runs, original: Runs | None) -> None:
         log, engine = self._log, runs.engine
@@ -166,7 +177,11 @@ class Running:
         plain = (dtypes.FLOAT, dtypes.DOUBLE, dtypes.FLOAT16)
         fixed = all(v.fact.dtype in plain and v.fact.size for v in inputs.fed_values(self._outcome))
         made = [value.fact for node in self._outcome.model.nodes() for value in node.outputs]
-        return fixed and all(fact.dtype in plain or fact.value is not None for fact in made) and "numpy" not in str(error).lower()
+        return (
+            fixed
+            and all(fact.dtype in plain or fact.value is not None for fact in made)
+            and "numpy" not in str(error).lower()
+        )
 
     def _check_declared(self, sample: Sample, outputs: list[Any]) -> None:
         for port, array in zip(self._outcome.model.main.outputs, outputs):
@@ -186,10 +201,14 @@ class Running:
             got, wanted = runs.outputs(index), self._baseline(original, index)
             if got is not None and wanted is not None:
                 subject, baseline = f"the result in {runs.engine}", f"the original in {runs.engine}"
-                self._log.failures += self._compare(subject, baseline, sample, got, wanted, same_engine=runs.engine != REFERENCE or not self._is_random)
+                self._log.failures += self._compare(
+                    subject, baseline, sample, got, wanted, same_engine=runs.engine != REFERENCE or not self._is_random
+                )
                 compared = True
         if not compared:
-            self._log.unchecked.append(f"the original does not run in {runs.engine}, or not where the repairs keep its results, so it is no baseline")
+            self._log.unchecked.append(
+                f"the original does not run in {runs.engine}, or not where the repairs keep its results, so it is no baseline"
+            )
         return compared
 
     def _baseline(self, original: Runs | None, index: int) -> list[Any] | None:
@@ -203,11 +222,21 @@ class Running:
             return False
         wanted = [expected.get(value.name, ...) for value in self._outputs]
         subject = f"the result in {runs.engine}"
-        self._log.failures += self._compare(subject, "the expected outputs", self._samples[0], got, wanted, same_engine=False, exact_type=False)
+        self._log.failures += self._compare(
+            subject, "the expected outputs", self._samples[0], got, wanted, same_engine=False, exact_type=False
+        )
         return True
 
     def _compare(
-        self, subject: str, baseline: str, sample: Sample, got: list[Any], wanted: list[Any], *, same_engine: bool, exact_type: bool = True
+        self,
+        subject: str,
+        baseline: str,
+        sample: Sample,
+        got: list[Any],
+        wanted: list[Any],
+        *,
+        same_engine: bool,
+        exact_type: bool = True,
     ) -> list[str]:
         allowed = compare.tolerance(self._outcome.model, same_engine=same_engine)
         differences: list[float] = []
@@ -219,14 +248,23 @@ class Running:
                 except compare.Mismatch:
                     if same_engine or not value.fact.marks & RANDOM:
                         raise
-                    known = all(algebra.evaluate(dim, sample.sizes) is not None for dim in value.fact.shape or [algebra.inner_symbol("?")])
+                    known = all(
+                        algebra.evaluate(dim, sample.sizes) is not None
+                        for dim in value.fact.shape or [algebra.inner_symbol("?")]
+                    )
                     compare.check_form(a, b, known)
-                    self._log.unchecked.append(f"{value.name!r} is random, so only its shape and type were held against {baseline}")
+                    self._log.unchecked.append(
+                        f"{value.name!r} is random, so only its shape and type were held against {baseline}"
+                    )
             except compare.Mismatch as mismatch:
                 differences += [] if mismatch.difference is None else [mismatch.difference]
-                mismatches.append(f"{subject} does not match {baseline} on {_describe(sample)}: {value.name!r} {mismatch}")
+                mismatches.append(
+                    f"{subject} does not match {baseline} on {_describe(sample)}: {value.name!r} {mismatch}"
+                )
         sizes = {str(symbol): size for symbol, size in sample.sizes.items()}
-        self._log.comparisons.append(Comparison(subject, baseline, sizes, max(differences, default=None), not mismatches))
+        self._log.comparisons.append(
+            Comparison(subject, baseline, sizes, max(differences, default=None), not mismatches)
+        )
         return mismatches[:1]
 
     def _in_tract(self, runs: Runs, original: Runs | None) -> None:
@@ -251,14 +289,22 @@ class Running:
             got, wanted = found.outputs(place), baseline or runs.outputs(index)
             if got is not None and wanted is not None:
                 name = f"the {'original' if baseline or self._result is None else 'result'} in {runs.engine}"
-                log.failures += self._compare("the result in tract", name, self._samples[index], got, wanted, same_engine=False)
+                log.failures += self._compare(
+                    "the result in tract", name, self._samples[index], got, wanted, same_engine=False
+                )
 
     def _tract_finding(self, message: str, complaint: errors.Complaint) -> Finding:
         """tract names a node after its ONNX name or its first output, and adds suffixes as it lowers it."""
         named = [node for node in self._outcome.model.nodes() if node.label and complaint.node.startswith(node.label)]
         node = max(named, key=lambda node: len(node.label), default=None)
         place = (node.label, node.op, node.scope.path) if node else (complaint.node, complaint.operator, "")
-        return Finding("tract-rejects", "refused", message, "no rule mends this; export the node another way, or try a newer tract", *place)
+        return Finding(
+            "tract-rejects",
+            "refused",
+            message,
+            "no rule mends this; export the node another way, or try a newer tract",
+            *place,
+        )
 
     def _second_opinion(self, runs: Runs) -> None:
         """Both engines run the same file, so where they differ one of them is wrong, not the repair."""
@@ -269,7 +315,9 @@ class Running:
                 if engine == runs.engine:
                     continue
                 self._progress(f"running in {engine}")
-                wanted = run_all(self._workers.main, engine, self._stage.runnable(self._result), [sample], budget).outputs(0)
+                wanted = run_all(
+                    self._workers.main, engine, self._stage.runnable(self._result), [sample], budget
+                ).outputs(0)
                 if wanted is not None:
                     got = runs.outputs(index) or []
                     names = f"the result in {runs.engine}", f"the result in {engine}"

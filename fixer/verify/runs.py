@@ -40,7 +40,9 @@ class Budget:
         )
 
 
-def run_all(worker: Worker, engine: str, path: Path, samples: Sequence[Sample], budget: Budget, *, reload: bool = False) -> Runs:
+def run_all(
+    worker: Worker, engine: str, path: Path, samples: Sequence[Sample], budget: Budget, *, reload: bool = False
+) -> Runs:
     """`reload` starts each sample afresh, which restarts the random operators."""
 
     def load() -> None:

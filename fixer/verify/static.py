@@ -19,6 +19,12 @@ def checker_error(stored: StoredModel, proto: onnx.ModelProto | None) -> str | N
                 point_outside(tensor, location="#")
     try:
         onnx.checker.check_model(model.SerializeToString(), full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, LookupError, RuntimeError) as error:
+    except (
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        ValueError,
+        LookupError,
+        RuntimeError,
+    ) as error:
         return one_line(error)
     return None

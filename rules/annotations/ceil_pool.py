@@ -24,11 +24,18 @@ class CeilPool(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         shape, kernel = node.inputs[0].fact.shape, node.attr("kernel_shape")
-        if not node.attr("ceil_mode") or node.opset >= _CORRECTED_IN or shape is None or node.attr("auto_pad").startswith("SAME"):
+        if (
+            not node.attr("ceil_mode")
+            or node.opset >= _CORRECTED_IN
+            or shape is None
+            or node.attr("auto_pad").startswith("SAME")
+        ):
             return None
         try:
             axes = list(zip(shape[2:], windows(node, kernel)))
-            ghosts = [isinstance(n, int) and w.count(n, ceil=True) != w.count(n, ceil=True, in_padding=True) for n, w in axes]
+            ghosts = [
+                isinstance(n, int) and w.count(n, ceil=True) != w.count(n, ceil=True, in_padding=True) for n, w in axes
+            ]
         except (ValueError, ZeroDivisionError):
             return None
         if not any(ghosts):
@@ -37,7 +44,9 @@ class CeilPool(Rule):
         # What the windows that the engines compute reach past the data.
         reach = [(w.count(n, ceil=True) - 1) * w.stride + w.extent - w.before - n for n, w in axes]
         if all(isinstance(pad, int) and pad < size for pad, size in zip(reach, kernel)):
-            after = [w.after if w.count(n) == w.count(n, ceil=True) else max(pad, 0) for (n, w), pad in zip(axes, reach)]
+            after = [
+                w.after if w.count(n) == w.count(n, ceil=True) else max(pad, 0) for (n, w), pad in zip(axes, reach)
+            ]
             same_pads = after == [window.after for _, window in axes]
 
             def floor(edit: Edit) -> None:
@@ -50,4 +59,7 @@ class CeilPool(Rule):
                 return Problem(message, Repair("write the same windows without ceil_mode", floor))
         if obstacle := context.opset_obstacle(_CORRECTED_IN):
             return Problem(f"{message}, and {obstacle}", advice=f"export at opset {_CORRECTED_IN} or later")
-        return Problem(message, Repair(f"convert it to opset {_CORRECTED_IN}", lambda edit: convert.lift(edit, node, _CORRECTED_IN)))
+        return Problem(
+            message,
+            Repair(f"convert it to opset {_CORRECTED_IN}", lambda edit: convert.lift(edit, node, _CORRECTED_IN)),
+        )

@@ -26,7 +26,11 @@ class DynamicDimension(ModelRule):
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         dims, leader = list(input_dimensions(model)), leaders(context, ("==", "~"))
-        sizes = {claim.dim_param: set[Dim]() for _, _, claim, _ in dims if is_placeholder(claim.dim_param) and claim.dim_param != "?"}
+        sizes = {
+            claim.dim_param: set[Dim]()
+            for _, _, claim, _ in dims
+            if is_placeholder(claim.dim_param) and claim.dim_param != "?"
+        }
         for _, _, claim, symbol in dims:
             sizes.get(claim.dim_param, set()).add(leader[symbol])
         shared = {name for name, meant in sizes.items() if len(meant) > 1}
@@ -44,4 +48,6 @@ class DynamicDimension(ModelRule):
         names = {symbol: by_leader[leader[symbol]] for *_, symbol in wrong}
         written = " and ".join(sorted({repr(claim.dim_param or claim.dim_value) for _, _, claim, _ in wrong}))
         repair = Repair(f"name them {', '.join(by_leader.values())}", lambda edit: rename(edit, names, is_outdated))
-        yield Problem(f"dynamic dimensions of the inputs are written as {written}", repair, subject=wrong[0][0].value.name)
+        yield Problem(
+            f"dynamic dimensions of the inputs are written as {written}", repair, subject=wrong[0][0].value.name
+        )

@@ -24,4 +24,9 @@ class PinnedDimension(ModelRule):
         for condition, node in context.conditions.items():
             if condition.certain and (pin := condition.pin):
                 message = f"the dimension {pin[0]} is declared dynamic, and this node needs it to be {pin[1]}"
-                yield Problem(message, advice="declare that size, or export with the axis dynamic throughout", note=True, node=node)
+                yield Problem(
+                    message,
+                    advice="declare that size, or export with the axis dynamic throughout",
+                    note=True,
+                    node=node,
+                )

@@ -35,4 +35,6 @@ class StaleAnnotation(ModelRule):
                 edit.declare(port, corrected)  # noqa: B023  (applied before the loop goes on)
 
             message = f"it is declared {declared_text(port.info.type)}, and is {port.value.fact}"
-            yield Problem(message, Repair(f"declare it {declared_text(corrected)}", declare), scope=scope, subject=port.value.name)
+            yield Problem(
+                message, Repair(f"declare it {declared_text(corrected)}", declare), scope=scope, subject=port.value.name
+            )

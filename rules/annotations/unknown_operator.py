@@ -25,4 +25,6 @@ class UnknownOperator(ModelRule):
                 first.setdefault((node.domain, node.op), node)
         for (domain, op), node in first.items():
             message = f"{domain}.{op} is unknown here, so inference goes on from what its outputs declare"
-            yield Problem(message, advice="declare its outputs to have the nodes behind it checked", note=True, node=node)
+            yield Problem(
+                message, advice="declare its outputs to have the nodes behind it checked", note=True, node=node
+            )

@@ -56,4 +56,6 @@ def _problem(node: Node, body: Scope, chosen: Mapping[Value, int]) -> Problem:
             edit.at_start(body).redirect(item, edit.unsqueeze(item, [axis]), readers)
 
     names = ", ".join(repr(item.name) for item in chosen)
-    return Problem(f"the body needs the scanned axis on {names}, and Scan removes it", Repair("unsqueeze it in the body", apply))
+    return Problem(
+        f"the body needs the scanned axis on {names}, and Scan removes it", Repair("unsqueeze it in the body", apply)
+    )

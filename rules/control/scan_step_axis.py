@@ -35,7 +35,12 @@ class ScanStepAxis(Rule):
         chunked |= any(inner.made_by == ScanItemAxis.name for inner in body)
         for index, written in steps(node):
             step, stacked = body.outputs[index].value.fact, node.outputs[index]
-            if not step.shape or not stacked or not -len(step.shape) <= written < len(step.shape) or step.shape[written] != 1:
+            if (
+                not step.shape
+                or not stacked
+                or not -len(step.shape) <= written < len(step.shape)
+                or step.shape[written] != 1
+            ):
                 continue
             axis = written % len(step.shape)
             wanted = without_axes(stacked.fact, [axis + (written >= 0)])

@@ -23,7 +23,11 @@ class StateType(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         body = body_of(node)
-        state = next((s for s in states(node, body) if node.fault and s.operand == node.fault.operand), None) if body else None
+        state = (
+            next((s for s in states(node, body) if node.fault and s.operand == node.fault.operand), None)
+            if body
+            else None
+        )
         if body is None or state is None or node.fault is None:
             return None
         initial, result = node.inputs[state.operand], body.outputs[state.result].value

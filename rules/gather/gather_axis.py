@@ -51,7 +51,11 @@ class GatherAxis(Rule):
             broken = then.faulty.keys() - now.faulty.keys()
             if node.fault is not None:
                 # A fault of another kind may have been hidden behind this one.
-                proven = node in now.faulty and node not in then.faulty and all(then.faulty[n].kind not in self.faults for n in broken)
+                proven = (
+                    node in now.faulty
+                    and node not in then.faulty
+                    and all(then.faulty[n].kind not in self.faults for n in broken)
+                )
             else:
                 proven = not broken and gain[1] > 0 and not then.outputs
             if proven and (gain[1] >= 0 or not then.outputs):

@@ -21,7 +21,12 @@ class GatherSingletonAxis(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         data, shape = node.inputs[0], node.inputs[0].fact.shape
-        if not shape or node.inputs[1].fact.rank != 0 or node.inputs[1].constant is None or shape[node.attr("axis")] != 1:
+        if (
+            not shape
+            or node.inputs[1].fact.rank != 0
+            or node.inputs[1].constant is None
+            or shape[node.attr("axis")] != 1
+        ):
             return None
         axis = node.attr("axis") % len(shape)
         repair = Repair("use Squeeze", lambda edit: edit.replace(node, edit.squeeze(data, [axis])))

@@ -33,12 +33,16 @@ class DilatedAutoPad(Rule):
         sides = (node.inputs[0].fact.shape or [None] * (len(kernel) + 2))[2:]
         slides = windows(node, kernel)
         if all(window.stride == 1 or isinstance(side, int) for side, window in zip(sides, slides)):
-            totals = [max(w.extent - 1 - (0 if w.stride == 1 else (side - 1) % w.stride), 0) for side, w in zip(sides, slides)]
+            totals = [
+                max(w.extent - 1 - (0 if w.stride == 1 else (side - 1) % w.stride), 0) for side, w in zip(sides, slides)
+            ]
             small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
             pads = small + large if mode == "SAME_UPPER" else large + small
             return Problem(message, Repair(f"write the pads {pads}", partial(_set_pads, node, pads)))
         if node.op != "Conv" or node.opset < 11:
-            return Problem(f"{message}, and the pads depend on a dynamic size", advice="fix that size, or pad before the node")
+            return Problem(
+                f"{message}, and the pads depend on a dynamic size", advice="fix that size, or pad before the node"
+            )
 
         def pad(edit: Edit) -> None:
             extents, strides = [window.extent for window in slides], [window.stride for window in slides]

@@ -55,7 +55,9 @@ def runs_with(node: Node, context: Context, found: int, dtype: int) -> list[int]
 def _other_operators(node: Node) -> Repair | None:
     dtype = node.inputs[0].fact.dtype if node.inputs else 0
     if dtype in dtypes.INTEGERS and node.is_op("Relu"):
-        return Repair("use Max with 0", lambda edit: edit.replace(node, edit.add("Max", node.inputs[0], edit.constant(0, dtype))))
+        return Repair(
+            "use Max with 0", lambda edit: edit.replace(node, edit.add("Max", node.inputs[0], edit.constant(0, dtype)))
+        )
     if dtype in dtypes.INTEGERS and node.is_op("Gemm") and has_exact_factors(node):
         return Repair("use MatMul and Add", partial(as_matmul, node=node))
     return None
@@ -68,8 +70,15 @@ def _wider_type(node: Node, context: Context) -> Repair | None:
     for found in dict.fromkeys(value.fact.dtype for value in node.inputs if value):
         for dtype in _WIDER:
             keeps_kind = (dtype in dtypes.FLOATS) == (found in dtypes.FLOATS) or node.op in SELECTING
-            if dtype != found and keeps_kind and dtypes.holds(dtype, found) and (inputs := runs_with(node, context, found, dtype)):
-                return Repair(describe(dtype, found), partial(compute_in, node=node, inputs=inputs, dtype=dtype, result=found))
+            if (
+                dtype != found
+                and keeps_kind
+                and dtypes.holds(dtype, found)
+                and (inputs := runs_with(node, context, found, dtype))
+            ):
+                return Repair(
+                    describe(dtype, found), partial(compute_in, node=node, inputs=inputs, dtype=dtype, result=found)
+                )
     return None
 
 

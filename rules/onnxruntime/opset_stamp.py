@@ -24,11 +24,22 @@ class OpsetStamp(ModelRule):
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for domain in schemas.STANDARD_DOMAINS if context.onnxruntime else ():
             declared = max(root.opsets.get(domain, 0) for root in model.roots)
-            if context.onnxruntime is None or not declared or declared <= (newest := context.onnxruntime.newest_opset(domain, declared)):
+            if (
+                context.onnxruntime is None
+                or not declared
+                or declared <= (newest := context.onnxruntime.newest_opset(domain, declared))
+            ):
                 continue
             message = f"the opset of {domain or 'the default domain'} is {declared}, and onnxruntime stops at {newest}"
             nodes = (node for node in model.nodes() if node.domain == domain and node.schema)
-            needy = next((n for n in nodes if not schemas.find(n.op, domain, newest) or convert.changes_meaning(n, newest, n.opset)), None)
+            needy = next(
+                (
+                    n
+                    for n in nodes
+                    if not schemas.find(n.op, domain, newest) or convert.changes_meaning(n, newest, n.opset)
+                ),
+                None,
+            )
             if needy is None:
                 repair = Repair(f"lower it to {newest}", lambda _, d=domain, n=newest: convert.restamp(model, d, n))  # type: ignore[misc]
                 yield Problem(message, repair)

@@ -25,7 +25,11 @@ class AttributeType(Rule):
     name = "attribute-type"
     order = 15
     faults = ("form",)
-    cures = ("Mismatched attribute type in", "type field and data field mismatch in attribute", "Attribute expected to have a one-dim tensor")
+    cures = (
+        "Mismatched attribute type in",
+        "type field and data field mismatch in attribute",
+        "Attribute expected to have a one-dim tensor",
+    )
 
     def match(self, node: Node, context: Context) -> Problem | None:
         if node.schema is None or node.fault is None:
@@ -35,7 +39,9 @@ class AttributeType(Rule):
             if spec is None or stored.ref_attr_name:
                 continue
             is_fill = node.op == "ConstantOfShape" and isinstance(value, onnx.TensorProto) and list(value.dims) != [1]
-            if (stored.type != spec.kind or is_fill) and (content := _converted(node, name, value, spec.kind)) is not None:
+            if (stored.type != spec.kind or is_fill) and (
+                content := _converted(node, name, value, spec.kind)
+            ) is not None:
                 kind = "a vector" if is_fill else AttributeProto.AttributeType.Name(spec.kind).lower()
                 repair = Repair(f"store {name!r} as {kind}", lambda edit, n=name, c=content: edit.set_attr(node, n, c))  # type: ignore[misc]
                 return Problem(node.fault.message, repair)
@@ -48,12 +54,20 @@ def _converted(node: Node, name: str, value: Any, kind: int) -> Any:
             return dtypes.BY_NAME.get(value.lower())
         return {AttributeProto.STRING: value, AttributeProto.STRINGS: (value,)}.get(kind)  # type: ignore[call-overload]
     if isinstance(value, tuple) and value and isinstance(value[0], str):
-        return value if kind == AttributeProto.STRINGS else value[0] if kind == AttributeProto.STRING and len(value) == 1 else None
+        return (
+            value
+            if kind == AttributeProto.STRINGS
+            else value[0]
+            if kind == AttributeProto.STRING and len(value) == 1
+            else None
+        )
     array = node.scope.model.read_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
     if array is None or array.dtype.kind not in "biuf":
         return None
     if kind == AttributeProto.TENSOR:
-        array = array.astype(np.float32) if array.dtype.kind == "f" and not isinstance(value, onnx.TensorProto) else array
+        array = (
+            array.astype(np.float32) if array.dtype.kind == "f" and not isinstance(value, onnx.TensorProto) else array
+        )
         if node.op == "ConstantOfShape":
             return onnx.numpy_helper.from_array(array.reshape(1)) if array.size == 1 else None
         return onnx.numpy_helper.from_array(array)

@@ -32,7 +32,11 @@ class DeprecatedOperator(Rule):
             repair = Repair("use Resize", lambda edit: convert.upsample_to_resize(edit, node))
         else:
             last = node.schema.since - 1
-            if not all(schemas.find(other.op, node.domain, last) for other in context.model.nodes() if other.domain == node.domain):
+            if not all(
+                schemas.find(other.op, node.domain, last)
+                for other in context.model.nodes()
+                if other.domain == node.domain
+            ):
                 return None
 
             def lower(edit: Edit) -> None:

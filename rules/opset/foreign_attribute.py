@@ -38,7 +38,10 @@ class ForeignAttribute(Rule):
     name = "foreign-attribute"
     order = 16
     faults = ("form",)
-    cures = ("Unrecognized attribute: allowzero for operator Reshape", "Unrecognized attribute: spatial for operator BatchNormalization")
+    cures = (
+        "Unrecognized attribute: allowzero for operator Reshape",
+        "Unrecognized attribute: spatial for operator BatchNormalization",
+    )
 
     def match(self, node: Node, context: Context) -> Problem | None:
         schema = node.schema
@@ -68,4 +71,8 @@ def _is_harmless(node: Node, name: str, owner: schemas.Schema) -> bool:
     if name in _HARMLESS and _HARMLESS[name](node):
         return True
     default = owner.attributes[name].default
-    return default is not None and node.attr(name) == default and not convert.changes_meaning(node, node.opset, owner.since)
+    return (
+        default is not None
+        and node.attr(name) == default
+        and not convert.changes_meaning(node, node.opset, owner.since)
+    )

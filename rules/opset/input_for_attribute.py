@@ -30,7 +30,10 @@ class InputForAttribute(Rule):
         schema, count = node.schema, len(node.inputs)
         if schema is None or count <= schema.input_counts[-1]:
             return None
-        later = next((s for s in schemas.history(node.op, node.domain) if s.since > schema.since and count in s.input_counts), None)
+        later = next(
+            (s for s in schemas.history(node.op, node.domain) if s.since > schema.since and count in s.input_counts),
+            None,
+        )
         if later is None:
             return None
         extra = range(schema.input_counts[-1], count)
@@ -59,7 +62,9 @@ class InputForAttribute(Rule):
 
 def _as_attribute(array: Any, kind: int) -> Any:
     items = array.ravel().tolist()
-    stored = array.astype(np.int64 if kind in (AttributeProto.INT, AttributeProto.INTS) else np.float32).ravel().tolist()
+    stored = (
+        array.astype(np.int64 if kind in (AttributeProto.INT, AttributeProto.INTS) else np.float32).ravel().tolist()
+    )
     if stored != items or not items:
         return None
     if kind in (AttributeProto.INTS, AttributeProto.FLOATS):

@@ -25,13 +25,17 @@ class NewerOpset(Rule):
         later = [s for s in schemas.history(node.op, node.domain) if s.since > node.opset and not s.deprecated]
         # A node with the wrong type is still written in the old form, and must be converted like the others.
         is_old = fault.kind == "type" or (node.schema is not None and node.schema.deprecated)
-        opset = next((s.since for s in later if (_takes_types(node, s) if is_old else _is_written_in(node, s, context))), 0)
+        opset = next(
+            (s.since for s in later if (_takes_types(node, s) if is_old else _is_written_in(node, s, context))), 0
+        )
         if not opset:
             return None
         if obstacle := context.opset_obstacle(opset, node.domain):
             if fault.kind == "type":
                 return None
-            return Problem(f"{fault.message}; opset {opset} would take it, but {obstacle}", advice="export again at one opset")
+            return Problem(
+                f"{fault.message}; opset {opset} would take it, but {obstacle}", advice="export again at one opset"
+            )
         if is_old:
             repair = Repair(f"convert it to opset {opset}", lambda edit: convert.lift(edit, node, opset))
         else:
@@ -42,7 +46,11 @@ class NewerOpset(Rule):
 def _is_written_in(node: Node, schema: schemas.Schema, context: Context) -> bool:
     fault = context.fault_at(node, schema.since)
     # A new operator with a fault of its own is mended once it is known.
-    return fault is None or fault.kind not in ("operator", "form") or (node.schema is None and not _fits_later(node, schema, context))
+    return (
+        fault is None
+        or fault.kind not in ("operator", "form")
+        or (node.schema is None and not _fits_later(node, schema, context))
+    )
 
 
 def _fits_later(node: Node, schema: schemas.Schema, context: Context) -> bool:
@@ -62,4 +70,6 @@ def _takes_types(node: Node, schema: schemas.Schema) -> bool:
         return not contracts.allows(node.schema.input(node.fault.operand), keys.get(roles[node.fault.operand])) or (
             node.schema.input(node.fault.operand).variable != schema.input(roles[node.fault.operand]).variable
         )
-    return all(contracts.allows(schema.output(i), contracts.type_key(value.fact)) for i, value in enumerate(node.outputs))
+    return all(
+        contracts.allows(schema.output(i), contracts.type_key(value.fact)) for i, value in enumerate(node.outputs)
+    )

@@ -20,7 +20,9 @@ def _image_scaler(edit: Edit, node: Node) -> Value:
 
 
 def _affine(edit: Edit, node: Node) -> Value:
-    return _apply(edit, node, "Add", _apply(edit, node, "Mul", node.inputs[0], node.attr("alpha", 1.0)), node.attr("beta", 0.0))
+    return _apply(
+        edit, node, "Add", _apply(edit, node, "Mul", node.inputs[0], node.attr("alpha", 1.0)), node.attr("beta", 0.0)
+    )
 
 
 def _scaled(op: str) -> Callable[[Edit, Node], Value]:
@@ -40,7 +42,13 @@ def _crop(edit: Edit, node: Node) -> Value:
 
 def _constant_fill(edit: Edit, node: Node) -> Value:
     given = node.input(0)
-    parts = [edit.constant(node.attr("shape", ())) if given is None else given if node.attr("input_as_shape") else edit.add("Shape", given)]
+    parts = [
+        edit.constant(node.attr("shape", ()))
+        if given is None
+        else given
+        if node.attr("input_as_shape")
+        else edit.add("Shape", given)
+    ]
     parts += [edit.constant(node.attr("extra_shape"))] if node.attr("extra_shape") else []
     fill = dtypes.converted(np.array([node.attr("value", 0.0)]), node.attr("dtype", dtypes.FLOAT))
     return edit.add("ConstantOfShape", edit.add("Concat", *parts, axis=0) if parts[1:] else parts[0], value=fill)
@@ -90,4 +98,6 @@ class RemovedOperator(Rule):
             for made in edit.made if node.opset < 7 else ():
                 edit.require_opset(7, node=made)
 
-        return Problem(f"{node.op} was experimental, and ONNX has removed it", Repair("write it in standard operators", replace))
+        return Problem(
+            f"{node.op} was experimental, and ONNX has removed it", Repair("write it in standard operators", replace)
+        )

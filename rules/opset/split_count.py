@@ -16,7 +16,10 @@ class SplitCount(Rule):
     order = 20
     operators = ("Split",)
     faults = ("form",)
-    cures = ("Neither 'split' input nor 'num_outputs' attribute has been given", "Both 'split' input and 'num_outputs' attribute were given")
+    cures = (
+        "Neither 'split' input nor 'num_outputs' attribute has been given",
+        "Both 'split' input and 'num_outputs' attribute were given",
+    )
 
     def match(self, node: Node, context: Context) -> Problem | None:
         count, stated = len(node.outputs), node.attr("num_outputs")

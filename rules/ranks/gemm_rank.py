@@ -38,8 +38,14 @@ class GemmRank(Rule):
         if not axes:
             return None
         flat = context.trial({output: data.with_shape([algebra.product(shape[: axes[0]]), columns])})
-        if shape[-1] == rows and has_exact_factors(node) and context.trial({output: data.with_shape([*shape[:-1], columns])}) <= flat:
-            return Problem(node.fault.message, Repair("use MatMul, which keeps the leading axes", partial(as_matmul, node=node)))
+        if (
+            shape[-1] == rows
+            and has_exact_factors(node)
+            and context.trial({output: data.with_shape([*shape[:-1], columns])}) <= flat
+        ):
+            return Problem(
+                node.fault.message, Repair("use MatMul, which keeps the leading axes", partial(as_matmul, node=node))
+            )
 
         def flatten(edit: Edit) -> None:
             edit.change_input(node, 0, lambda value: edit.add("Flatten", value, axis=axes[0]))

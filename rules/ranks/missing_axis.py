@@ -44,7 +44,11 @@ class MissingAxis(Rule):
     name = "missing-axis"
     order = 80
     faults = ("rank", "axis", "shape")
-    cures = ("Number of spatial dimensions in the weight tensor", "Attribute strides has incorrect size", "must have rank")
+    cures = (
+        "Number of spatial dimensions in the weight tensor",
+        "Attribute strides has incorrect size",
+        "must have rank",
+    )
 
     def match(self, node: Node, context: Context) -> Problem | None:
         fault = node.fault
@@ -60,7 +64,11 @@ class MissingAxis(Rule):
             tried.add(key)
             evidence = context.trial(facts, node)
             rest = evidence.faulty.get(node)
-            moved_on = rest is not None and rest.kind == "rank" and (rest.operand or 0) > max(*reading.inputs, fault.operand or 0)
+            moved_on = (
+                rest is not None
+                and rest.kind == "rank"
+                and (rest.operand or 0) > max(*reading.inputs, fault.operand or 0)
+            )
             if (rest is not None and not moved_on) or any(condition.forces_size for condition in evidence.conditions):
                 continue
             readings[reading] = evidence
@@ -82,13 +90,17 @@ class MissingAxis(Rule):
                 edit.change_output(node, 0, lambda value: edit.squeeze(value, [0]))
 
         names = ", ".join(repr(node.inputs[index].name) for index in best.inputs)
-        return Problem(fault.message, Repair(f"{'unsqueeze' if best.adds else 'squeeze'} {names} at {list(best.axes)}", apply))
+        return Problem(
+            fault.message, Repair(f"{'unsqueeze' if best.adds else 'squeeze'} {names} at {list(best.axes)}", apply)
+        )
 
 
 def _readings(node: Node) -> Iterator[_Reading]:
     assert node.fault is not None
     kind = node.fault.kind
-    ranks = {i: value.fact.rank for i, value in enumerate(node.inputs) if value.fact.rank is not None and value.fact.rank < 7}
+    ranks = {
+        i: value.fact.rank for i, value in enumerate(node.inputs) if value.fact.rank is not None and value.fact.rank < 7
+    }
     if kind == "shape":
         highest = max(ranks.values(), default=0)
         for index, rank in ranks.items() if node.is_op(*_BROADCASTING) else ():

@@ -20,11 +20,21 @@ class OperandRank(Rule):
     name = "operand-rank"
     order = 30
     faults = ("operand", "type")
-    cures = ("K input must be a one-dimensional tensor of size 1", "must be a scalar", "must be scalars", "A shape tensor must be a vector tensor")
+    cures = (
+        "K input must be a one-dimensional tensor of size 1",
+        "must be a scalar",
+        "must be scalars",
+        "A shape tensor must be a vector tensor",
+    )
 
     def match(self, node: Node, context: Context) -> Problem | None:
         bends = [(index, operand) for index, operand, _ in contracts.bends(node) if can_conform(node, index, operand)]
-        if not bends or all(forgiven for _, _, forgiven in contracts.bends(node)) and node.fault and node.fault.kind == "type":
+        if (
+            not bends
+            or (all(forgiven for _, _, forgiven in contracts.bends(node))
+            and node.fault
+            and node.fault.kind == "type")
+        ):
             return None
         return conformed(node, bends)
 

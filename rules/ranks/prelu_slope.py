@@ -30,5 +30,7 @@ class PreluSlope(Rule):
         # Where a dynamic last axis happens to fit, the original computes something else.
         never = () if isinstance(shape[-1], int) else (Condition("==", shape[-1], 0),)
         axes = range(1, len(shape) - 1)
-        repair = Repair("align it with the channels", lambda edit: edit.unsqueeze_input(node, 1, axes), same_results_if=never)
+        repair = Repair(
+            "align it with the channels", lambda edit: edit.unsqueeze_input(node, 1, axes), same_results_if=never
+        )
         return Problem(f"the slope is {slope}, which fits the channels of {data} and not its last axis", repair)

@@ -27,10 +27,18 @@ class QuantizationScale(Rule):
         assert node.fault is not None
         facts = {index: node.inputs[index].fact for index in (1, 2) if node.input(index)}
         # Counted from the last axis, as broadcasting does.
-        channels = {axis - len(f.shape) for f in facts.values() if f.shape and f.shape[1:] for axis, dim in enumerate(f.shape) if dim != 1}
+        channels = {
+            axis - len(f.shape)
+            for f in facts.values()
+            if f.shape and f.shape[1:]
+            for axis, dim in enumerate(f.shape)
+            if dim != 1
+        }
         rank = node.inputs[0].fact.rank
         if len(channels) > 1 or (channels and rank is not None and -min(channels) > rank):
-            return Problem(f"{node.fault.message}, and it varies along more than one axis of the data", advice="use block_size")
+            return Problem(
+                f"{node.fault.message}, and it varies along more than one axis of the data", advice="use block_size"
+            )
         per_tensor = all(fact.size == 1 for fact in facts.values())
 
         def flatten(edit: Edit) -> None:

@@ -28,7 +28,11 @@ class SqueezeAxes(Rule):
         kept = context.trial({output: without_axes(data, units)})
         dropped = [context.trial({output: without_axes(data, [*units, axis])}) for axis in dynamic]
         # The declarations of inner values bind nobody.
-        if not dropped or any(other < kept for other in dropped) or all((o.faults, o.outputs) == (kept.faults, kept.outputs) for o in dropped):
+        if (
+            not dropped
+            or any(other < kept for other in dropped)
+            or all((o.faults, o.outputs) == (kept.faults, kept.outputs) for o in dropped)
+        ):
             return None
 
         def list_axes(edit: Edit) -> None:

@@ -40,7 +40,9 @@ class StftSignal(Rule):
         unbatched = False
         if len(shape) == 1 or wanted.shape == (1, *shape):
             (result,) = context.trial({signal: wanted}, node).results
-            unbatched = result.shape is not None and context.trial({output: without_axes(result, [0])}) < context.trial({output: result})
+            unbatched = result.shape is not None and context.trial({output: without_axes(result, [0])}) < context.trial(
+                {output: result}
+            )
 
         def apply(edit: Edit) -> None:
             edit.change_input(node, 0, lambda value: reshaped(edit, value, found, wanted))

@@ -25,7 +25,11 @@ class DuplicateDefinition(ModelRule):
 
     name = "duplicate-definition"
     order = 20
-    cures = ("initializer name is not unique", "Graph must be in single static assignment (SSA) form", "Duplicate definition of name")
+    cures = (
+        "initializer name is not unique",
+        "Graph must be in single static assignment (SSA) form",
+        "Duplicate definition of name",
+    )
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for scope in list(model.scopes()):
@@ -74,7 +78,13 @@ def _is_copy(first: Value, other: Value) -> bool:
             return False
         return bool(np.array_equal(a, b)) if a.dtype == object else a.tobytes() == b.tobytes()
     one, two = first.producer, other.producer
-    if one is None or two is None or one is two or len(two.outputs) > 1 or (two.schema and "seed" in two.schema.attributes):
+    if (
+        one is None
+        or two is None
+        or one is two
+        or len(two.outputs) > 1
+        or (two.schema and "seed" in two.schema.attributes)
+    ):
         return False
     return (one.function_key, list(one.inputs), one.attrs) == (two.function_key, list(two.inputs), two.attrs)
 

@@ -25,7 +25,9 @@ class DuplicateNodeName(ModelRule):
             seen: set[str] = set()
             for node in scope:
                 if node.name and node.name in seen:
-                    yield Problem("an earlier node has the same name", Repair("rename it", partial(_rename, node)), node=node)
+                    yield Problem(
+                        "an earlier node has the same name", Repair("rename it", partial(_rename, node)), node=node
+                    )
                 seen.add(node.name)
 
 

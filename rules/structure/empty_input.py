@@ -28,7 +28,9 @@ class EmptyInput(Rule):
             return None
         last = len(node.inputs) - 1
         if last > 0 and not node.inputs[last] and (last + 1 not in schema.input_counts or schema.input(last).variadic):
-            return Problem(node.fault.message, Repair("drop the empty name", lambda edit: edit.set_input(node, last, None)))
+            return Problem(
+                node.fault.message, Repair("drop the empty name", lambda edit: edit.set_input(node, last, None))
+            )
         for index, formal in enumerate(schema.inputs):
             key, dtype = (node.op, formal.name), node.inputs[0].fact.dtype if node.inputs else 0
             if formal.optional or node.input(index) is not None:
@@ -36,7 +38,9 @@ class EmptyInput(Rule):
             # With two inputs a Resize is in the form of opset 10, and lacks more than a name.
             if (key in _MAY_BE_EMPTY and len(node.inputs) > 2) or (key in _ZERO_IF_ABSENT and dtype):
 
-                def supply(edit: Edit, index: int = index, empty: bool = key in _MAY_BE_EMPTY, dtype: int = dtype) -> None:
+                def supply(
+                    edit: Edit, index: int = index, empty: bool = key in _MAY_BE_EMPTY, dtype: int = dtype
+                ) -> None:
                     edit.set_input(node, index, edit.constant([], dtypes.FLOAT) if empty else edit.constant([0], dtype))
 
                 return Problem(node.fault.message, Repair(f"supply a neutral {formal.name}", supply))

@@ -22,7 +22,9 @@ class GraphName(ModelRule):
         for scope in model.scopes():
             if not scope.source.name and not scope.is_function:
                 name = scope.title or "main"
-                yield Problem("the graph has no name", Repair(f"name it {name!r}", partial(_name, scope, name)), scope=scope)
+                yield Problem(
+                    "the graph has no name", Repair(f"name it {name!r}", partial(_name, scope, name)), scope=scope
+                )
 
 
 def _name(scope: Scope, name: str, edit: Edit) -> None:

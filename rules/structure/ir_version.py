@@ -30,7 +30,9 @@ class IrVersion(ModelRule):
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         declared = model.proto.ir_version
-        newest = min(onnx.IR_VERSION, context.onnxruntime.newest_ir_version() if context.onnxruntime else onnx.IR_VERSION)
+        newest = min(
+            onnx.IR_VERSION, context.onnxruntime.newest_ir_version() if context.onnxruntime else onnx.IR_VERSION
+        )
         wanted, reason = declared, ""
         if declared > newest:
             wanted, reason = newest, f"the checker and the targets stop at {newest}"

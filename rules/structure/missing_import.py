@@ -59,7 +59,9 @@ def _fitting_version(model: Model, domain: str, nodes: list[Node], context: Cont
 
     def misfits(version: int) -> int:
         found = ((node, schemas.find(node.op, domain, version)) for node in nodes)
-        return sum(not schema or schema.deprecated or bool(contracts.form_fault(node, schema)) for node, schema in found)
+        return sum(
+            not schema or schema.deprecated or bool(contracts.form_fault(node, schema)) for node, schema in found
+        )
 
     counts = {version: misfits(version) for version in range(1, newest + 1)}
     fitting = [version for version, count in counts.items() if count == min(counts.values())]

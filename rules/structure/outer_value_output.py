@@ -25,7 +25,9 @@ class OuterValueOutput(ModelRule):
                 value = port.value
                 if value.is_defined and (value.scope is not scope or (scope.is_function and value.is_input)):
                     repair = Repair("pass it through an Identity", partial(_copy, scope, index))
-                    yield Problem(f"{value.name!r} is returned, but not made here", repair, scope=scope, subject=value.name)
+                    yield Problem(
+                        f"{value.name!r} is returned, but not made here", repair, scope=scope, subject=value.name
+                    )
 
 
 def _copy(scope: Scope, index: int, edit: Edit) -> None:

@@ -22,7 +22,11 @@ class UntypedValue(ModelRule):
     name = "untyped-value"
     stage = "facts"
     order = 40
-    cures = ("Field 'type' of 'value_info' is required but missing", "Field 'shape' of 'type' is required but missing", "Invalid tensor data type 0")
+    cures = (
+        "Field 'type' of 'value_info' is required but missing",
+        "Field 'shape' of 'type' is required but missing",
+        "Invalid tensor data type 0",
+    )
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for scope in model.main.nested():
@@ -55,6 +59,8 @@ def _problem(port: Port, lacking: str, context: Context, *, whole: bool) -> Prob
             declared.tensor_type.shape.CopyFrom(inferred.tensor_type.shape)
     message = f"{value.name!r} is declared without its {lacking}"
     if _lacking(declared, whole=whole):
-        return Problem(f"{message}, which cannot be inferred", advice="declare it", scope=value.scope, subject=value.name)
+        return Problem(
+            f"{message}, which cannot be inferred", advice="declare it", scope=value.scope, subject=value.name
+        )
     repair = Repair(f"declare it {value.fact}", lambda edit: edit.declare(port, declared))
     return Problem(message, repair, scope=value.scope, subject=value.name)

@@ -32,7 +32,11 @@ class BoolArithmetic(Rule):
         if refused is None or refused[1] != dtypes.BOOL or node.fault is None:
             return None
         index, _, allowed = refused
-        numbers = [dtypes.INT32, dtypes.INT64] * (node.op not in _FRACTIONAL) + [dtypes.FLOAT, dtypes.DOUBLE, dtypes.FLOAT16]
+        numbers = [dtypes.INT32, dtypes.INT64] * (node.op not in _FRACTIONAL) + [
+            dtypes.FLOAT,
+            dtypes.DOUBLE,
+            dtypes.FLOAT16,
+        ]
         usable = [dtype for dtype in numbers if dtype in allowed]
         if not usable:
             return None
@@ -45,6 +49,10 @@ class BoolArithmetic(Rule):
         else:
             # tract multiplies no int64 matrices, and float16 cannot count far.
             dtype = result if result in usable and result not in (dtypes.INT64, dtypes.FLOAT16) else usable[0]
-            dtype = result if result == dtypes.INT64 and node.op not in ("MatMul", "Einsum") and result in usable else dtype
-            repair = Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied_inputs(node, index), dtype, result))
+            dtype = (
+                result if result == dtypes.INT64 and node.op not in ("MatMul", "Einsum") and result in usable else dtype
+            )
+            repair = Repair(
+                describe(dtype, result), lambda edit: compute_in(edit, node, tied_inputs(node, index), dtype, result)
+            )
         return Problem(node.fault.message, repair)

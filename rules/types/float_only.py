@@ -29,7 +29,9 @@ class FloatOnly(Rule):
             return None
         index, found, allowed = refused
         if node.op in ("Floor", "Ceil", "Round"):
-            return Problem(node.fault.message, Repair("pass the integers through", lambda edit: edit.set_op(node, "Identity")))
+            return Problem(
+                node.fault.message, Repair("pass the integers through", lambda edit: edit.set_op(node, "Identity"))
+            )
         floats = [dtype for dtype in (dtypes.FLOAT, dtypes.DOUBLE, dtypes.FLOAT16) if dtype in allowed]
         if not floats:
             return None
@@ -42,4 +44,7 @@ class FloatOnly(Rule):
             result = expected_type(context, outputs[0], outputs[0].fact, floats) if outputs else floats[0]
             dtype = floats[0] if result == dtypes.FLOAT16 else result
         tied = tied_inputs(node, index)
-        return Problem(node.fault.message, Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result), caution))
+        return Problem(
+            node.fault.message,
+            Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result), caution),
+        )

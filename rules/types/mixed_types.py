@@ -44,4 +44,7 @@ class MixedTypes(Rule):
             dtype = result if result in choices else choices[0]
         else:
             result = dtype = exact_for_comparison(values, choices)
-        return Problem(node.fault.message, Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result)))
+        return Problem(
+            node.fault.message,
+            Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result)),
+        )

@@ -38,4 +38,7 @@ class NarrowType(Rule):
         result = found
         if node.op in _ACCUMULATING and found in dtypes.INTEGERS and tied_outputs(node, index):
             result = expected_type(context, node.outputs[0], node.outputs[0].fact, (dtype, found, dtypes.INT64))
-        return Problem(node.fault.message, Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result)))
+        return Problem(
+            node.fault.message,
+            Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result)),
+        )

@@ -44,7 +44,9 @@ class ParameterType(Rule):
             dtype, caution = dtypes.FLOAT, ""
         else:
             return None
-        repair = Repair(f"cast {value.name!r} to {dtypes.name(dtype)}", lambda edit: edit.cast_input(node, index, dtype), caution)
+        repair = Repair(
+            f"cast {value.name!r} to {dtypes.name(dtype)}", lambda edit: edit.cast_input(node, index, dtype), caution
+        )
         return Problem(node.fault.message, repair)
 
 
@@ -53,7 +55,9 @@ def _is_whole(value: Value) -> bool:
     if value.fact.dtype in dtypes.INTEGERS or value.constant is not None:
         return True
     if items is not None and items.dtype == object:
-        return all(item is not None and not isinstance(item, float) and algebra.denominator(item) == 1 for item in items.flat)
+        return all(
+            item is not None and not isinstance(item, float) and algebra.denominator(item) == 1 for item in items.flat
+        )
     if producer is not None and producer.is_op("Cast"):
         return producer.inputs[0].fact.dtype in dtypes.INTEGERS
     return producer is not None and producer.is_op("Floor", "Ceil", "Round")

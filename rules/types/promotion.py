@@ -18,7 +18,9 @@ def _origin(value: Value) -> int:
 
 def _survives(value: Value, dtype: int) -> bool:
     found = value.fact.dtype
-    if dtypes.holds(dtype, _origin(value)) or (found in dtypes.INTEGERS and dtype in dtypes.FLOATS and not is_fixed(value)):
+    if dtypes.holds(dtype, _origin(value)) or (
+        found in dtypes.INTEGERS and dtype in dtypes.FLOATS and not is_fixed(value)
+    ):
         return True
     if not is_fixed(value) or dtype == dtypes.BOOL:
         return False

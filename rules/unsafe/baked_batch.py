@@ -24,10 +24,18 @@ class BakedBatch(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         data, output, target = node.inputs[0].fact, node.outputs[0], node.integers("shape")
-        if not target or not data.shape or data.static_shape is not None or node.scope.is_dead or output.fact.shape is None:
+        if (
+            not target
+            or not data.shape
+            or data.static_shape is not None
+            or node.scope.is_dead
+            or output.fact.shape is None
+        ):
             return None
         pinned = any(condition.relation == "==" and condition.on_inputs for condition in node.conditions)
-        if (not pinned and (target[0] < 1 or not algebra.is_input_symbol(data.shape[0]))) or (0 in target and node.attr("allowzero")):
+        if (not pinned and (target[0] < 1 or not algebra.is_input_symbol(data.shape[0]))) or (
+            0 in target and node.attr("allowzero")
+        ):
             return None
         for freed, dims in _freed(data.shape, target, pinned=pinned):
             if pinned or _is_better(node, target, dims, context):
@@ -38,7 +46,9 @@ class BakedBatch(Rule):
 def _freed(source: tuple[Dim, ...], target: list[int], *, pinned: bool) -> Iterator[tuple[list[int], list[Dim]]]:
     """Targets that hold at every size, each with the shape that it gives."""
     copyable = [axis for axis, (dim, size) in enumerate(zip(source, target)) if size > 0 and not isinstance(dim, int)]
-    options = [[0 if axis in axes else size for axis, size in enumerate(target)] for axes in (copyable[:1], copyable) if axes]
+    options = [
+        [0 if axis in axes else size for axis, size in enumerate(target)] for axes in (copyable[:1], copyable) if axes
+    ]
     if pinned and -1 not in target:
         options += [[-1 if place == axis else size for place, size in enumerate(target)] for axis in range(len(target))]
     for option in options if pinned else options[:1]:

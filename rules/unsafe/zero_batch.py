@@ -37,7 +37,9 @@ class ZeroBatch(ModelRule):
 
         if ports:
             repair = Repair("make it a dynamic dimension", apply, "the model takes other inputs than it declared")
-            yield Problem("its batch is 0, so it accepts only empty input", repair, note=True, subject=ports[0].value.name)
+            yield Problem(
+                "its batch is 0, so it accepts only empty input", repair, note=True, subject=ports[0].value.name
+            )
 
 
 def _has_zero_batch(port: Port) -> bool:

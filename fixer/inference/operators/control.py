@@ -92,7 +92,9 @@ def loop(call: Call) -> list[Fact]:
     _check_arity(call, body, count + 2, len(call.node.outputs) + 1)
     initial = [call.fact(index).without_value() for index in range(2, count + 2)]
     trips, start = call.scalar(0), call.scalar(1) if call.given(1) else True
-    call.inference.record(body, "guard", 1 if start is True and trips is not None and algebra.at_least(trips, 1) else None)
+    call.inference.record(
+        body, "guard", 1 if start is True and trips is not None and algebra.at_least(trips, 1) else None
+    )
     # onnxruntime gives these two the rank that the body declares.
     counters = [
         Fact(dtype, (1,) * min(call.inference.declared(port.value).rank or 0, 1), marks=FED)
@@ -110,7 +112,7 @@ def loop(call: Call) -> list[Fact]:
     if isinstance(trips, int) and trips < 2:
         for dim in varying:
             call.inference.symbols.instances.pop(dim, None)
-    runs_out = start is True and (going_on.numbers is not None and going_on.numbers.all() or _passes_through(body))
+    runs_out = start is True and ((going_on.numbers is not None and going_on.numbers.all()) or _passes_through(body))
     steps = algebra.maximum(trips, 0) if runs_out and trips is not None else None
     finals = [_final(call, *row, steps, varying) for row in zip(initial, states, results)]
     length = call.or_fresh(steps)
@@ -137,7 +139,12 @@ def _final(call: Call, initial: Fact, state: Fact, result: Fact, steps: Dim | No
             growth, instances = algebra.sub(last, dim), call.inference.symbols.instances
             if steps is not None and all(map(algebra.is_input_symbol, algebra.symbols_in(growth))):
                 dim = algebra.add(first, algebra.mul(growth, steps))
-            elif (known := instances.get(dim)) and isinstance(growth, int) and call.facts[0] and call.facts[0].marks & FED:
+            elif (
+                (known := instances.get(dim))
+                and isinstance(growth, int)
+                and call.facts[0]
+                and call.facts[0].marks & FED
+            ):
                 dim = call.fresh()
                 instances[dim] = known[1], algebra.add(known[1], growth)
             else:
@@ -159,7 +166,11 @@ def scan(call: Call) -> list[Fact]:
     for index, axis in enumerate(call.attr("scan_input_axes") or [0] * scanned, count):
         if (shape := states[index].shape) is not None:
             axis = call.axis(axis, len(shape), index + batched)
-            length = shape[axis] if length is None else call.same(length, shape[axis], "the scanned inputs must have one length")
+            length = (
+                shape[axis]
+                if length is None
+                else call.same(length, shape[axis], "the scanned inputs must have one length")
+            )
             states[index] = states[index].with_shape(replaced(shape, axis))
     results = call.inference.run(body, states)
     _check_state_types(call, states[:count], results, batched)

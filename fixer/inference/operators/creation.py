@@ -26,7 +26,9 @@ def constant(call: Call) -> Fact:
         return call.inference.tensor_fact(value)
     dtype = _LITERALS[name.removeprefix("value_").removesuffix("s")]
     array = np.array(value, dtypes.to_numpy(dtype))
-    return facts.of_array(array) if dtype != dtypes.STRING and values.is_small(array.shape) else Fact(dtype, array.shape)
+    return (
+        facts.of_array(array) if dtype != dtypes.STRING and values.is_small(array.shape) else Fact(dtype, array.shape)
+    )
 
 
 @infers("ConstantOfShape")
@@ -65,7 +67,9 @@ def range_(call: Call) -> Fact:
         count = algebra.maximum(count, 0)
     if not values.is_small((count,), values.SYMBOLIC_ELEMENTS) or dtype not in values.FOLLOWED_TYPES:
         return shaped([count])
-    return shaped([count], values.array_of([algebra.add(start, delta * step) for step in range(count)], (count,), dtype))
+    return shaped(
+        [count], values.array_of([algebra.add(start, delta * step) for step in range(count)], (count,), dtype)
+    )
 
 
 @infers("EyeLike")

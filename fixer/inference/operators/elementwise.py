@@ -89,7 +89,11 @@ def cast(call: Call) -> Fact:
     if source.value is not None and source.shape is not None and target in values.FOLLOWED_TYPES:
         if source.numbers is not None:
             value = dtypes.converted(source.numbers, target)
-            if source.dtype in dtypes.FLOATS and target in dtypes.INTEGERS and not dtypes.fits(np.trunc(source.numbers), target):
+            if (
+                source.dtype in dtypes.FLOATS
+                and target in dtypes.INTEGERS
+                and not dtypes.fits(np.trunc(source.numbers), target)
+            ):
                 value = None
         elif target == dtypes.BOOL:
             value = values.mapped(lambda dim: algebra.sub(1, _is_equal(call, dim, 0)), [source], source.shape, target)
@@ -154,7 +158,9 @@ def arithmetic(call: Call) -> Fact:
     if op == "Where" and operands[0].numbers is not None:
         yes, no = values.padded(operands[1]), values.padded(operands[2])
         if yes is not None and no is not None:
-            return Fact(0, shape, values.array_of(np.where(operands[0].numbers, yes, no).ravel().tolist(), shape, dtype))
+            return Fact(
+                0, shape, values.array_of(np.where(operands[0].numbers, yes, no).ravel().tolist(), shape, dtype)
+            )
     if any(fact.value is None for fact in operands):
         return Fact(0, shape)
     return Fact(0, shape, values.mapped(functools.partial(_on_sizes, call, source), operands, shape, dtype))

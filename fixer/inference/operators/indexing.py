@@ -125,7 +125,13 @@ def one_hot(call: Call) -> Fact:
     shape = call.shape(0)
     axis = call.axis(call.attr("axis"), len(shape) + 1)
     depth = call.scalar(1)
-    return shaped((*shape[:axis], call.or_fresh(depth if isinstance(depth, float | None) else algebra.floor(depth)), *shape[axis:]))
+    return shaped(
+        (
+            *shape[:axis],
+            call.or_fresh(depth if isinstance(depth, float | None) else algebra.floor(depth)),
+            *shape[axis:],
+        )
+    )
 
 
 @infers("NonZero")

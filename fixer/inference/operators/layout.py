@@ -37,7 +37,11 @@ def as_size(call: Call, item: Any) -> Dim:
     """An element of a shape operand, which may turn out to be a flag such as -1."""
     if item is None or isinstance(item, int):
         return call.or_fresh(item)
-    return call.fresh() if item.has(algebra.Select) and not call.inference.symbols.is_size(item) and _may_be_flag(item) else item
+    return (
+        call.fresh()
+        if item.has(algebra.Select) and not call.inference.symbols.is_size(item) and _may_be_flag(item)
+        else item
+    )
 
 
 def _may_be_flag(dim: Dim) -> bool:
@@ -220,9 +224,17 @@ def pad(call: Call) -> Fact:
         dims[axis] = algebra.total([shape[axis], before, after])
         call.need(dims[axis], ">=", 0, "negative pads must leave something")
         if call.attr("mode") == "reflect" and not isinstance(shape[axis], int):
-            call.need(shape[axis], ">=", algebra.add(algebra.maximum(before, after), 1), "the axis must cover its mirror")
+            call.need(
+                shape[axis], ">=", algebra.add(algebra.maximum(before, after), 1), "the axis must cover its mirror"
+            )
     numbers, fill = call.integers("pads"), call.scalar(2) if call.given(2) else call.attr("value", 0)
-    if numbers is None or min(numbers, default=0) < 0 or fill is None or call.has("axes") or call.attr("mode") != "constant":
+    if (
+        numbers is None
+        or min(numbers, default=0) < 0
+        or fill is None
+        or call.has("axes")
+        or call.attr("mode") != "constant"
+    ):
         return shaped(dims)
     widths = list(zip(numbers, numbers[len(shape) :]))
     return values.moved(call.fact(0), tuple(dims), lambda array: np.pad(array, widths, constant_values=fill))

@@ -64,7 +64,9 @@ def recurrent(call: Call) -> list[Fact]:
         if (fact := call.given(name)) is not None and fact.shape is not None and call.node.schema:
             shape = call.ranked(call.node.schema.input_index[name], rank, rank)
             is_state = name.startswith("initial")
-            call.need(shape[first if is_state else 0], "==", directions, f"{name} must have one entry for each direction")
+            call.need(
+                shape[first if is_state else 0], "==", directions, f"{name} must have one entry for each direction"
+            )
             if name == "W":
                 call.need(width, "==", shape[2], "the input's width must match W")
             elif is_state:

@@ -48,7 +48,9 @@ def embed_layer_normalization(call: Call) -> list[Fact]:
     return [result, shaped(call.shape(0)[:1], dtype=dtypes.INT32), result]
 
 
-@infers("FusedMatMul TransposeMatMul FusedGemm GemmFastGelu DynamicQuantizeMatMul MatMulIntegerToFloat QGemm", MICROSOFT)
+@infers(
+    "FusedMatMul TransposeMatMul FusedGemm GemmFastGelu DynamicQuantizeMatMul MatMulIntegerToFloat QGemm", MICROSOFT
+)
 def matmul(call: Call) -> Fact:
     op = call.node.op
     if call.attr("transBatchA") or call.attr("transBatchB"):

@@ -10,7 +10,12 @@ from ...sizes import algebra
 from ..call import Call, infers, shaped
 from . import values
 
-_ON_SIZES = {"ReduceProd": algebra.mul, "ReduceSum": algebra.add, "ReduceMax": algebra.maximum, "ReduceMin": algebra.minimum}
+_ON_SIZES = {
+    "ReduceProd": algebra.mul,
+    "ReduceSum": algebra.add,
+    "ReduceMax": algebra.maximum,
+    "ReduceMin": algebra.minimum,
+}
 
 
 def _reduced(call: Call, shape: Shape, axes: list[int]) -> Shape:
@@ -22,7 +27,12 @@ def _reduced(call: Call, shape: Shape, axes: list[int]) -> Shape:
 @infers(" ".join(_ON_SIZES) + " ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare")
 def reduce(call: Call) -> Fact:
     source, axes = call.fact(0), call.integers("axes")
-    if not call.has("axes") and not call.attr("keepdims") and not call.attr("noop_with_empty_axes") and source.shape is None:
+    if (
+        not call.has("axes")
+        and not call.attr("keepdims")
+        and not call.attr("noop_with_empty_axes")
+        and source.shape is None
+    ):
         return shaped([])
     shape = call.shape(0)
     if axes is None and call.has("axes"):

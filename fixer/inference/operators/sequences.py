@@ -105,10 +105,17 @@ def split_to_sequence(call: Call) -> Fact:
         listed = isinstance(size, int) and 0 < size <= _LISTED_ITEMS
         return Fact(kind="sequence", element=item, items=(item,) * size if listed else None)
     lengths = call.elements(1) if split and split.rank == 1 else None
-    if (split is None or split.rank == 0) and isinstance(size, int) and isinstance(part, int) and size <= _LISTED_ITEMS * part:
+    if (
+        (split is None or split.rank == 0)
+        and isinstance(size, int)
+        and isinstance(part, int)
+        and size <= _LISTED_ITEMS * part
+    ):
         lengths = [min(part, size - start) for start in range(0, size, part)]
     if lengths:
-        return _listed(call, [source.with_shape(replaced(shape, axis, call.or_fresh(n))) for n in lengths], source.dtype)
+        return _listed(
+            call, [source.with_shape(replaced(shape, axis, call.or_fresh(n))) for n in lengths], source.dtype
+        )
     return Fact(kind="sequence", element=source.with_shape(replaced(shape, axis, call.fresh() if split else 1)))
 
 

@@ -39,7 +39,9 @@ def windows(node: Node, kernel: Sequence[Dim]) -> list[Window]:
     rank = len(kernel)
     pads = node.attr("pads") if node.attr("auto_pad", "NOTSET") in ("NOTSET", "") else None
     pads, strides, dilations = pads or (0,) * 2 * rank, node.attr("strides") or (1,) * rank, node.attr("dilations")
-    extents = [algebra.add(algebra.mul(algebra.sub(k, 1), d), 1) for k, d in zip(kernel, dilations or (1,) * rank, strict=True)]
+    extents = [
+        algebra.add(algebra.mul(algebra.sub(k, 1), d), 1) for k, d in zip(kernel, dilations or (1,) * rank, strict=True)
+    ]
     return [Window(*row) for row in zip(extents, strides, pads[:rank], pads[rank:], strict=True)]
 
 
@@ -95,7 +97,9 @@ def conv_transpose(call: Call) -> Fact:
 def pool(call: Call) -> list[Fact]:
     kernel = call.attr("kernel_shape")
     image = call.ranked(0, 2 + len(kernel), 2 + len(kernel))
-    if call.attr("auto_pad", "").startswith("SAME") and (call.attr("ceil_mode") or max(call.attr("dilations", [1])) > 1):
+    if call.attr("auto_pad", "").startswith("SAME") and (
+        call.attr("ceil_mode") or max(call.attr("dilations", [1])) > 1
+    ):
         return [shaped([*image[:2], *(call.fresh() for _ in kernel)])] * 2
     return [shaped([*image[:2], *_slid(call, image[2:], kernel, pooling=True)])] * 2
 

@@ -22,7 +22,11 @@ SYMBOLIC_ELEMENTS = 128
 
 
 def is_small(shape: Shape | None, limit: int = limits.CONSTANT_ELEMENTS) -> bool:
-    return shape is not None and all(isinstance(dim, int) and 0 <= dim <= limit for dim in shape) and math.prod(shape) <= limit
+    return (
+        shape is not None
+        and all(isinstance(dim, int) and 0 <= dim <= limit for dim in shape)
+        and math.prod(shape) <= limit
+    )
 
 
 def array_of(items: Sequence[Any], shape: Shape, dtype: int) -> Array | None:
@@ -42,7 +46,9 @@ def moved(fact: Fact, shape: Shape, move: Callable[[Array], Any]) -> Fact:
     if fact.value is None or not is_small(shape):
         return Fact(fact.dtype, shape)
     value = np.asarray(move(fact.value), fact.value.dtype).reshape(shape)
-    return Fact(fact.dtype, shape, array_of(value.ravel().tolist(), shape, fact.dtype) if value.dtype == object else value)
+    return Fact(
+        fact.dtype, shape, array_of(value.ravel().tolist(), shape, fact.dtype) if value.dtype == object else value
+    )
 
 
 def padded(fact: Fact) -> Array | None:
