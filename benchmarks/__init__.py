@@ -1,0 +1,1 @@
+"""Measurements. docs/benchmarks.md gives the commands and the figures."""
