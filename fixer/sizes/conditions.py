@@ -76,6 +76,12 @@ def decide(relation: Relation, left: Dim, right: Dim) -> Condition | bool:
         return equal
     if left == 1 or right == 1:
         return True
+    for whole, part in ((left, right), (right, left)):
+        # A table cut to the input's length fits while the input is no longer than the table.
+        if isinstance(part, algebra.Min) and len(part.args) == 2 and whole in part.args:
+            limit = algebra.sub(sum(part.args), whole)
+            if algebra.at_least(limit, 2):
+                return _not_negative(algebra.sub(limit, whole))
     may_be_one = [dim for dim in (left, right) if _zero(algebra.sub(dim, 1)) is not False]
     if not may_be_one:
         return equal

@@ -24,7 +24,11 @@ class SqueezeAxes(Rule):
         if node.input(1) or node.attr("axes") is not None or data.shape is None or output.fact.shape is not None:
             return None
         units = unit_axes(data)
-        dynamic = [axis for axis, dim in enumerate(data.shape) if dim != 1 and not algebra.at_least(dim, 2)]
+        dynamic = [
+            axis
+            for axis, dim in enumerate(data.shape)
+            if dim != 1 and not algebra.at_least(dim, 2) and all(map(algebra.is_input_symbol, algebra.symbols_in(dim)))
+        ]
         kept = context.trial({output: without_axes(data, units)})
         dropped = [context.trial({output: without_axes(data, [*units, axis])}) for axis in dynamic]
         # The declarations of inner values bind nobody.

@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from fixer.plugin import Context, Node, Problem, Rule, contracts
+
+from ..ranks.operand_rank import can_conform, conformed
+
+
+class ScalarOperand(Rule):
+    """A vector of one element stands for a scalar. The checker and onnxruntime take that, and tract does not.
+
+    All versions of tract need this.
+
+        before: y = CumSum(x, int64[1] {1})
+        after:  y = CumSum(x, int64 {1})
+
+    Safety: safe.
+    """
+
+    name = "scalar-operand"
+    target = "tract"
+    order = 30
+    operators = ("Clip", "CumSum", "NonMaxSuppression", "OneHot", "Pad", "Range", "STFT", "Trilu")
+    faults = (None,)
+    cures = ("Impossible to unify 1 with 0",)
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        bends = [(i, operand) for i, operand, _ in contracts.bends(node) if can_conform(node, i, operand)]
+        return conformed(node, bends) if bends else None

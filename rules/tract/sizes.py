@@ -1,0 +1,95 @@
+"""Builds sizes from the few operators whose symbolic results tract follows."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from fixer.plugin import FED, Dim, Edit, Node, Value, algebra, dtypes
+
+END = (1 << 63) - 1
+_EXTREMES = {algebra.Min: "Min", algebra.Max: "Max"}
+
+
+def size_makers(values: Iterable[Value]) -> Iterator[Node]:
+    """The nodes that compute these values in each run, back to the Shape nodes that they start from."""
+    pending, seen = list(values), set[Node]()
+    while pending:
+        value = pending.pop()
+        node = value.producer
+        if node is not None and node not in seen and value.fact.marks & FED:
+            seen.add(node)
+            yield node
+            if not node.is_op("Shape", "Size"):
+                pending += [operand for operand in node.inputs if operand.fact.size is not None]
+
+
+class Sizes:
+    """Reads each size off a tensor that has it, nearest first, so that tract's own expression for it is used."""
+
+    def __init__(self, node: Node, *nearest: Value) -> None:
+        small = [value for value in node.inputs if value.fact.value is not None]
+        measured = [maker.inputs[0] for maker in size_makers(small) if maker.is_op("Shape")]
+        self._places: dict[Dim, tuple[Value, int]] = {}
+        for value in (*nearest, *node.inputs, *measured, *(port.value for port in node.scope.root.inputs)):
+            for axis, dim in enumerate(value.fact.shape or ()):
+                self._places.setdefault(dim, (value, axis))
+        self._shapes: dict[Value, Value] = {}
+
+    def has(self, dim: Dim | None) -> bool:
+        if dim is None or isinstance(dim, int) or dim in self._places:
+            return dim is not None
+        parts = [algebra.plain(part) for part in dim.args]
+        if isinstance(dim, algebra.FloorDiv):
+            # Div rounds towards zero.
+            known = isinstance(parts[1], int) and algebra.at_least(parts[0], 0)
+        else:
+            known = dim.is_Add or dim.is_Mul or dim.is_Pow or type(dim) in _EXTREMES
+        return bool(known) and all(map(self.has, parts))
+
+    def tensor(self, edit: Edit, dims: Sequence[Dim], shape: tuple[int, ...] | None = None) -> Value:
+        """A vector of sizes that `has` allows, or a scalar where `shape` is empty."""
+        if all(isinstance(dim, int) for dim in dims):
+            return edit.constant(dims[0] if shape == () else list(dims))
+        parts = [self._single(edit, dim) for dim in dims]
+        if shape == ():
+            return edit.squeeze(parts[0], [0])
+        return parts[0] if len(parts) == 1 else edit.add("Concat", *parts, axis=0)
+
+    def product(self, edit: Edit, dims: Sequence[Dim]) -> Value:
+        """Factor by factor: tract does not see that a multiplied-out sum is the same."""
+        symbolic = [dim for dim in dims if not isinstance(dim, int)]
+        number = math.prod(dim for dim in dims if isinstance(dim, int))
+        factors = [self._single(edit, dim) for dim in (symbolic if symbolic and number == 1 else [number, *symbolic])]
+        return functools.reduce(lambda left, right: edit.add("Mul", left, right), factors)
+
+    def _single(self, edit: Edit, dim: Dim) -> Value:
+        if isinstance(dim, int):
+            return edit.constant([dim])
+        if dim in self._places:
+            value, axis = self._places[dim]
+            if value not in self._shapes:
+                self._shapes[value] = edit.add("Shape", value)
+            return edit.add("Gather", self._shapes[value], edit.constant([axis]))
+        parts = [dim.base] * int(dim.exp) if dim.is_Pow else dim.args
+        op = "Div" if isinstance(dim, algebra.FloorDiv) else _EXTREMES.get(type(dim), "Add" if dim.is_Add else "Mul")
+        built = [self._single(edit, algebra.plain(part)) for part in parts]
+        return functools.reduce(lambda left, right: edit.add(op, left, right), built)
+
+
+def size_of(edit: Edit, value: Value, axis: int) -> Value:
+    return edit.add("Gather", edit.add("Shape", value), edit.constant(axis))
+
+
+def can_reverse(node: Node, size: Dim) -> bool:
+    """Range came with opset 11."""
+    return isinstance(size, int) or node.opset >= 11
+
+
+def reversed_along(edit: Edit, value: Value, axis: int, size: Dim) -> Value:
+    """tract takes no negative step over a symbolic length, in Slice or in Range."""
+    if isinstance(size, int):
+        return edit.add("Gather", value, edit.constant(list(range(size))[::-1], dtypes.INT64), axis=axis)
+    forward = edit.add("Range", edit.constant(0), size_of(edit, value, axis), edit.constant(1))
+    return edit.add("Gather", value, edit.add("Sub", edit.constant(-1), forward), axis=axis)
