@@ -24,10 +24,10 @@ from .graph.commit import commit
 from .options import Options
 from .results import Finding, Result, Verification
 from .runtimes.worker import Workers, is_installed
-from .verify import arrays, inputs
+from .verify import arrays, inputs, running
 from .verify.arrays import Arrays
+from .verify.bench import Bench
 from .verify.log import Log
-from .verify.running import Running
 from .verify.static import checker_error
 
 
@@ -75,7 +75,7 @@ def run(job: Job, workers: Workers) -> Result:
             log = _verify_statically(stored, proto, outcome, options)
             if options.verify == "run" and not log.failures:
                 given, expected = _user_arrays(job, outcome)
-                Running(stored, stage, proto, outcome, options, workers, log, job.progress).verify(given, expected)
+                running.verify(Bench(stored, stage, proto, outcome, options, workers, log, job.progress), given, expected)
             verification = log.closed("run" if options.verify == "run" else "static")
             findings += log.findings
         if verification.passed and job.destination is not None:

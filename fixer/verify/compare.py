@@ -67,8 +67,8 @@ def difference(got: Any, wanted: Any, allowed: float, *, exact_type: bool = True
     return largest
 
 
-def check_form(got: Any, wanted: Any, shape_is_known: bool) -> None:
+def has_same_form(got: Any, wanted: Any, shape_is_known: bool) -> bool:
     """For outputs that random operators make. Their sizes may be random too."""
-    if isinstance(got, np.ndarray) and isinstance(wanted, np.ndarray):
-        if got.dtype != wanted.dtype or got.ndim != wanted.ndim or (shape_is_known and got.shape != wanted.shape):
-            raise Mismatch(f"is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}")
+    if not isinstance(got, np.ndarray) or not isinstance(wanted, np.ndarray):
+        return type(got) is type(wanted)
+    return got.dtype == wanted.dtype and got.ndim == wanted.ndim and (got.shape == wanted.shape or not shape_is_known)

@@ -33,6 +33,10 @@ class Sample:
     sizes: samples.Sizes
     given: bool = False
 
+    def __str__(self) -> str:
+        sizes = ", ".join(f"{symbol}={size}" for symbol, size in self.sizes.items())
+        return ("the given inputs" if self.given else "generated inputs") + (f" ({sizes})" if sizes else "")
+
 
 def fed_values(outcome: Outcome) -> list[Value]:
     return list(dict.fromkeys(port.value for port in outcome.model.main.inputs if port.value.weight is None))

@@ -7,7 +7,7 @@ from fixer.plugin import Context, Node, Problem, Repair, Rule
 
 
 class DefaultFill(Rule):
-    """A ConstantOfShape leaves out its value, and tract's stand-in for it has the wrong rank.
+    """A ConstantOfShape leaves out its value, and tract then fills in a double, not a float.
 
     All versions of tract need this.
 

@@ -2,14 +2,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fixer.plugin import Context, Dim, Model, ModelRule, Problem, Repair
+from fixer.plugin import Context, Model, ModelRule, Problem, Repair
 
 from ..dimensions import fresh_name, input_dimensions, leaders, rename, used_names
 from .names import SYMBOL
 
 
 class InputDimensionName(ModelRule):
-    """A dynamic dimension of an input has no name, or one that tract cannot parse.
+    """A dynamic dimension of an input has no name, one that tract cannot parse, or a second name for one size.
 
     tract needs a symbol for each such dimension, and reads a name as an expression. Dimensions that the graph
     holds equal get the same name. All versions of tract need this.
@@ -27,22 +27,21 @@ class InputDimensionName(ModelRule):
     cures = ("Can not make a TypedFact out of", "Failed to parse")
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
-        dims = list(input_dimensions(model))
-        wrong = [entry for entry in dims if not SYMBOL.fullmatch(entry[2].dim_param)]
+        dims, leader, taken = list(input_dimensions(model)), leaders(context, ("==",)), used_names(model)
+        chosen = {leader[s]: claim.dim_param for _, _, claim, s in dims[::-1] if SYMBOL.fullmatch(claim.dim_param)}
+        wrong = [(port, axis, claim, s) for port, axis, claim, s in dims if claim.dim_param != chosen.get(leader[s])]
         if not wrong:
             return
-        leader, taken = leaders(context, ("==",)), used_names(model)
-        chosen = {leader[s]: claim.dim_param for _, _, claim, s in dims[::-1] if SYMBOL.fullmatch(claim.dim_param)}
-        names: dict[Dim, str] = {}
         for port, axis, claim, symbol in wrong:
             if leader[symbol] not in chosen:
                 has_words = any(letter.isascii() and letter.isalpha() for letter in claim.dim_param)
                 wish = claim.dim_param if has_words else f"{port.value.name}_dim{axis}"
                 chosen[leader[symbol]] = fresh_name(wish, taken)
-            names[symbol] = chosen[leader[symbol]]
+        names = {symbol: chosen[leader[symbol]] for *_, symbol in wrong}
         old = {claim.dim_param for _, _, claim, _ in wrong} - {""}
-        port, axis, claim, _ = wrong[0]
-        found = f"the name {claim.dim_param!r}, which tract cannot parse" if claim.dim_param else "no name"
+        port, axis, claim, symbol = wrong[0]
+        why = f"for the size {names[symbol]!r}" if SYMBOL.fullmatch(claim.dim_param) else "which tract cannot parse"
+        found = f"the name {claim.dim_param!r}, {why}" if claim.dim_param else "no name"
         repair = Repair(
             f"name the dynamic dimensions {', '.join(dict.fromkeys(names.values()))}",
             lambda edit: rename(edit, names, lambda claim: claim.dim_param in old),

@@ -3,8 +3,8 @@ from __future__ import annotations
 from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, Value, dtypes
 
 from ..casting import is_fixed
+from .integers import as_integers, has_cast_like
 
-_CAST_LIKE = 15
 _MOVING = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Slice")
 
 
@@ -37,19 +37,14 @@ class Int64Cast(Rule):
         if is_fixed(source) and source.constant is not None:
             array = dtypes.converted(source.constant, dtypes.INT64)
             return Problem(message, Repair("store the result", lambda edit: edit.replace(node, edit.constant(array))))
-        if node.opset >= _CAST_LIKE or (source.fact.dtype == dtypes.BOOL and node.opset >= 9):
-            repair = Repair("cast by another operator", lambda edit: edit.replace(node, edit.cast(source, dtypes.INT64)))
-            return Problem(message, repair)
-        if context.opset_obstacle(_CAST_LIKE):
-            return None
+        if source.fact.dtype == dtypes.BOOL and node.opset >= 9:
 
-        def cast_like(edit: Edit) -> None:
-            edit.set_input(node, 1, edit.constant(0))
-            edit.set_attr(node, "to", None)
-            edit.set_op(node, "CastLike")
-            edit.require_opset(_CAST_LIKE, node=node)
+            def choose(edit: Edit) -> None:
+                edit.replace(node, edit.add("Where", source, edit.constant(1), edit.constant(0)))
 
-        return Problem(message, Repair("use CastLike", cast_like))
+            return Problem(message, Repair("choose 1 or 0 with Where", choose))
+        repair = Repair("use CastLike", lambda edit: edit.replace(node, as_integers(edit, source)))
+        return Problem(message, repair) if has_cast_like(node, context) else None
 
 
 def _needs_integers(value: Value) -> bool:
