@@ -104,7 +104,7 @@ def main(folder, part=""):
         folder.mkdir(parents=True, exist_ok=True)
         export_all(folder)
     counts, worker = Counter(), Worker()
-    for path in sorted(folder.glob(f"*{part}*.samples")):
+    for path in sorted(path for path in folder.glob("*.samples") if part in path.name):
         kind, verdict, reason = outcome(worker, path.with_suffix(".onnx"), pickle.loads(path.read_bytes()))
         counts[kind, verdict] += 1
         if reason:

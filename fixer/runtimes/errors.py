@@ -37,7 +37,10 @@ def _tract(message: str) -> Complaint:
     steps = [
         re.sub(r"^\d+: ", "", line.strip()) for line in message.splitlines() if line.strip() not in ("", "Caused by:")
     ]
-    return Complaint(one_line(steps[-1] if steps else message, 300), *(places[-1] if places else ()))
+    cause = steps[-1] if steps else message
+    if unknown := re.search(r"Unimplemented\((\w+)\)", message):
+        cause = f"it has no operator {unknown[1]}"
+    return Complaint(one_line(cause, 300), *(places[-1] if places else ()))
 
 
 def lacks_only_custom_operator(message: str, domains: set[str]) -> bool:

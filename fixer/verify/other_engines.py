@@ -24,7 +24,14 @@ def in_tract(bench: Bench, runs: Runs, original: Runs | None) -> None:
     log = bench.log
     usable = [index for index in range(len(bench.samples)) if runs.outputs(index) is not None or not runs.ran]
     found = bench.run(TRACT, bench.stage.runnable(bench.result), [bench.samples[index] for index in usable])
-    refusals = [result for result in found.results if not isinstance(result, list)]
+    refusals = []
+    for index, result in zip(usable, found.results):
+        if isinstance(result, list):
+            continue
+        if found.ran and not bench.samples[index].given and "for slicing" in str(result):
+            log.unchecked.append(f"tract does not cut a Slice to a short axis, and so stops on {bench.samples[index]}")
+        else:
+            refusals.append(result)
     error = found.load_error or (refusals[0] if refusals and runs.ran else None)
     if error is not None:
         verb = "load" if found.load_error else "run"

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from functools import partial
+
 from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule
 
 from .padding import amounts
@@ -12,9 +14,9 @@ class NegativePad(Rule):
     All versions of tract need this.
 
         before: y = Pad(x, {-1, 2})
-        after:  y = Pad(Slice(x, {1}, {end}), {0, 2})
+        after:  y = Slice(Pad(x, {0, 2}), {1}, {end})
 
-    Safety: safe. Like onnxruntime, it crops before it pads.
+    Safety: safe.
     """
 
     name = "negative-pad"
@@ -32,11 +34,13 @@ class NegativePad(Rule):
         pads = [max(amount, 0) for amount in node.integers("pads") or ()]
 
         def crop(edit: Edit) -> None:
-            cropped = edit.add("Slice", node.inputs[0], starts=starts, ends=ends, axes=axes)
-            if any(pads):
-                edit.set_input(node, 0, cropped)
-                edit.set_operand(node, "pads", pads)
-            else:
-                edit.replace(node, cropped)
+            cropped = partial(edit.add, "Slice", starts=starts, ends=ends, axes=axes)
+            if not any(pads):
+                edit.replace(node, cropped(node.inputs[0]))
+                return
+            edit.set_operand(node, "pads", pads)
+            # A crop may reach into the filling at the other end. The other modes copy from what the crop leaves.
+            change = edit.change_output if node.attr("mode") == "constant" else edit.change_input
+            change(node, 0, cropped)
 
         return Problem(f"it crops the axes {axes}", Repair("crop with Slice", crop))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from fixer.plugin import FED, Dim, Edit, Node, Value, algebra, dtypes
 
 END = (1 << 63) - 1
+FAR = 10**9
+"""Exporters write "to the end" as this or any larger number."""
 _EXTREMES = {algebra.Min: "Min", algebra.Max: "Max"}
 
 
@@ -35,10 +36,16 @@ class Sizes:
         for value in (*nearest, *node.inputs, *measured, *(port.value for port in node.scope.root.inputs)):
             for axis, dim in enumerate(value.fact.shape or ()):
                 self._places.setdefault(dim, (value, axis))
+        self._solved: dict[Dim, tuple[Dim, int, int]] = {}
+        for dim in self._places:
+            symbolic = [(factor, part) for factor, part in algebra.terms(dim) if part != 1]
+            if len(symbolic) == 1:
+                factor, part = symbolic[0]
+                self._solved.setdefault(part, (dim, factor, algebra.sub(dim, factor * part)))
         self._shapes: dict[Value, Value] = {}
 
     def has(self, dim: Dim | None) -> bool:
-        if dim is None or isinstance(dim, int) or dim in self._places:
+        if dim is None or isinstance(dim, int) or dim in self._places or dim in self._solved:
             return dim is not None
         parts = [algebra.plain(part) for part in dim.args]
         if isinstance(dim, algebra.FloorDiv):
@@ -59,10 +66,12 @@ class Sizes:
 
     def product(self, edit: Edit, dims: Sequence[Dim]) -> Value:
         """Factor by factor: tract does not see that a multiplied-out sum is the same."""
-        symbolic = [dim for dim in dims if not isinstance(dim, int)]
-        number = math.prod(dim for dim in dims if isinstance(dim, int))
-        factors = [self._single(edit, dim) for dim in (symbolic if symbolic and number == 1 else [number, *symbolic])]
+        factors = [self._single(edit, dim) for dim in dims or [1]]
         return functools.reduce(lambda left, right: edit.add("Mul", left, right), factors)
+
+    def restated(self, edit: Edit, value: Value, axes: list[int], sizes: Value) -> Value:
+        """The whole value. tract takes the end of a Slice for the size of its result."""
+        return edit.add("Slice", value, edit.constant([0] * len(axes)), sizes, axes=axes)
 
     def _single(self, edit: Edit, dim: Dim) -> Value:
         if isinstance(dim, int):
@@ -72,6 +81,11 @@ class Sizes:
             if value not in self._shapes:
                 self._shapes[value] = edit.add("Shape", value)
             return edit.add("Gather", self._shapes[value], edit.constant([axis]))
+        if dim in self._solved:
+            whole, factor, offset = self._solved[dim]
+            size = self._single(edit, whole)
+            size = edit.add("Sub", size, edit.constant([offset])) if offset else size
+            return size if factor == 1 else edit.add("Div", size, edit.constant([factor]))
         parts = [dim.base] * int(dim.exp) if dim.is_Pow else dim.args
         op = "Div" if isinstance(dim, algebra.FloorDiv) else _EXTREMES.get(type(dim), "Add" if dim.is_Add else "Mul")
         built = [self._single(edit, algebra.plain(part)) for part in parts]

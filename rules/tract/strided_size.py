@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, algebra
+
+from .sizes import Sizes
+
+
+class StridedSize(Rule):
+    """A stride divides a size evenly, and tract keeps the quotient: `(1+2*n)/2` is not `n` to it.
+
+    A Slice that takes the whole axis gives tract the plain size. All versions of tract need this.
+
+        before: y = Conv<strides = [2]>(x[1, 1, 2 * n], w)
+        after:  y = Slice(Conv<strides = [2]>(x, w), {0}, {n}, {2})
+
+    Safety: safe. The Slice leaves nothing out.
+    """
+
+    name = "strided-size"
+    target = "tract"
+    order = 70
+    operators = ("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool")
+    faults = (None,)
+    cures = ("Inconsistent concat",)
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        output = node.outputs[0]
+        shape, sizes = output.fact.shape or (), Sizes(node)
+        axes = [
+            axis
+            for axis, (dim, stride) in enumerate(zip(shape[2:], node.attr("strides", ())), 2)
+            if stride > 1 and not isinstance(dim, int) and not dim.has(algebra.FloorDiv) and sizes.has(dim)
+        ]
+        is_restated = any(r.is_op("Slice") and r.integers("axes") == axes for r in output.readers)
+        if not axes or is_restated or node.opset < 10:
+            return None
+        dims = [shape[axis] for axis in axes]
+
+        def restate(edit: Edit) -> None:
+            edit.change_output(node, 0, lambda value: sizes.restated(edit, value, axes, sizes.tensor(edit, dims)))
+
+        return Problem(f"tract does not see that its size is {dims[0]}", Repair("say so with a Slice", restate))
