@@ -1,21 +1,23 @@
 from __future__ import annotations
 
+import math
 from functools import partial
 
-from fixer.plugin import OVERRIDABLE, Context, Edit, Node, Problem, Repair, Rule, algebra, dtypes
+from fixer.plugin import OVERRIDABLE, Context, Edit, Node, Problem, Repair, Rule, algebra
 
-from .sizes import Sizes
+from .sizes import END, Sizes
 
 
 class DynamicPad(Rule):
     """The amounts of a Pad depend on a dynamic size, and tract takes only constants.
 
-    One element is padded on each side, and a Gather repeats it. All versions of tract need this.
+    The filling is expanded and joined on. Where an amount may turn out negative, more is joined on, and a constant
+    number is cut off again. All versions of tract need this.
 
-        before: y = Pad(x[9], {n, n})
-        after:  y = Gather(Pad(x, {1, 1}), Clip(Range(0, 9 + 2 * n, 1) - n + 1, 0, 10))
+        before: y = Pad(x[9], {0, n})
+        after:  y = Concat(x, Expand(0, {n}))
 
-    Safety: safe, also where an amount turns out negative.
+    Safety: safe.
     """
 
     name = "dynamic-pad"
@@ -26,32 +28,34 @@ class DynamicPad(Rule):
     cures = ("Undetermined symbol in expression",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
-        pads, shape = node.input("pads"), node.outputs[0].fact.shape
+        pads, data = node.input("pads"), node.inputs[0].fact
         if pads is None or pads.fact.value is None or pads.fact.numbers is not None or pads.fact.marks & OVERRIDABLE:
             return None
-        if shape is None or node.input("axes") or node.attr("mode") not in ("constant", "edge"):
+        if not data.dtype or data.shape is None or node.input("axes") or node.attr("mode") != "constant":
             return None
-        if not all(map(Sizes(node).has, pads.fact.value)):
+        amounts, sizes = pads.fact.value.tolist(), Sizes(node)
+        if not all(sizes.has(amount) and algebra.lower_bound(amount) > -math.inf for amount in amounts):
             return None
-        return Problem("its amounts depend on a dynamic size", Repair("pad by 1, and gather", partial(_gather, node=node)))
+        repair = Repair("join the filling on with Concat", partial(_join, node=node, amounts=amounts))
+        return Problem("its amounts depend on a dynamic size", repair)
 
 
-def _gather(edit: Edit, node: Node) -> None:
-    sizes, shape, amounts = Sizes(node), node.inputs[0].fact.shape or (), node.inputs[1].fact.value
-    assert amounts is not None
-    pairs = list(zip(amounts.tolist(), amounts.tolist()[len(shape) :]))
-    is_dynamic = [not all(isinstance(amount, int) for amount in pair) for pair in pairs]
-    fixed = [1 if dynamic else pair[side] for side in (0, 1) for pair, dynamic in zip(pairs, is_dynamic)]
-    value = edit.add("Pad", node.inputs[0], edit.constant(fixed), *node.inputs[2:], mode=node.attr("mode"))
-    for axis, (before, after) in enumerate(pairs):
-        if is_dynamic[axis]:
-            count = sizes.tensor(edit, [algebra.total([before, shape[axis], after])], ())
-            places = edit.cast(edit.add("Range", edit.constant(0), count, edit.constant(1)), dtypes.INT32)
-            shift, last = (
-                edit.cast(sizes.tensor(edit, [dim], ()), dtypes.INT32)
-                for dim in (algebra.sub(before, 1), algebra.add(shape[axis], 1))
-            )
-            places, zero = edit.add("Sub", places, shift), edit.constant(0, dtypes.INT32)
-            places = edit.add("Where", edit.add("Less", places, zero), zero, places)
-            value = edit.add("Gather", value, edit.add("Where", edit.add("Less", last, places), last, places), axis=axis)
+def _join(edit: Edit, node: Node, amounts: list[algebra.Dim]) -> None:
+    value, sizes, rank = node.inputs[0], Sizes(node), len(amounts) // 2
+    fill = node.input(2) or edit.constant(0, value.fact.dtype)
+    for axis, pair in enumerate(zip(amounts, amounts[rank:])):
+        if pair == (0, 0):
+            continue
+        shape, surplus = edit.add("Shape", value), [max(0, -int(algebra.lower_bound(amount))) for amount in pair]
+        front = [edit.slice(shape, 0, 0, axis)] if axis else []
+        back = [edit.slice(shape, 0, axis + 1)] if axis + 1 < rank else []
+        before, after = (
+            [edit.add("Expand", fill, edit.add("Concat", *front, sizes.tensor(edit, [size]), *back, axis=0))]
+            if size != 0
+            else []
+            for size in map(algebra.add, pair, surplus)
+        )
+        value = edit.add("Concat", *before, value, *after, axis=axis)
+        if any(surplus):
+            value = edit.slice(value, axis, surplus[0], -surplus[1] or END)
     edit.replace(node, value)

@@ -13,7 +13,6 @@ _SIZE_OPERANDS = {
     "Pad": ("pads",),
     "Range": ("start", "limit", "delta"),
     "Reshape": ("shape",),
-    "Resize": ("sizes",),
     "Slice": ("starts", "ends", "axes", "steps"),
     "Split": ("split",),
     "Tile": ("repeats",),

@@ -96,6 +96,12 @@ def size_of(edit: Edit, value: Value, axis: int) -> Value:
     return edit.add("Gather", edit.add("Shape", value), edit.constant(axis))
 
 
+def spaced(edit: Edit, value: Value, axis: int, count: Value, start: int, step: int) -> Value:
+    """`count` elements at even distances. tract keeps the length of a Range symbolic only for a step of 1."""
+    places = edit.add("Mul", edit.add("Range", edit.constant(0), count, edit.constant(1)), edit.constant(step))
+    return edit.add("Gather", value, edit.add("Add", places, edit.constant(start)) if start else places, axis=axis)
+
+
 def can_reverse(node: Node, size: Dim) -> bool:
     """Range came with opset 11."""
     return isinstance(size, int) or node.opset >= 11

@@ -4,7 +4,7 @@ from functools import partial
 
 from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule
 
-from .sizes import END, FAR, Sizes, can_reverse, reversed_along
+from .sizes import END, FAR, Sizes, can_reverse, reversed_along, spaced
 
 
 class SteppedSlice(Rule):
@@ -57,6 +57,4 @@ def _flip(edit: Edit, node: Node, place: int, axis: int, bounds: tuple[list[int]
 
 def _stride(edit: Edit, node: Node, axis: int, start: int, step: int) -> None:
     count = Sizes(node).tensor(edit, [(node.outputs[0].fact.shape or ())[axis]], ())
-    places = edit.add("Mul", edit.add("Range", edit.constant(0), count, edit.constant(1)), edit.constant(step))
-    places = edit.add("Add", places, edit.constant(start)) if start else places
-    edit.replace(node, edit.add("Gather", node.inputs[0], places, axis=axis))
+    edit.replace(node, spaced(edit, node.inputs[0], axis, count, start, step))
