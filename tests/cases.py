@@ -32,7 +32,7 @@ class Case:
     edit: str = ""
     feed: str = ""
     external: bool = False
-    needs_declarations: bool = False
+    refused_by: str = ""
     options: dict = field(default_factory=dict)
 
     def __str__(self):

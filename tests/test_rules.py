@@ -13,7 +13,7 @@ REPAIRS = of_kind("repair", "unsafe")
 NESTABLE = [
     case
     for case in REPAIRS
-    if isinstance(registry.named(case.rule), Rule) and not case.needs_declarations and "domain:" not in case.model
+    if isinstance(registry.named(case.rule), Rule) and "domain:" not in case.model
 ]
 
 
@@ -60,8 +60,7 @@ def test_near_miss_comes_out_byte_for_byte(case, tmp_path):
 def test_refusal_names_a_rule_and_writes_nothing(case, tmp_path):
     with pytest.raises(fixer.NotMendedError) as caught:
         fixer.fix(case.write(case.build(), tmp_path / "in.onnx"), tmp_path / "out.onnx", **case.arguments)
-    assert fired(caught.value.result, "unsafe" if case.kind == "unsafe" else "refused") <= {case.rule, "broken-node"}
-    assert any(finding.remains for finding in caught.value.result.findings)
+    assert (case.refused_by or case.rule) in {finding.rule for finding in caught.value.result.findings if finding.remains}
     assert ("--unsafe" in str(caught.value)) == (case.kind == "unsafe")
     assert [path.name for path in tmp_path.iterdir()] == ["in.onnx"]
 

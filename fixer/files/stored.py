@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError, EncodeError
 
 from .. import limits
 from ..errors import ReadError, UsageError
-from . import external, formats
+from . import external, formats, names
 from .protos import byte_size, copied, hold_inside, tensors
 from .wire import PARK_FROM, OpenFile, Parking, Piece, Span
 
@@ -181,4 +181,6 @@ def _parsed(original: list[Piece], stripped: bytes, parking: Parking, label: str
         proto = onnx.ModelProto.FromString(stripped)
     except DecodeError as error:
         raise ReadError(f"{label} cannot be parsed: it is cut short, nested too deeply, or no ONNX model") from error
+    if not names.are_utf8(stripped):
+        raise ReadError(f"{label} holds a name that is not UTF-8: it is damaged, or its exporter used another encoding")
     return StoredModel(label, path, proto, parking, original, stripped)

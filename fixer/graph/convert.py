@@ -24,9 +24,13 @@ def _crossed(node: Node, opset: int) -> Iterator[int]:
         yield from (s.since for s in schemas.history(node.op, node.domain) if node.opset < s.since <= opset)
 
 
+def _is_malformed(node: Node) -> bool:
+    return node.fault is not None and node.fault.kind == "form"
+
+
 def obstacle(model: Model, domain: str, opset: int) -> str | None:
     for node in model.nodes():
-        for since in _crossed(node, opset) if node.domain == domain else ():
+        for since in _crossed(node, opset) if node.domain == domain and not _is_malformed(node) else ():
             if (node.op, since) in _REDESIGNED or _has_no_equal(node, since):
                 return f"{node.op} {node.label!r} has no equal from opset {since} on"
     return None
@@ -78,7 +82,9 @@ def restamp(model: Model, domain: str, opset: int) -> None:
 
 def raise_opset(edit: Edit, domain: str, opset: int) -> None:
     model = edit.model
-    pending = [(node, node.schema, set(_crossed(node, opset))) for node in model.nodes() if node.domain == domain]
+    # A malformed node is refused anyway, and its attributes may be anything.
+    nodes = [node for node in model.nodes() if node.domain == domain and (node.read_as or not _is_malformed(node))]
+    pending = [(node, node.schema, set(_crossed(node, opset))) for node in nodes]
     for root in model.roots:
         entries = [entry for entry in model.imports_of(root) if entry.domain == domain]
         for entry in entries:

@@ -22,7 +22,7 @@ class DynamicDimension(ModelRule):
     name = "dynamic-dimension"
     stage = "facts"
     order = 10
-    cures = ("Shape mismatch attempting to re-use buffer", "Inferred shape and existing shape differ in dimension")
+    cures = ("Clashing resolution for expression", "Shape mismatch attempting to re-use buffer")
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         dims, leader = list(input_dimensions(model)), leaders(context, ("==", "~"))

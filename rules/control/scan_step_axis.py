@@ -25,7 +25,7 @@ class ScanStepAxis(Rule):
     order = 40
     operators = ("Scan",)
     faults = (None,)
-    cures = ("Inferred shape and existing shape differ in rank",)
+    cures = ("does not match input rank", "Inferred shape and existing shape differ in rank")
 
     def match(self, node: Node, context: Context) -> Problem | None:
         body = body_of(node)

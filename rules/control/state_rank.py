@@ -22,7 +22,7 @@ class StateRank(Rule):
     order = 30
     operators = ("Scan", "Loop")
     faults = ("rank", None)
-    cures = ("Mismatch between number of inferred and declared dimensions",)
+    cures = ("Inferred shape and existing shape differ in rank",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         body = body_of(node)

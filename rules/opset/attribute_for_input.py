@@ -20,16 +20,14 @@ class AttributeForInput(Rule):
     name = "attribute-for-input"
     order = 10
     faults = ("form",)
-    cures = (
-        "Unrecognized attribute: axes for operator Unsqueeze",
-        "Unrecognized attribute: pads for operator Pad",
-        "has input size 1 not in range",
-    )
+    cures = ("Unrecognized attribute: axes for operator", "Unrecognized attribute: pads for operator Pad", "has input size 1 not in range")
 
     def match(self, node: Node, context: Context) -> Problem | None:
         schema = node.schema
         moves = {name: index for name in node.attrs if schema and (index := operands.input_for(schema, name))}
         if not moves or node.input(0) is None:
+            return None
+        if any(node.attr(name) is not None and np.asarray(node.attr(name)).dtype.kind not in "if" for name in moves):
             return None
         for name, index in moves.items():
             if (value := node.input(index)) is not None and not operands.agree(node.attr(name), value.constant):

@@ -83,7 +83,7 @@ class RemovedOperator(Rule):
     order = 10
     operators = tuple(_DEFINITIONS)
     faults = ("operator",)
-    cures = ("ImageScaler is deprecated in domain_version of", "Model contains experimental ops")
+    cures = ("ImageScaler(10) is not a registered function/op", "Model contains experimental ops")
 
     def match(self, node: Node, context: Context) -> Problem | None:
         known, build = _DEFINITIONS[node.op]

@@ -16,7 +16,7 @@ class ConcatScalars(Rule):
     order = 20
     operators = ("Concat",)
     faults = ("rank",)
-    cures = ("All inputs to Concat must have same rank", "Cannot concatenate scalars")
+    cures = ("axis must be in [-rank, rank-1]", "All inputs to Concat must have same rank")
 
     def match(self, node: Node, context: Context) -> Problem | None:
         ranks = [value.fact.rank for value in node.inputs]

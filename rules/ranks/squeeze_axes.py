@@ -17,7 +17,7 @@ class SqueezeAxes(Rule):
     name = "squeeze-axes"
     operators = ("Squeeze",)
     faults = (None,)
-    cures = ("perm: [ 1 0 ] does not align with rank of input data", "Expected shape from model of")
+    cures = ("does not match input rank", "Expected shape from model of")
 
     def match(self, node: Node, context: Context) -> Problem | None:
         data, output = node.inputs[0].fact, node.outputs[0]

@@ -18,6 +18,7 @@ class AmbiguousOpset(ModelRule):
 
     name = "ambiguous-opset"
     stage = "facts"
+    cures = ("must specify opset_import for ONNX",)
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for domain, (low, high) in model.possible_opsets.items():

@@ -19,7 +19,7 @@ class DuplicateImport(ModelRule):
 
     name = "duplicate-import"
     order = 11
-    cures = ("Unrecognized attribute: axes for operator",)
+    cures = ("has input size 2 not in range",)
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for root in model.roots:

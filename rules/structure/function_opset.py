@@ -17,7 +17,7 @@ class FunctionOpset(Rule):
     name = "function-opset"
     order = 5
     faults = (None,)
-    cures = ("in function op is not compatible with the version imported by model",)
+    cures = ("is not compatible with the version imported by model",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         root = node.scope.root

@@ -22,7 +22,7 @@ class ConstantIf(Rule):
     target = "tract"
     operators = ("If",)
     faults = (None,)
-    cures = ("Impossible to unify closed shapes of different rank",)
+    cures = ("self.then_body.output_fact(i)?.without_value() == self.else_body",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         taken = next((body for body in node.bodies if body.guard == 1), None)

@@ -19,6 +19,7 @@ class EinsumBroadcast(Rule):
     target = "tract"
     operators = ("Einsum",)
     faults = (None,)
+    cures = ("Impossible to unify Val(1) with",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         left, arrow, result = node.attr("equation").replace(" ", "").partition("->")

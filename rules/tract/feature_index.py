@@ -4,7 +4,7 @@ from fixer.plugin import Context, Node, Problem, Repair, Rule
 
 
 class FeatureIndex(Rule):
-    """The index of an ArrayFeatureExtractor is a scalar, and tract takes only a vector.
+    """The index of an ArrayFeatureExtractor is a scalar, and tract then drops an axis that the spec keeps.
 
     skl2onnx writes this for calibrated classifiers. All versions of tract need this.
 

@@ -3,6 +3,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, Value, dtypes
 
 from ..gemm import as_matmul, has_exact_factors
@@ -25,7 +27,8 @@ def _leaky_relu(edit: Edit, node: Node) -> Value:
 
 def _hard_swish(edit: Edit, node: Node) -> Value:
     x = node.inputs[0]
-    line = edit.add("Add", edit.add("Div", x, _number(edit, node, 6)), _number(edit, node, 0.5))
+    # The spec holds the slope in a float32 attribute.
+    line = edit.add("Add", edit.add("Mul", x, _number(edit, node, float(np.float32(1 / 6)))), _number(edit, node, 0.5))
     return edit.add("Mul", x, edit.add("Clip", line, _number(edit, node, 0), _number(edit, node, 1)))
 
 

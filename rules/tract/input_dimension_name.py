@@ -24,7 +24,7 @@ class InputDimensionName(ModelRule):
     target = "tract"
     stage = "facts"
     order = 20
-    cures = ("Can not make a TypedFact out of", "Failed to parse")
+    cures = ("Source node without a determined fact", "Impossible to unify Sym(")
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         dims, leader, taken = list(input_dimensions(model)), leaders(context, ("==",)), used_names(model)

@@ -24,7 +24,7 @@ class Int64Cast(Rule):
     target = "tract"
     operators = ("Cast",)
     faults = (None,)
-    cures = ("TDim is not a number", "Impossible to unify I64 with TDim")
+    cures = ("TDim is not a number", "Unsupported DatumType in the public API TDim")
 
     def match(self, node: Node, context: Context) -> Problem | None:
         source, output = node.inputs[0], node.outputs[0]

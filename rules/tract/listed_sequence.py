@@ -27,7 +27,7 @@ class ListedSequence(Rule):
     target = "tract"
     operators = ("SequenceAt", "ConcatFromSequence", "SequenceLength")
     faults = (None,)
-    cures = ("Unimplemented(SequenceConstruct)", "Unimplemented(SplitToSequence)", "Can not parse tensor type")
+    cures = ("Unimplemented(SequenceConstruct)", "Unimplemented(SplitToSequence)")
 
     def match(self, node: Node, context: Context) -> Problem | None:
         items = _items(node.inputs[0])

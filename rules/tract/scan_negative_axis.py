@@ -18,7 +18,6 @@ class ScanNegativeAxis(Rule):
     target = "tract"
     operators = ("Scan",)
     faults = (None,)
-    cures = ("attempt to subtract with overflow", "removal index")
 
     def match(self, node: Node, context: Context) -> Problem | None:
         for name, values in (("scan_input_axes", node.inputs), ("scan_output_axes", node.outputs)):

@@ -41,7 +41,7 @@ class SizeArithmetic(Rule):
     order = 40
     operators = tuple(_SIZE_OPERANDS)
     faults = (None,)
-    cures = ("shape input is variable", "Undetermined symbol in expression")
+    cures = ("shape input is variable",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         for name in _SIZE_OPERANDS[node.op]:

@@ -30,7 +30,7 @@ class SizeAsData(ModelRule):
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for node in list(model.nodes()):
-            if node.is_op(*_NEED_NUMBERS) and node.outputs[0].fact.value is None:
+            if node.is_op(*_NEED_NUMBERS) and node.fault is None and node.outputs[0].fact.value is None:
                 for index, value in enumerate(node.inputs):
                     if (node.op, index) not in (("TopK", 1), ("CumSum", 1)) and is_symbolic(value):
                         yield from _cast(node, value.name, context, partial(_cast_input, node=node, index=index))

@@ -21,7 +21,7 @@ class StridedSize(Rule):
     order = 70
     operators = ("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool")
     faults = (None,)
-    cures = ("Inconsistent concat",)
+    cures = ("Inconsistent concat", "with Div(Add(")
 
     def match(self, node: Node, context: Context) -> Problem | None:
         output = node.outputs[0]

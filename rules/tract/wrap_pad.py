@@ -23,7 +23,7 @@ class WrapPad(Rule):
     target = "tract"
     operators = ("Pad",)
     faults = (None,)
-    cures = ("unsupported value: wrap",)
+    cures = ("Unsupported mode wrap",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         found, shape = amounts(node), node.inputs[0].fact.shape or ()

@@ -1,0 +1,77 @@
+"""Puts each kind of fault into each operator test model where it applies, mends it, and checks the outputs.
+
+python -m benchmarks.mutation [KIND_PART]
+"""
+
+import copy
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx.reference
+
+import fixer
+from fixer import pipeline
+from fixer.options import Options
+from fixer.runtimes.worker import Workers
+from fixer.text import one_line
+
+from .faults import FAULTS
+from .operator_models import operator_models, with_constant_operands
+
+
+def _same(got, wanted):
+    if isinstance(wanted, list):
+        return len(got) == len(wanted) and all(map(_same, got, wanted))
+    got, wanted = np.asarray(got), np.asarray(wanted)
+    if got.shape != wanted.shape or wanted.dtype.kind in "OUS":
+        return got.tolist() == wanted.tolist()
+    return got.dtype == wanted.dtype and np.allclose(got.astype(float), wanted.astype(float), 1e-3, 1e-5, True)
+
+
+def gives(proto, feeds, expected):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _same(onnx.reference.ReferenceEvaluator(proto).run(None, feeds), expected)
+    except Exception:
+        return False
+
+
+def outcomes(models, kinds=FAULTS):
+    """The kind, the model's name, the verdict and its reason. A model that the reference gets wrong is left out."""
+    with Workers() as workers:
+        for model in models:
+            sound, feeds = with_constant_operands(model)
+            if not gives(sound, feeds, model.expected):
+                continue
+            for kind in kinds:
+                if FAULTS[kind](mutant := copy.deepcopy(sound)):
+                    yield kind, model.name, *_verdict(kind, mutant, feeds, model.expected, workers)
+
+
+def _verdict(kind, mutant, feeds, expected, workers):
+    options = Options(("onnxruntime" if "stamp" in kind else "spec",), verify="static")
+    try:
+        result = pipeline.run(pipeline.Job(mutant, options), workers)
+    except fixer.RuleError as error:
+        return "CRASHED", str(error)
+    if not result.ok:
+        return "refused", ([f.message for f in result.findings if f.remains] or result.verification.failures)[0]
+    return ("mended", "") if gives(result.model, feeds, expected) else ("WRONG", str([f.rule for f in result.findings]))
+
+
+def main(part=""):
+    counts = {kind: Counter() for kind in FAULTS if part in kind}
+    for kind, name, verdict, reason in outcomes(operator_models(), counts):
+        counts[kind][verdict] += 1
+        if reason:
+            print(f"{kind}: {name}: {verdict}: {one_line(reason, 200)}", file=sys.stderr)
+    print("| fault | models | mended | refused | wrong |\n|---|---|---|---|---|")
+    for kind, count in (*counts.items(), ("all", sum(counts.values(), Counter()))):
+        wrong, share = count["WRONG"] + count["CRASHED"], count["mended"] / max(count.total(), 1)
+        print(f"| {kind} | {count.total()} | {share:.1%} | {count['refused']} | {wrong} |")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
