@@ -3,6 +3,7 @@
 python -m benchmarks.mutation [KIND_PART]
 """
 
+import contextlib
 import copy
 import sys
 import warnings
@@ -16,6 +17,7 @@ from fixer import pipeline
 from fixer.options import Options
 from fixer.runtimes.worker import Workers
 from fixer.text import one_line
+from tests.support import in_onnxruntime
 
 from .faults import FAULTS
 from .operator_models import operator_models, with_constant_operands
@@ -31,15 +33,20 @@ def _same(got, wanted):
 
 
 def gives(proto, feeds, expected):
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return _same(onnx.reference.ReferenceEvaluator(proto).run(None, feeds), expected)
-    except Exception:
-        return False
+    """The reference lacks some forms that the checker and onnxruntime take, and onnxruntime the newest opset."""
+    for run in (lambda: onnx.reference.ReferenceEvaluator(proto).run(None, feeds), lambda: _in_onnxruntime(proto, feeds)):
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            if _same(run(), expected):
+                return True
+    return False
+
+
+def _in_onnxruntime(proto, feeds):
+    return in_onnxruntime(fixer.fix(proto, select="opset-stamp,ir-version,broken-node", verify="static").model, feeds)
 
 
 def outcomes(models, kinds=FAULTS):
-    """The kind, the model's name, the verdict and its reason. A model that the reference gets wrong is left out."""
+    """The kind, the model's name, the verdict and its reason. A model that no engine gets right is left out."""
     with Workers() as workers:
         for model in models:
             sound, feeds = with_constant_operands(model)

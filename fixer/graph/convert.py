@@ -53,14 +53,13 @@ def changes_meaning(node: Node, low: int, high: int) -> bool:
     if old is None or not versions:
         return False
     if _STEPS.get((node.op, 13)) is _softmax_13 and old.since < 13 <= high:
-        axis = node.attrs.get("axis", 1)
-        return axis != -1 and axis + 1 != rank
+        return node.attrs.get("axis", 1) not in (-1, (rank or 0) - 1)
     defaults = (
         spec.default != old.attributes[name].default
         for name, spec in versions[-1].attributes.items()
         if name in old.attributes and name not in node.attrs
     )
-    return any(defaults) or any((node.op, s.since) in _STEPS and node.op != "Split" for s in versions)
+    return any(defaults) or any((node.op, s.since) in _STEPS and node.op not in ("Split", "Concat") for s in versions)
 
 
 def lift(edit: Edit, node: Node, opset: int) -> None:
@@ -124,7 +123,7 @@ def _convert(edit: Edit, node: Node, old: Schema, crossed: set[int]) -> None:
 def align_at(edit: Edit, node: Node, axis: int) -> None:
     """Old broadcasting put the second operand at an axis, and today's puts it last."""
     left, right = node.inputs[0].fact.rank, node.inputs[1].fact.rank
-    if left is not None and right and axis % left + right < left:
+    if left and right and axis % left + right < left:
         edit.unsqueeze_input(node, 1, range(right, left - axis % left))
 
 
@@ -172,6 +171,12 @@ def _split_18(edit: Edit, node: Node) -> None:
         edit.set_attr(node, "num_outputs", len(node.outputs))
 
 
+def _hamming_29(edit: Edit, node: Node) -> None:
+    """The coefficients became attributes, with other defaults."""
+    for name, coefficient in (("alpha", 25 / 46), ("beta", 21 / 46)):
+        edit.set_attr(node, name, node.attrs.get(name, coefficient))
+
+
 def _prelu_7(edit: Edit, node: Node) -> None:
     if node.inputs[1].fact.rank == 1:
         align_at(edit, node, 1)
@@ -180,7 +185,7 @@ def _prelu_7(edit: Edit, node: Node) -> None:
 def spread_over_channels(edit: Edit, node: Node) -> None:
     """GroupNormalization had a scale and a bias for each group, and now has them for each channel."""
     groups, shape = node.attr("num_groups"), node.inputs[0].fact.shape
-    if shape and isinstance(shape[1], int):
+    if isinstance(groups, int) and groups > 0 and shape and shape[1:] and isinstance(shape[1], int):
         members = np.repeat(np.arange(groups), shape[1] // groups)
         for index in (1, 2):
             if node.inputs[index].fact.size == groups != shape[1]:
@@ -195,6 +200,7 @@ _STEPS: dict[tuple[str, int], Step] = {
     ("RoiAlign", 16): lambda edit, node: edit.set_attr(node, "coordinate_transformation_mode", "output_half_pixel"),
     ("GridSample", 20): _grid_sample_20,
     ("GroupNormalization", 21): spread_over_channels,
+    ("HammingWindow", 29): _hamming_29,
     ("Split", 18): _split_18,
     ("PRelu", 7): _prelu_7,
     ("Concat", 4): lambda edit, node: edit.set_attr(node, "axis", node.attr("axis", 1)),

@@ -265,7 +265,7 @@ class Edit:
                 port.value = kept if port.value is copy else port.value
         kept.exports, kept.claims = kept.exports + copy.exports, kept.claims + copy.claims
         copy.exports, copy.removed = 0, True
-        if copy.producer is not None:
+        if copy.producer is not None and not copy.producer.removed:
             self.remove(copy.producer)
 
     def replace(self, node: Node, *results: Value) -> None:

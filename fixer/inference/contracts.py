@@ -73,6 +73,9 @@ _ROWS: list[tuple[str, str, Operand]] = [
     ("ConstantOfShape", "input", _VECTOR),
     ("Expand", "shape", _ANY_VECTOR),
     ("Resize Upsample", "roi scales sizes", _ANY_VECTOR),
+    ("Attention", "nonpad_kv_seqlen", _VECTOR),
+    ("MaxUnpool", "output_shape", _VECTOR),
+    ("Unpack", "count", _SCALAR),
     ("Compress", "condition", _ANY_VECTOR),
 ]
 OPERANDS: dict[str, dict[str, Operand]] = {}

@@ -29,7 +29,7 @@ class ScanStepAxis(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         body = body_of(node)
-        if body is None:
+        if body is None or len(body.outputs) != len(node.outputs):
             return None
         chunked = any(is_declared_as_chunk(item) for item, _ in items(node, body))
         chunked |= any(inner.made_by == ScanItemAxis.name for inner in body)

@@ -9,8 +9,8 @@ from .layout import body_of, states
 class StateType(Rule):
     """The state of a Scan or a Loop leaves the body in another element type than it enters with.
 
-        before: the state enters as an int64 zero and leaves as float
-        after:  the state enters as a float zero
+        before: the state enters as int32 and leaves as float
+        after:  the state enters through a Cast to float
 
     Safety: safe. The narrower side is widened.
     """

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import onnx
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair, Scope, Value
+from fixer.plugin import Context, Edit, Model, ModelRule, Node, Problem, Repair, Scope, Value
 
 
 class DuplicateDefinition(ModelRule):
@@ -39,8 +39,9 @@ class DuplicateDefinition(ModelRule):
             for value in dict.fromkeys(value for value in scope.definitions() if counts[value.name] > 1):
                 by_name[value.name].append(value)
             for values in by_name.values():
-                if len(values) > 1:
-                    yield _problem(scope, values)
+                # Dropping the copy of a node settles all its outputs.
+                if len(left := [value for value in values if not value.removed]) > 1:
+                    yield _problem(scope, left)
 
 
 def _repeated_inputs(scope: Scope) -> Iterator[Problem]:
@@ -78,18 +79,18 @@ def _is_copy(first: Value, other: Value) -> bool:
             return False
         return bool(np.array_equal(a, b)) if a.dtype == object else a.tobytes() == b.tobytes()
     one, two = first.producer, other.producer
-    if (
-        one is None
-        or two is None
-        or one is two
-        or len(two.outputs) > 1
-        or (two.schema and "seed" in two.schema.attributes)
-    ):
+    if one is None or two is None or one is two or (two.schema and "seed" in two.schema.attributes):
         return False
-    return (one.function_key, list(one.inputs), one.attrs) == (two.function_key, list(two.inputs), two.attrs)
+    return _outline(one) == _outline(two)
+
+
+def _outline(node: Node) -> tuple[object, ...]:
+    return node.function_key, [value or None for value in node.inputs], [v.name for v in node.outputs], node.attrs
 
 
 def _merge(values: list[Value], edit: Edit) -> None:
     kept, *copies = values
     for copy in copies:
-        edit.merge(copy, kept)
+        twins = zip(copy.producer.outputs, kept.producer.outputs) if copy.producer and kept.producer else [(copy, kept)]
+        for twin, original in list(twins):
+            edit.merge(twin, original)

@@ -4,14 +4,21 @@ from collections.abc import Iterator
 
 import onnx
 
-from fixer.plugin import Context, Model, ModelRule, Problem, Repair
+from fixer.plugin import Context, Model, ModelRule, Problem, Repair, dtypes
+
+
+_SINCE = {
+    **dict.fromkeys(("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"), 9),
+    **{"bfloat16": 4, "int4": 10, "uint4": 10, "float4e2m1": 11, "float8e8m0": 12},
+    **{"int2": 13, "uint2": 13, "float6e2m3": 14, "float6e3m2": 14},
+}
 
 
 class IrVersion(ModelRule):
     """The IR version is missing, too old for the content, or newer than the checker or the runtime knows.
 
-    Opset imports need IR 3, initializers that are no inputs IR 4, and local functions IR 8. A stamp that is too new
-    is lowered; verification then shows whether the content needed it.
+    Opset imports need IR 3, initializers that are no inputs IR 4, local functions IR 8, and the narrowest types IR 9
+    or more. A stamp that is too new is lowered; verification then shows whether the content needed it.
 
         before: ir_version: 3, with initializers that are no inputs
         after:  ir_version: 4
@@ -25,7 +32,7 @@ class IrVersion(ModelRule):
         "in initializer but not in graph input",
         "is higher than the checker's",
         "Unsupported model IR version",
-        "The model does not have an ir_version set properly",
+        "requires IR version >=",
     )
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
@@ -45,6 +52,18 @@ class IrVersion(ModelRule):
             wanted, reason = 4, "initializers that are no inputs need 4"
         elif declared < 3:
             wanted, reason = 3, "opset imports need 3"
+        if 0 < declared < onnx.IR_VERSION:
+            needed, name = max(((_SINCE[name], name) for name in _stored_types(model) if name in _SINCE), default=(0, ""))
+            wanted, reason = (needed, f"{name} needs {needed}") if wanted < needed <= newest else (wanted, reason)
         if reason:
             repair = Repair(f"set it to {wanted}", lambda _: setattr(model.proto, "ir_version", wanted))
             yield Problem(f"the IR version is {declared}, and {reason}", repair)
+
+
+def _stored_types(model: Model) -> set[str]:
+    found = set()
+    for scope in model.scopes():
+        ports = (*scope.inputs, *scope.outputs, *scope.annotations)
+        found |= {port.info.type.tensor_type.elem_type for port in ports if port.info}
+        found |= {value.weight.data_type for value in scope.weights if isinstance(value.weight, onnx.TensorProto)}
+    return set(map(dtypes.name, found))

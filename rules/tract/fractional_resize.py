@@ -31,7 +31,7 @@ class FractionalResize(Rule):
     def match(self, node: Node, context: Context) -> Problem | None:
         operand, before, after = node.input("scales"), node.inputs[0].fact.shape, node.outputs[0].fact.shape
         scales = operand.constant if operand else None
-        if scales is None or before is None or after is None or node.opset < 11 or scales.size != len(before):
+        if scales is None or before is None or after is None or node.opset < 11 or scales.shape != (len(before),):
             return None
         if node.attr("axes") or node.attr("antialias") or node.inputs[0].fact.dtype not in dtypes.FLOATS:
             return None

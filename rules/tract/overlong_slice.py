@@ -29,7 +29,7 @@ class OverlongSlice(Rule):
             return None
         ends = operand.fact.value.tolist()
         axes = node.integers("axes") if node.input("axes") else range(len(ends))
-        if axes is None or None in ends:
+        if axes is None or None in ends or not all(-len(shape) <= axis < len(shape) for axis in axes):
             return None
         top = END if operand.fact.dtype == dtypes.INT64 else (1 << 31) - 1
         opened = [top if _is_past(end, shape[axis]) else end for end, axis in zip(ends, axes)]

@@ -59,3 +59,11 @@ def arg_extreme(call: Call) -> Fact:
 def global_pool(call: Call) -> Fact:
     shape = call.ranked(0, 2)
     return shaped(shape[:2] + (1,) * (len(shape) - 2))
+
+
+@infers("SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss")
+def loss(call: Call) -> list[Fact]:
+    scores = call.ranked(0, 2)
+    labels = call.ranked(1, len(scores) - 1, len(scores) - 1)
+    shape = [call.same(a, b, "the scores and the labels") for a, b in zip((scores[0], *scores[2:]), labels)]
+    return [shaped(shape if call.attr("reduction") == "none" else []), shaped(scores)]

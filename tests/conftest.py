@@ -1,0 +1,33 @@
+from dataclasses import dataclass
+
+import pytest
+
+from fixer.cli.main import main
+from fixer.engine import registry
+
+
+@dataclass
+class Ended:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def fix(capsys, tmp_path, monkeypatch):
+    """The command, in this process and in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        try:
+            code = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            code = stop.code
+        return Ended(code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def add_rule(monkeypatch):
+    return lambda rule: monkeypatch.setitem(registry.all_rules(), rule.name, rule())

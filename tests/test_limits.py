@@ -1,0 +1,102 @@
+"""A hostile model ends quickly and clearly, under a cap on memory and processor time."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import fixer
+from benchmarks import fuzz
+from fixer import limits
+from fixer.runtimes.worker import Workers
+
+from .support import command, parse, save
+from .test_writing import ENDLESS
+
+LOCAL = '"": 18, "local": 1'
+
+
+def _function(name, body):
+    return f'<domain: "local", opset_import: [{LOCAL}]> {name} (a) => (b) {{ {body} }}'
+
+
+def _chain(count, calls):
+    functions = (_function(f"f{i}", calls.format(f"local.f{i + 1}")) for i in range(count))
+    text = "(float[n] x) => (float[m] y) { y = local.f0(x) }" + " ".join(functions)
+    return parse(text + _function(f"f{count}", "b = Neg(a)"), imports=LOCAL)
+
+
+def _nested(depth):
+    text = "y0 = Neg(x)"
+    for level in range(depth):
+        branches = f"then_branch = t () => (y{level}) {{ {text} }}, else_branch = e () => (z) {{ z = Neg(x) }}"
+        text = f"y{level + 1} = If(c)<{branches}>"
+    return text
+
+
+def _squared(count):
+    nodes = " ".join(f"t{i} = Add(s{i}, one) s{i + 1} = Mul(t{i}, s{i})" for i in range(count))
+    body = f"s0 = Shape(x) {nodes} y = ConstantOfShape(s{count})"
+    return parse(f"(float[n] x) => (float[?] y) <int64 one = {{1}}> {{ {body} }}")
+
+
+HOSTILE = {
+    "recursive": (lambda: parse(
+        "(float[n] x) => (float[n] y) { y = local.f(x) }" + _function("f", "b = local.f(a)"), imports=LOCAL
+    ), 2),
+    "multiplying": (lambda: _chain(40, "h = {0}(a) b = {0}(h)"), 2),
+    "deep": (lambda: _chain(500, "b = {0}(a)"), 2),
+    "huge constant": (lambda: parse(
+        "(float x) => (float[?,?] y) <int64[2] s = {1000000, 1000000}> { c = ConstantOfShape(s) y = Add(c, x) }"
+    ), 0),
+    "huge expression": (lambda: _squared(200), 0),
+}  # fmt: skip
+
+
+def _capped():
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+    resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits")
+@pytest.mark.parametrize("name", HOSTILE)
+def test_hostile_model_ends_within_the_caps(tmp_path, name):
+    build, code = HOSTILE[name]
+    ended = command("--check", save(build(), tmp_path / "in.onnx"), preexec_fn=_capped)
+    assert ended.returncode == code and len(ended.stderr.splitlines()) == (code == 2)
+
+
+def test_nesting_past_the_limit_is_refused(monkeypatch):
+    model = parse(f"(bool c, float[n] x) => (float[n] y8) {{ {_nested(8)} }}")
+    assert fixer.check(model).ok
+    monkeypatch.setattr(limits, "NESTING_DEPTH", 5)
+    with pytest.raises(fixer.LimitError, match="5"):
+        fixer.check(model)
+
+
+def test_a_run_that_never_ends_is_stopped(monkeypatch):
+    monkeypatch.setattr(limits, "RUN_SECONDS", 3)
+    with pytest.raises(fixer.VerificationError, match="past the limit of 3 s"):
+        fixer.fix(parse(ENDLESS))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits")
+def test_a_run_past_the_memory_limit_is_stopped():
+    with pytest.raises(fixer.VerificationError, match="limit on memory"):
+        fixer.fix(HOSTILE["huge constant"][0]())
+
+
+def test_a_dimension_name_is_never_evaluated(fix):
+    model = parse("(float[n] x) => (float[m] y) { y = Concat<axis = 0>(x, x) }")
+    for info in (*model.graph.input, *model.graph.output):
+        info.type.tensor_type.shape.dim[0].dim_param = "open('evaluated', 'w')"
+    assert fix(save(model, Path("in.onnx")), "out.onnx", "--target", "tract").code == 0
+    assert not Path("evaluated").exists()
+
+
+def test_damaged_models_end_verified_or_refused():
+    with Workers() as workers:
+        verdicts = {fuzz.verdict(seed, workers) for seed in range(500)}
+    assert verdicts == {"sound", "repaired", "refused", "unreadable"}
