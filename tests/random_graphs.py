@@ -33,7 +33,8 @@ class Builder:
             size = self.add(op, self.add("Equal", size, number), [2], size) if is_choice else self.add(op, size, number)
         return size
 
-    def step(self, x, other, rank):
+    def step(self, x, other, smallest):
+        rank = len(smallest)
         add, pick, axis = self.add, self.chance.choice, self.chance.randrange(-rank, rank)
 
         def some(*choices, count=rank - 2):
@@ -43,12 +44,14 @@ class Builder:
             return pick([[pick([0, 1, 2, 6, -1, -3, -9, END, -END])], self.size(other, rank)])
 
         window = {"strides": some(1, 2, 3), "pads": some(0, 1, count=2 * rank - 4)}
+        # onnxruntime forgives a window that is longer than its axis, which inference states as a condition.
+        fitting = [min(size, pick([2, 3])) for size in smallest[2:]] or [1]
         kernel = np.ones((2, 2, *some(1, 2, 3)), np.float32)
         return pick([
             lambda: add("Conv", x, kernel, dilations=some(1, 2), **window),
             lambda: add("Conv", x, kernel, strides=some(1, 2, 3), auto_pad=pick(["SAME_UPPER", "VALID"])),
             lambda: add("ConvTranspose", x, kernel, **window),
-            lambda: add(pick(["MaxPool", "AveragePool"]), x, kernel_shape=some(2, 3), ceil_mode=pick([0, 1]), **window),
+            lambda: add(pick(["MaxPool", "AveragePool"]), x, kernel_shape=fitting, ceil_mode=pick([0, 1]), **window),
             lambda: add("Pad", x, some(0, 0, 1, 2, -1, count=2 * rank)),
             lambda: add("Slice", x, bound(), bound(), [axis], [pick([1, 1, 2, 3, -1, -2])]),
             lambda: add("Split", x, axis=axis, num_outputs=2, outputs=2),
@@ -76,16 +79,17 @@ class Builder:
 def random_graph(chance):
     """A model that returns every value, and the sizes and inputs that it runs on."""
     runs = [(sizes, {"x": np.ones([sizes["n"], 2, sizes["h"], sizes["w"]], np.float32)}) for sizes in SIZES]
-    builder, ranks = Builder(chance), {"x": 4}
+    builder, smallest = Builder(chance), {"x": [1, 2, 4, 5]}
     for _ in range(12):
-        kept, x = len(builder.nodes), chance.choice(list(ranks)[-2:])
-        made = builder.step(x, chance.choice([name for name in ranks if ranks[name] == ranks[x]]), ranks[x])
+        kept, x = len(builder.nodes), chance.choice(list(smallest)[-2:])
+        other = chance.choice([name for name, shape in smallest.items() if len(shape) == len(smallest[x])])
+        made = builder.step(x, other, smallest[x])
         try:
             arrays = [in_onnxruntime(builder.model([made]), feeds)[0] for _, feeds in runs]
         except Exception:
             arrays = []
         if arrays and all(0 < array.size < 20_000 and 0 < array.ndim < 6 for array in arrays):
-            ranks[made] = arrays[0].ndim
+            smallest[made] = np.min([array.shape for array in arrays], 0).tolist()
         else:
             del builder.nodes[kept:]
     return builder.model([name for node in builder.nodes for name in node.output]), runs

@@ -60,11 +60,10 @@ def test_all_but_the_repair_survives():
     assert result == model
 
 
-def test_unknown_fields_and_foreign_prose_survive(tmp_path):
-    unknown, latin_doc_string = b"\xfa\x3f\x03new", b"\x32\x02\xe4\xf6"
-    data = parse(MENDABLE).SerializeToString() + unknown + latin_doc_string
-    fixer.fix(data, tmp_path / "out.onnx", verify="static")
-    assert all(part in (tmp_path / "out.onnx").read_bytes() for part in (unknown, latin_doc_string))
+def test_a_field_of_a_later_onnx_survives(tmp_path):
+    unknown = b"\xfa\x3f\x03new"
+    fixer.fix(parse(MENDABLE).SerializeToString() + unknown, tmp_path / "out.onnx", verify="static")
+    assert unknown in (tmp_path / "out.onnx").read_bytes()
 
 
 @pytest.mark.parametrize("text", [SOUND, MENDABLE])

@@ -27,11 +27,12 @@ def _chain(count, calls):
 
 
 def _nested(depth):
-    text = "y0 = Neg(x)"
-    for level in range(depth):
-        branches = f"then_branch = t () => (y{level}) {{ {text} }}, else_branch = e () => (z) {{ z = Neg(x) }}"
-        text = f"y{level + 1} = If(c)<{branches}>"
-    return text
+    model = parse("(bool c, float[n] x) => (float[n] y) { }")
+    graph = model.graph
+    for _ in range(depth):
+        graph = graph.node.add(op_type="If", input=["c"], output=["y"]).attribute.add(name="then_branch", type="GRAPH").g
+    graph.name = "innermost"
+    return model
 
 
 def _squared(count):
@@ -46,6 +47,7 @@ HOSTILE = {
     ), 2),
     "multiplying": (lambda: _chain(40, "h = {0}(a) b = {0}(h)"), 2),
     "deep": (lambda: _chain(500, "b = {0}(a)"), 2),
+    "nested": (lambda: _nested(60), 2),
     "huge constant": (lambda: parse(
         "(float x) => (float[?,?] y) <int64[2] s = {1000000, 1000000}> { c = ConstantOfShape(s) y = Add(c, x) }"
     ), 0),
@@ -66,14 +68,6 @@ def test_hostile_model_ends_within_the_caps(tmp_path, name):
     build, code = HOSTILE[name]
     ended = command("--check", save(build(), tmp_path / "in.onnx"), preexec_fn=_capped)
     assert ended.returncode == code and len(ended.stderr.splitlines()) == (code == 2)
-
-
-def test_nesting_past_the_limit_is_refused(monkeypatch):
-    model = parse(f"(bool c, float[n] x) => (float[n] y8) {{ {_nested(8)} }}")
-    assert fixer.check(model).ok
-    monkeypatch.setattr(limits, "NESTING_DEPTH", 5)
-    with pytest.raises(fixer.LimitError, match="5"):
-        fixer.check(model)
 
 
 def test_a_run_that_never_ends_is_stopped(monkeypatch):

@@ -8,8 +8,6 @@ import onnx
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
 
-_PROSE = ("doc_string", "producer_name", "producer_version", "metadata_props", "denotation")
-
 
 def are_utf8(serialized: bytes) -> bool:
     try:
@@ -21,12 +19,9 @@ def are_utf8(serialized: bytes) -> bool:
 
 @functools.cache
 def _strict_model() -> type[Message]:
-    """ModelProto as proto3, whose parser checks each string. Prose is only copied, so it may be anything."""
+    """ModelProto as proto3, whose parser checks each string."""
     file = descriptor_pb2.FileDescriptorProto.FromString(onnx.ModelProto.DESCRIPTOR.file.serialized_pb)
     file.syntax = "proto3"
-    for field in (field for message in file.message_type for field in message.field if field.name in _PROSE):
-        field.type = field.TYPE_BYTES
-        field.ClearField("type_name")
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(onnx.ModelProto.DESCRIPTOR.full_name))

@@ -182,5 +182,5 @@ def _parsed(original: list[Piece], stripped: bytes, parking: Parking, label: str
     except DecodeError as error:
         raise ReadError(f"{label} cannot be parsed: it is cut short, nested too deeply, or no ONNX model") from error
     if not names.are_utf8(stripped):
-        raise ReadError(f"{label} holds a name that is not UTF-8: it is damaged, or its exporter used another encoding")
+        raise ReadError(f"{label} holds text that is not UTF-8: it is damaged, or its exporter used another encoding")
     return StoredModel(label, path, proto, parking, original, stripped)

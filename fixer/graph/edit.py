@@ -14,6 +14,7 @@ from .dtypes import Array
 from .view import Model, Node, Port, Scope, Value
 
 Build = Callable[[Value], Value]
+_FIRST_IMPORT = 15
 
 
 class Edit:
@@ -92,7 +93,7 @@ class Edit:
     def add(self, op: str, *inputs: Value | None, **operands: Any) -> Value:
         """Add a node with one output. A keyword becomes an attribute or a constant input, as the opset has it."""
         scope = self._scope
-        schema = schemas.find(op, "", scope.root.opsets.get("", 0))
+        schema = schemas.find(op, "", self._opset())
         values, attrs = list(inputs), {}
         for name, operand in operands.items():
             if schema and name not in schema.attributes and name in schema.input_index:
@@ -110,6 +111,17 @@ class Edit:
         self.touch(node)
         return output
 
+    def _opset(self) -> int:
+        """The default domain's, which a model of only `ai.onnx.ml` operators need not have imported."""
+        root = self._scope.root
+        if "" not in root.opsets:
+            version = max(other.opsets.get("", 0) for other in self.model.roots) or _FIRST_IMPORT
+            for holder in {root, self.model.main}:
+                if "" not in holder.opsets:
+                    self.model.imports_of(holder).add(domain="", version=version)
+            self.model.read_imports()
+        return root.opsets[""]
+
     def place(self, node: Node) -> None:
         self._scope.link(node, self._after)
         self._after = node
@@ -122,7 +134,7 @@ class Edit:
         array = array if dtype is None else dtypes.converted(array, dtype)
         tensor, root = onnx.numpy_helper.from_array(array), self._scope.root
         # Before opset 9 a Constant holds floats only.
-        if root.opsets.get("", 0) < 9 and not root.is_function:
+        if self._opset() < 9 and not root.is_function:
             value = Value(root.fresh_name(f"{self._stem}/constant"), root)
             value.weight = tensor
             root.weights.append(value)
@@ -136,7 +148,7 @@ class Edit:
 
     def cast(self, value: Value, dtype: int) -> Value:
         """tract takes a Cast to int64 for its symbolic type, which suits sizes and breaks data."""
-        opset, is_data = self._scope.root.opsets.get("", 0), value.fact.value is None
+        opset, is_data = self._opset(), value.fact.value is None
         if dtype == dtypes.INT64 and is_data and opset >= 15:
             return self.add("CastLike", value, self.constant(0))
         if dtype == dtypes.INT64 and is_data and opset >= 9 and value.fact.dtype == dtypes.BOOL:

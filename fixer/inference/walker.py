@@ -24,6 +24,7 @@ from .symbols import Symbols
 
 # Handlers index into attributes and shapes that an untrusted model chose.
 _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
+_TOO_MANY = "nested loops or function calls multiply past the limit on inferred nodes"
 _DEPENDS_ON_SIZES = ("rank", "axis", "shape")
 
 
@@ -51,11 +52,21 @@ class Inference:
     def start(self) -> None:
         """Give the main graph's inputs and weights their facts."""
         main = self.model.main
+        if self.model.functions and self._size_with_calls(main, {}, 0) > self._budget:
+            raise LimitError(_TOO_MANY)
         self.symbols.start(main)
         for port in main.inputs:
             if port.info is not None and (port.value.weight is None or not self._trust_defaults):
                 port.value.fact = self._input_fact(port.info)
         self._read_weights(main)
+
+    def _size_with_calls(self, root: Scope, known: dict[Scope, int], depth: int) -> int:
+        """Recursion and deep calls count as nothing here. Inferring them is refused."""
+        if root not in known and depth <= limits.NESTING_DEPTH:
+            known[root] = 0
+            called = [node.function for scope in root.nested() for node in scope]
+            known[root] = sum(self._size_with_calls(f, known, depth + 1) + 1 if f else 1 for f in called)
+        return known.get(root, 0)
 
     def _input_fact(self, info: onnx.ValueInfoProto) -> Fact:
         dims = info.type.tensor_type.shape.dim
@@ -102,7 +113,7 @@ class Inference:
         """Set the facts of the node's outputs, its fault and its conditions."""
         self._budget -= 1
         if self._budget < 0:
-            raise LimitError("nested loops or function calls multiply past the limit on inferred nodes")
+            raise LimitError(_TOO_MANY)
         call = Call(self, node)
         fault, results, types = self._outcome(call)
         if fault is not None and fault.kind in _DEPENDS_ON_SIZES and node.scope.is_dead:

@@ -19,7 +19,9 @@ class State(NamedTuple):
 
 def body_of(node: Node) -> Scope | None:
     """None for a node that is too broken to read, and for the batched Scan of opset 8."""
-    usable = node.fault is None or node.fault.kind not in ("operator", "form")
+    if node.fault is not None and node.fault.kind in ("operator", "form"):
+        return None
+    usable = 0 <= node.attr("num_scan_inputs", 0) <= len(node.inputs)
     return node.bodies[0] if usable and (node.op == "Loop" or node.opset >= 9) else None
 
 

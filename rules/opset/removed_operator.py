@@ -89,7 +89,7 @@ class RemovedOperator(Rule):
         known, build = _DEFINITIONS[node.op]
         if not node.attrs.keys() <= known or len(node.outputs) != 1 or not (node.input(0) or node.op == "ConstantFill"):
             return None
-        if node.op == "Crop" and np.shape(node.attr("border")) != (4,):
+        if not all(_is_well_formed(node, name) for name in node.attrs) or (node.op == "Crop" and not node.attr("border")):
             return None
 
         def replace(edit: Edit) -> None:
@@ -101,3 +101,11 @@ class RemovedOperator(Rule):
         return Problem(
             f"{node.op} was experimental, and ONNX has removed it", Repair("write it in standard operators", replace)
         )
+
+
+def _is_well_formed(node: Node, name: str) -> bool:
+    content = np.asarray(node.attr(name))
+    if node.op == "Crop":
+        return content.dtype.kind == "i" and content.shape == (4 if name == "border" else 2,)
+    is_list = name in ("bias", "shape", "extra_shape")
+    return content.dtype.kind in "if" and content.ndim == is_list and (name != "dtype" or node.attr(name) in dtypes.NUMBERS)

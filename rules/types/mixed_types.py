@@ -40,7 +40,7 @@ class MixedTypes(Rule):
         choices = [dtype for dtype in choices if dtype in allowed] or choices
         if outputs:
             narrower = [dtype for dtype in sorted(found & dtypes.FLOATS & allowed) if choices[0] in dtypes.FLOATS]
-            result = expected_type(context, outputs[0], outputs[0].fact, [*choices, *narrower])
+            result = expected_type(context, outputs[0], outputs[0].fact, [*choices, *narrower], by_constants=False)
             dtype = result if result in choices else choices[0]
         else:
             result = dtype = exact_for_comparison(values, choices)

@@ -62,6 +62,8 @@ def reshape(call: Call) -> Fact:
             if source is not None and axis >= len(source):
                 call.fail("rank", f"the 0 at place {axis} copies an axis that {call.describe(0)} lacks", 0)
             dims.append(call.fresh() if source is None else source[axis])
+        elif -1 in numbers and source and axis < len(source) and _may_copy(call, item, source):
+            dims.append(algebra.select(as_size(call, item), item, source[axis]))
         else:
             dims.append(as_size(call, item))
     open_axes = [axis for axis, item in enumerate(target) if item is None or item == -1]
@@ -77,6 +79,13 @@ def reshape(call: Call) -> Fact:
         call.need(have, "%", want, what)
         dims[open_axes[0]] = algebra.floordiv(have, want)
     return _reshaped(call, tuple(dims))
+
+
+def _may_copy(call: Call, item: Dim | None, source: Shape) -> bool:
+    """Whether a computed size can be 0, which means "as before", while there are elements to reshape."""
+    if item is None or isinstance(item, int) or call.attr("allowzero") or algebra.lower_bound(item) > 0:
+        return False
+    return item not in source and algebra.exact_quotient(algebra.product(source), item) is None
 
 
 def _cancelled(left: list[Dim], right: list[Dim]) -> tuple[Dim, Dim]:
