@@ -10,13 +10,13 @@ from typing import Literal
 from . import pipeline
 from .engine import registry
 from .engine.mend import mend
-from .engine.rule import ModelRule
+from .engine.rule import BaseRule, ModelRule, Rule
 from .errors import NotMendedError, VerificationError
 from .files import stored as storage
 from .files.stored import Source
 from .graph.build import build
 from .graph.facts import Fact
-from .graph.view import Scope
+from .graph.view import Scope, Value
 from .options import DEFAULT_TARGETS, Options, names
 from .results import Inferred, Result, ValueType
 from .runtimes.worker import Workers
@@ -78,14 +78,17 @@ def check(
 
 
 def infer(source: Source) -> Inferred:
-    """The type and shape of each value, from the model's inputs and weights alone. No node is repaired."""
+    """The type and shape of each value, from the model's inputs and weights alone.
+
+    A broken node that `fix` can repair is read as repaired, and `notes` says so.
+    """
     stored, options = storage.load(source), Options(("spec",))
-    rules = [rule for rule in registry.chosen(options) if isinstance(rule, ModelRule) and rule.stage == "structure"]
     with pipeline.bounded_work():
-        outcome = mend(
-            build(stored.proto, stored.filled), rules, options, Workers(), lambda _: None, trust_defaults=False
-        )
-    model, facts = outcome.model, _facts(outcome.model.main)
+        model = build(stored.proto, stored.filled)
+        own = {value for scope in model.scopes() for value in scope.definitions()}
+        rules = list(filter(_only_makes_readable, registry.chosen(options)))
+        outcome = mend(model, rules, options, Workers(), lambda _: None, trust_defaults=False)
+    facts = _facts(model.main, own)
 
     def shape_at(name: str, sizes: Mapping[str, int]) -> tuple[int | None, ...] | None:
         known = {algebra.input_symbol(symbol): size for symbol, size in sizes.items()}
@@ -93,19 +96,26 @@ def infer(source: Source) -> Inferred:
         return None if shape is None else tuple(algebra.evaluate(dim, known) for dim in shape)
 
     notes = [f"{node.op} {node.label!r}: {node.fault.message}" for node in outcome.faulty if node.fault]
+    notes += [f"{f.operator} {f.node!r}: {f.message}; read as repaired" for f in outcome.repairs if f.operator]
     notes += [f"{n.op} {n.label!r} is unknown, so its outputs are as declared" for n in model.nodes() if n.is_opaque]
     inner = (scope for scope in model.scopes() if scope is not model.main and len(scope.visits) < 2)
     return Inferred(
         _public(facts),
-        {scope.path: _public(_facts(scope)) for scope in inner},
+        {scope.path: _public(_facts(scope, own)) for scope in inner},
         tuple(str(condition) for condition in outcome.conditions if condition.certain),
         tuple(notes),
         shape_at,
     )
 
 
-def _facts(scope: Scope) -> dict[str, Fact]:
-    return {value.name: value.fact for value in scope.definitions()}
+def _only_makes_readable(rule: BaseRule) -> bool:
+    if isinstance(rule, Rule):
+        return bool(rule.faults) and None not in rule.faults
+    return isinstance(rule, ModelRule) and rule.stage == "structure"
+
+
+def _facts(scope: Scope, own: set[Value]) -> dict[str, Fact]:
+    return {value.name: value.fact for value in scope.definitions() if value in own}
 
 
 def _public(facts: Mapping[str, Fact]) -> dict[str, ValueType]:

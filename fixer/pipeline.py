@@ -68,7 +68,7 @@ def run(job: Job, workers: Workers) -> Result:
     stored = storage.load(job.source)
     with bounded_work(), staged(stored, job.destination) as stage:
         outcome = mend(build(stored.proto, stored.filled), rules, options, workers, job.progress)
-        proto = commit(outcome.model) if outcome.changed else None
+        proto = commit(outcome.model) if outcome.repairs else None
         findings, verification, written = list(outcome.findings), Verification(), None
         if not any(finding.remains for finding in findings):
             job.progress("checking")

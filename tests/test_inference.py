@@ -10,7 +10,7 @@ from benchmarks import mutation
 from benchmarks.operator_models import operator_models
 
 from .random_graphs import random_graph
-from .support import in_onnxruntime, parse
+from .support import STFT_EXPORT, in_onnxruntime, parse
 
 QUARTERS = range(4)
 
@@ -78,6 +78,12 @@ def test_sizes_are_expressions_and_conditions_are_collected():
     assert inferred.shape_at("y", {"batch": 2, "length": 480400}) == (2, 3001, 201, 2)
     assert inferred.values["places"].shape == (3, None)
     assert set(inferred.conditions) == {"length >= 400", "batch*length % 4 == 0"}
+
+
+def test_inference_reads_on_behind_a_fault_that_can_be_repaired():
+    inferred = fixer.infer(STFT_EXPORT)
+    assert inferred.shape_at("spectrum", {"batch": 2, "samples": 720}) == (2, 201, 3, 2)
+    assert "read as repaired" in inferred.notes[0] and not any("Unsqueeze" in name for name in inferred.values)
 
 
 def test_a_loop_may_grow_and_branches_may_differ():

@@ -46,7 +46,7 @@ def test_the_wheel_holds_what_it_should(sources):
 def test_an_install_mends_a_model_and_takes_a_plugin(sources, tmp_path, kind, extras):
     python = tmp_path / "env" / "bin" / "python"
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
-    url = "git+" * (kind == "git") + sources[kind].as_uri()
+    url = f"git+file://localhost{sources[kind]}" if kind == "git" else sources[kind].as_uri()
     run(python, "-m", "pip", "install", "--no-compile", f"onnx-fixer{extras} @ {url}", cwd=tmp_path)
     report = run(python.with_name("fix"), STFT_EXPORT, "out.onnx", "--report", "report.html", cwd=tmp_path)
     assert "Mended with" in report and ("onnxruntime is not installed" in report) == (not extras)

@@ -99,12 +99,12 @@ def test_an_original_that_does_not_run_is_no_baseline():
     ("text", "node", "cause"),
     [
         ("(float[n] x) => (float[?] y) { [distinct] y = Unique(x) }", "distinct", "no operator Unique"),
-        ("(int64[n,4] x, int64[4,3] w) => (int64[n,3] y) { y = MatMul(x, w) }", "", "crashed"),
+        ("(float[n] x) => (float[?] y) <int64[2] p = {-1, 0}> { y = Pad(x, p) }", "", "crashed"),
     ],
 )
 def test_what_tract_rejects_becomes_a_finding(text, node, cause):
     with pytest.raises(fixer.NotMendedError) as caught:
-        fixer.fix(parse(text), target="tract")
+        fixer.fix(parse(text), target="tract", ignore="negative-pad")
     (finding,) = caught.value.result.findings
     assert (finding.rule, finding.node) == ("tract-rejects", node) and cause in finding.message
     assert "backtrace" not in str(caught.value).lower()

@@ -35,8 +35,8 @@ class Outcome:
     context: Context
 
     @property
-    def changed(self) -> bool:
-        return any(finding.status == "repaired" for finding in self.findings)
+    def repairs(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.status == "repaired"]
 
 
 def mend(

@@ -55,6 +55,6 @@ def _needs_integers(value: Value) -> bool:
         if reader.is_op(*_MOVING) and is_data:
             if _needs_integers(reader.outputs[0]):
                 return True
-        elif not (reader.is_op("Cast", "Shape") or (reader.is_op("Gather") and not is_data)):
+        elif not (reader.is_op("Cast", "Shape", "MatMul") or (reader.is_op("Gather") and not is_data)):
             return not is_fixed(value) or reader.is_op("CumSum")
     return False

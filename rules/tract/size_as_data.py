@@ -7,7 +7,7 @@ from fixer.plugin import Context, Edit, Model, ModelRule, Node, Problem, Repair
 
 from .integers import as_integers, has_cast_like, is_symbolic
 
-_NEED_NUMBERS = ("CumSum", "MatMul", "Einsum", "ArgMax", "ArgMin", "TopK", "Pow", "Mod")
+_NEED_NUMBERS = ("CumSum", "Einsum", "ArgMax", "ArgMin", "TopK", "Pow", "Mod")
 
 
 class SizeAsData(ModelRule):
