@@ -130,7 +130,9 @@ def attribute_for_input(model):
         if old and array.size and array.dtype in (np.int64, np.float32):
             is_list = old[0].type in (AttributeProto.INTS, AttributeProto.FLOATS)
             if is_list or array.size == 1:
-                node.attribute.append(helper.make_attribute(formal.name, array.ravel().tolist() if is_list else array.item()))
+                node.attribute.append(
+                    helper.make_attribute(formal.name, array.ravel().tolist() if is_list else array.item())
+                )
                 node.input[list(node.input).index(tensor.name)] = ""
                 while not node.input[-1]:
                     node.input.pop()
@@ -206,14 +208,18 @@ def mixed_integers(model):
 @fault
 def int32_for_int64(model):
     def applies(schema, formal, tensor):
-        return _types(schema, formal) == {"tensor(int64)"} and abs(numpy_helper.to_array(tensor)).max(initial=0) < 1 << 31
+        return (
+            _types(schema, formal) == {"tensor(int64)"} and abs(numpy_helper.to_array(tensor)).max(initial=0) < 1 << 31
+        )
 
     return _change_operand(model, applies, lambda array: array.astype(np.int32))
 
 
 @fault
 def number_for_bool(model):
-    return _change_operand(model, lambda s, f, _: _types(s, f) == {"tensor(bool)"}, lambda array: array.astype(np.uint8))
+    return _change_operand(
+        model, lambda s, f, _: _types(s, f) == {"tensor(bool)"}, lambda array: array.astype(np.uint8)
+    )
 
 
 @fault
@@ -223,7 +229,9 @@ def vector_for_scalar(model):
 
 @fault
 def scalar_for_vector(model):
-    return _change_operand(model, lambda s, f, t: _is_parameter(s, f) and t.dims == [1], lambda array: array.reshape(()))
+    return _change_operand(
+        model, lambda s, f, t: _is_parameter(s, f) and t.dims == [1], lambda array: array.reshape(())
+    )
 
 
 @fault

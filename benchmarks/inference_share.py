@@ -100,7 +100,9 @@ def subject(name):
 
         exporter, _, kind = name.partition(".")
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            samples = [feeds for feeds, _ in torch_models.export(kind, Path(folder, "m.onnx"), dynamo=exporter == "dynamo")]
+            samples = [
+                feeds for feeds, _ in torch_models.export(kind, Path(folder, "m.onnx"), dynamo=exporter == "dynamo")
+            ]
             model = onnx.load(Path(folder, "m.onnx"))
     model.graph.ClearField("value_info")
     for info in model.graph.output:
@@ -144,7 +146,9 @@ def main(*names):
     for name in names or ("kokoro", "piper", "minilm", *exports):
         model, samples = subject(name)
         runs = [real_shapes(model, feeds) for feeds in samples]
-        print(f"| {name} | {' | '.join(score(tool(copy.deepcopy(model)), runs) for tool in TOOLS.values())} |", flush=True)
+        print(
+            f"| {name} | {' | '.join(score(tool(copy.deepcopy(model)), runs) for tool in TOOLS.values())} |", flush=True
+        )
 
 
 if __name__ == "__main__":

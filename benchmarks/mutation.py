@@ -34,7 +34,10 @@ def _same(got, wanted):
 
 def gives(proto, feeds, expected):
     """The reference lacks some forms that the checker and onnxruntime take, and onnxruntime the newest opset."""
-    for run in (lambda: onnx.reference.ReferenceEvaluator(proto).run(None, feeds), lambda: _in_onnxruntime(proto, feeds)):
+    for run in (
+        lambda: onnx.reference.ReferenceEvaluator(proto).run(None, feeds),
+        lambda: _in_onnxruntime(proto, feeds),
+    ):
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
             if _same(run(), expected):
                 return True

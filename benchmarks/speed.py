@@ -55,7 +55,12 @@ def measured(tools, model, folder, rounds):
     """The median cost of each tool. One that fails counts as endlessly slow."""
     runs = [[once(tool, model, folder) for tool in tools] for _ in range(rounds)]
     costs = {tool: Cost(*map(statistics.median, zip(*own))) for tool, own in zip(tools, zip(*runs))}
-    print(model, *(f"{tool} {c.seconds:.2f} s {c.megabytes:.0f} MB" for tool, c in costs.items()), sep="; ", file=sys.stderr)
+    print(
+        model,
+        *(f"{tool} {c.seconds:.2f} s {c.megabytes:.0f} MB" for tool, c in costs.items()),
+        sep="; ",
+        file=sys.stderr,
+    )
     return costs
 
 

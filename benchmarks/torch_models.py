@@ -159,7 +159,8 @@ def export(name, path, *, dynamo, dtype=torch.float32):
     runs = [make_inputs(shapes, sizes, dtype) for sizes in SIZES]
     names = [f"input{index}" for index in range(len(shapes))]
     axes = [
-        {axis: dim for axis, dim in enumerate(shape[shape[0] == "tokens" :]) if isinstance(dim, str)} for shape in shapes
+        {axis: dim for axis, dim in enumerate(shape[shape[0] == "tokens" :]) if isinstance(dim, str)}
+        for shape in shapes
     ]
     dynamic = {"dynamic_shapes": {"inputs": tuple(axes)}} if dynamo else {"dynamic_axes": dict(zip(names, axes))}
     options = {"external_data": False, "verbose": False} if dynamo else {}

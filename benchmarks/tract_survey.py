@@ -87,7 +87,9 @@ def outcome(worker, path, samples):
     if in_tract(worker, path, samples) == "right":
         kind = "ran before"
     else:
-        kind = "failed before, " + ("lacking an operator" if lacking_operators(worker, path) else "with tract's operators")
+        kind = "failed before, " + (
+            "lacking an operator" if lacking_operators(worker, path) else "with tract's operators"
+        )
     fixed = path.with_suffix(".fixed")
     try:
         fixer.fix(path, fixed, target="tract")

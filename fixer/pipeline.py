@@ -75,7 +75,9 @@ def run(job: Job, workers: Workers) -> Result:
             log = _verify_statically(stored, proto, outcome, options)
             if options.verify == "run" and not log.failures:
                 given, expected = _user_arrays(job, outcome)
-                running.verify(Bench(stored, stage, proto, outcome, options, workers, log, job.progress), given, expected)
+                running.verify(
+                    Bench(stored, stage, proto, outcome, options, workers, log, job.progress), given, expected
+                )
             verification = log.closed("run" if options.verify == "run" else "static")
             findings += log.findings
         if verification.passed and job.destination is not None:

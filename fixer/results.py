@@ -84,7 +84,7 @@ class Result:
         """The model after the repairs, with all its weights. It is read on first use."""
         return self._model()
 
-    @property
+    @cached_property
     def repairs(self) -> tuple[Finding, ...]:
         return tuple(finding for finding in self.findings if finding.status == "repaired")
 
@@ -92,7 +92,7 @@ class Result:
     def changed(self) -> bool:
         return bool(self.repairs)
 
-    @property
+    @cached_property
     def ok(self) -> bool:
         """No fault remains after the repairs, and verification passed."""
         return self.verification.passed and not any(finding.remains for finding in self.findings)

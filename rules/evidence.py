@@ -19,7 +19,9 @@ def only_best(readings: Mapping[_T, Evidence]) -> _T | None:
     return best[0] if len(best) == 1 else None
 
 
-def expected_type(context: Context, value: Value, fact: Fact, choices: Iterable[int], *, by_constants: bool = True) -> int:
+def expected_type(
+    context: Context, value: Value, fact: Fact, choices: Iterable[int], *, by_constants: bool = True
+) -> int:
     """The type that the value's readers and declarations suit best. The earlier choice wins a tie.
 
     Without `by_constants`, a reader that only joins the value with constants has no say.

@@ -67,7 +67,9 @@ def test_sk2torch_trees_predict_as_scikit_learn_does(tmp_path, estimator, opset)
     torch.onnx.export(
         sk2torch.wrap(tree), example, path, input_names=["x"], dynamic_axes=axes, opset_version=opset, dynamo=False
     )
-    assert "narrow-type" in {finding.rule for finding in fixer.fix(path, path, target="tract").repairs}
+    # The regressor also holds the size of the traced batch. At opset 10 the exporter widens to int64 itself.
+    result = fixer.fix(path, path, target="tract", unsafe="Regressor" in estimator)
+    assert ("narrow-type" if opset > 10 else "int64-matmul") in {finding.rule for finding in result.repairs}
     inputs = [random.standard_normal((rows, 4)) for rows in (1, 50)]
     assert_runs_like(path, inputs, [[tree.predict(x)] for x in inputs])
 

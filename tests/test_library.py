@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import numpy as np
-import onnx
 import pytest
 
 import fixer
@@ -70,7 +69,9 @@ def test_five_faults_of_five_families_are_mended_in_one_run():
     assert_close(in_onnxruntime(result.model, {"x": x}), [-np.sort(-3 * x[:, 0])[:, :2]])
 
 
-@pytest.mark.parametrize(("text", "sound", "ok"), [(SOUND, True, True), (MENDABLE, False, True), (BROKEN, False, False)])
+@pytest.mark.parametrize(
+    ("text", "sound", "ok"), [(SOUND, True, True), (MENDABLE, False, True), (BROKEN, False, False)]
+)
 def test_check_finds_without_raising(text, sound, ok):
     result = fixer.check(parse(text))
     assert (result.sound, result.ok) == (sound, ok)
@@ -106,7 +107,9 @@ def test_ignored_rule_leaves_its_fault():
 
 def imported_after(code):
     script = f"import sys\ntry:\n {code}\nexcept SystemExit: pass\nprint(*sys.modules)"
-    return set(subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split())
+    return set(
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    )
 
 
 def test_the_library_imports_no_engine():

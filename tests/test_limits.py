@@ -30,7 +30,9 @@ def _nested(depth):
     model = parse("(bool c, float[n] x) => (float[n] y) { }")
     graph = model.graph
     for _ in range(depth):
-        graph = graph.node.add(op_type="If", input=["c"], output=["y"]).attribute.add(name="then_branch", type="GRAPH").g
+        graph = (
+            graph.node.add(op_type="If", input=["c"], output=["y"]).attribute.add(name="then_branch", type="GRAPH").g
+        )
     graph.name = "innermost"
     return model
 

@@ -42,7 +42,9 @@ def test_the_wheel_holds_what_it_should(sources):
     assert {"fixer/py.typed", "fixer/report/schema.json", "fixer/report/page.css"} <= set(names)
 
 
-@pytest.mark.parametrize(("kind", "extras"), [("wheel", "[onnxruntime,tract]"), ("sdist", ""), ("git", "[onnxruntime]")])
+@pytest.mark.parametrize(
+    ("kind", "extras"), [("wheel", "[onnxruntime,tract]"), ("sdist", ""), ("git", "[onnxruntime]")]
+)
 def test_an_install_mends_a_model_and_takes_a_plugin(sources, tmp_path, kind, extras):
     python = tmp_path / "env" / "bin" / "python"
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)

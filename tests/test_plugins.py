@@ -30,7 +30,9 @@ def test_the_example_is_found_by_its_entry_point(tmp_path):
     assert ended.returncode == 0 and "no-reciprocal" in ended.stdout and "largest difference 0" in ended.stdout
 
 
-@pytest.mark.parametrize(("code", "named"), [(RAISING, "'raising' of example_rules"), ("1 / 0", "'shop' (example_rules)")])
+@pytest.mark.parametrize(
+    ("code", "named"), [(RAISING, "'raising' of example_rules"), ("1 / 0", "'shop' (example_rules)")]
+)
 def test_a_plugin_that_raises_is_named(tmp_path, code, named):
     (tmp_path / "example_rules.py").write_text(code)
     ended = command("--check", save(SOUND, tmp_path / "in.onnx"), env=install(tmp_path))

@@ -39,7 +39,11 @@ def test_json_of_a_repair(fix):
     (file,) = report["files"]
     assert file["input"]["sha256"] == hashlib.sha256(STFT_EXPORT.read_bytes()).hexdigest()
     assert file["output"]["sha256"] == hashlib.sha256(Path("out.onnx").read_bytes()).hexdigest()
-    assert (file["verdict"], file["conditions"], file["verification"]["passed"]) == ("repaired", ["samples >= 400"], True)
+    assert (file["verdict"], file["conditions"], file["verification"]["passed"]) == (
+        "repaired",
+        ["samples >= 400"],
+        True,
+    )
     assert any("Unsqueeze" in line for line in file["repairs"][0]["after"])
 
 
@@ -81,7 +85,12 @@ def test_json_keeps_a_name_as_it_is(fix):
 def in_browser(page):
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --dump-dom"
     flags += " --disable-component-update --disable-sync" + " --no-sandbox" * (os.geteuid() == 0)
-    arguments = [CHROMIUM, *flags.split(), f"--user-data-dir={page.with_suffix('').absolute()}", page.absolute().as_uri()]
+    arguments = [
+        CHROMIUM,
+        *flags.split(),
+        f"--user-data-dir={page.with_suffix('').absolute()}",
+        page.absolute().as_uri(),
+    ]
     return subprocess.run(arguments, capture_output=True, text=True, timeout=300, check=True).stdout
 
 

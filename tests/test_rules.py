@@ -10,11 +10,7 @@ from .cases import CASES, of_kind
 from .support import assert_close, in_onnxruntime, in_tract
 
 REPAIRS = of_kind("repair", "unsafe")
-NESTABLE = [
-    case
-    for case in REPAIRS
-    if isinstance(registry.named(case.rule), Rule) and "domain:" not in case.model
-]
+NESTABLE = [case for case in REPAIRS if isinstance(registry.named(case.rule), Rule) and "domain:" not in case.model]
 
 
 def fired(result, status):
@@ -60,7 +56,9 @@ def test_near_miss_comes_out_byte_for_byte(case, tmp_path):
 def test_refusal_names_a_rule_and_writes_nothing(case, tmp_path):
     with pytest.raises(fixer.NotMendedError) as caught:
         fixer.fix(case.write(case.build(), tmp_path / "in.onnx"), tmp_path / "out.onnx", **case.arguments)
-    assert (case.refused_by or case.rule) in {finding.rule for finding in caught.value.result.findings if finding.remains}
+    assert (case.refused_by or case.rule) in {
+        finding.rule for finding in caught.value.result.findings if finding.remains
+    }
     assert ("--unsafe" in str(caught.value)) == (case.kind == "unsafe")
     assert [path.name for path in tmp_path.iterdir()] == ["in.onnx"]
 

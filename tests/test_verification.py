@@ -56,7 +56,9 @@ def test_runs_meet_the_conditions_at_several_sizes():
 
 
 def test_generated_indices_are_in_range():
-    verification = fixer.fix(parse("(int64[n,9] i, float[2] table) => (float[1,9] y) { y = Gather(table, i) }")).verification
+    verification = fixer.fix(
+        parse("(int64[n,9] i, float[2] table) => (float[1,9] y) { y = Gather(table, i) }")
+    ).verification
     assert len(verification.comparisons) > 1 and not verification.unchecked
 
 
@@ -73,7 +75,9 @@ def test_given_inputs_are_held_against_expected_outputs(fix):
 
 
 def test_no_usable_input_is_said_and_is_no_mismatch():
-    model = parse("(float[77] x, int64[2] shape) => (float[?,?] y) <double s = {2}> { h = Mul(x, s) y = Reshape(h, shape) }")
+    model = parse(
+        "(float[77] x, int64[2] shape) => (float[?,?] y) <double s = {2}> { h = Mul(x, s) y = Reshape(h, shape) }"
+    )
     assert any("no usable input" in note for note in fixer.fix(model).verification.unchecked)
 
 

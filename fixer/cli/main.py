@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import signal
@@ -15,6 +16,16 @@ from ..runtimes.worker import Workers
 from . import arguments, settings
 
 _INTERRUPTED = 130
+_OBJECTS_PER_COLLECTION = 500_000
+
+
+def script() -> int:
+    # The collector would walk the imported modules many times, and the whole graph once more at exit.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -10,7 +10,7 @@ from typing import Literal
 
 import onnx
 
-from ..sizes.algebra import Dim
+from ..sizes.algebra import Dim, text
 from . import dtypes
 from .dtypes import Array
 
@@ -100,8 +100,8 @@ class Fact:
 UNKNOWN = Fact(kind="unknown")
 
 
-def shape_text(shape: Iterable[object]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
+def shape_text(shape: Iterable[Dim | str]) -> str:
+    return f"[{', '.join(map(text, shape))}]"
 
 
 def of_array(array: Array) -> Fact:

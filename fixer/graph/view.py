@@ -53,6 +53,8 @@ class Value(gs.Variable):  # type: ignore[misc]
     # graphsurgeon compares by name, and names repeat across scopes and in broken models.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+    # Its hook on every assignment is slow, and only matters where `inputs` or `outputs` is replaced whole.
+    __setattr__ = object.__setattr__
 
     def __init__(self, name: str, scope: Scope) -> None:
         super().__init__(name)
@@ -97,7 +99,7 @@ class Value(gs.Variable):  # type: ignore[misc]
 
 
 class Node(gs.Node):  # type: ignore[misc]
-    """`attrs` holds Python values; a graph attribute is a `Scope`."""
+    """`attrs` holds Python values; a graph attribute is a `Scope`. Edit `inputs` and `outputs` in place."""
 
     op: str
     name: str
@@ -121,6 +123,7 @@ class Node(gs.Node):  # type: ignore[misc]
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+    __setattr__ = object.__setattr__
 
     def __init__(
         self, scope: Scope, op: str, domain: str, name: str, inputs: Iterable[Value], outputs: Iterable[Value]

@@ -60,7 +60,7 @@ class Claims:
 
     def name_of(self, dim: Dim) -> str | None:
         if algebra.is_input_symbol(dim):
-            return str(dim) if self._symbols.named.get(str(dim)) == dim else None
+            return dim.name if self._symbols.named.get(dim.name) == dim else None
         if dim not in self._invented:
             self._invented[dim] = next(self._free_names)
         return self._invented[dim]

@@ -99,6 +99,12 @@ def is_input_symbol(dim: Dim) -> bool:
     return not isinstance(dim, int) and bool(dim.is_Symbol and dim.is_positive)
 
 
+@_cached
+def text(dim: Dim) -> str:
+    """sympy's printer is slow, and a model repeats a few sizes many times."""
+    return str(dim)
+
+
 def plain(dim: Dim) -> Dim:
     return int(dim) if not isinstance(dim, int) and dim.is_Integer else dim
 

@@ -44,7 +44,10 @@ def in_tract(bench: Bench, runs: Runs, original: Runs | None) -> None:
         got, wanted = found.outputs(place), baseline or runs.outputs(index)
         if got is None or wanted is None:
             continue
-        names = "the result in tract", f"the {'original' if baseline or not bench.result else 'result'} in {runs.engine}"
+        names = (
+            "the result in tract",
+            f"the {'original' if baseline or not bench.result else 'result'} in {runs.engine}",
+        )
         mismatches = bench.mismatches(names, sample, got, wanted, same_engine=False)
         if mismatches and (tied := _tie(bench, runs.engine, sample)):
             log.comparisons.pop()
@@ -57,7 +60,9 @@ def in_tract(bench: Bench, runs: Runs, original: Runs | None) -> None:
 def _tie(bench: Bench, engine: str, sample: Sample) -> str | None:
     """The ArgMax or ArgMin, if any, whose two best candidates differ by less than two engines may."""
     model = bench.outcome.model
-    nodes = [node for node in model.main if node.is_op("ArgMax", "ArgMin") and node.inputs[0].fact.dtype in dtypes.FLOATS]
+    nodes = [
+        node for node in model.main if node.is_op("ArgMax", "ArgMin") and node.inputs[0].fact.dtype in dtypes.FLOATS
+    ]
     if not nodes:
         return None
     names = list(dict.fromkeys(node.inputs[0].name for node in nodes))

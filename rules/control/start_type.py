@@ -42,4 +42,6 @@ def _retyped(node: Node, index: int, dtype: int) -> Problem:
         edit.cast_input(node, index, dtype)
 
     operand, name = node.inputs[index], dtypes.name(dtype)
-    return Problem(f"{operand.name!r} is {operand.fact}, and the body takes {name}", Repair(f"store it as {name}", store))
+    return Problem(
+        f"{operand.name!r} is {operand.fact}, and the body takes {name}", Repair(f"store it as {name}", store)
+    )

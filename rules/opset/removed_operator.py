@@ -89,7 +89,9 @@ class RemovedOperator(Rule):
         known, build = _DEFINITIONS[node.op]
         if not node.attrs.keys() <= known or len(node.outputs) != 1 or not (node.input(0) or node.op == "ConstantFill"):
             return None
-        if not all(_is_well_formed(node, name) for name in node.attrs) or (node.op == "Crop" and not node.attr("border")):
+        if not all(_is_well_formed(node, name) for name in node.attrs) or (
+            node.op == "Crop" and not node.attr("border")
+        ):
             return None
 
         def replace(edit: Edit) -> None:
@@ -108,4 +110,8 @@ def _is_well_formed(node: Node, name: str) -> bool:
     if node.op == "Crop":
         return content.dtype.kind == "i" and content.shape == (4 if name == "border" else 2,)
     is_list = name in ("bias", "shape", "extra_shape")
-    return content.dtype.kind in "if" and content.ndim == is_list and (name != "dtype" or node.attr(name) in dtypes.NUMBERS)
+    return (
+        content.dtype.kind in "if"
+        and content.ndim == is_list
+        and (name != "dtype" or node.attr(name) in dtypes.NUMBERS)
+    )

@@ -29,11 +29,8 @@ class OperandRank(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         bends = [(index, operand) for index, operand, _ in contracts.bends(node) if can_conform(node, index, operand)]
-        if (
-            not bends
-            or (all(forgiven for _, _, forgiven in contracts.bends(node))
-            and node.fault
-            and node.fault.kind == "type")
+        if not bends or (
+            all(forgiven for _, _, forgiven in contracts.bends(node)) and node.fault and node.fault.kind == "type"
         ):
             return None
         return conformed(node, bends)

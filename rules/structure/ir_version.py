@@ -6,11 +6,10 @@ import onnx
 
 from fixer.plugin import Context, Model, ModelRule, Problem, Repair, dtypes
 
-
 _SINCE = {
     **dict.fromkeys(("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"), 9),
-    **{"bfloat16": 4, "int4": 10, "uint4": 10, "float4e2m1": 11, "float8e8m0": 12},
-    **{"int2": 13, "uint2": 13, "float6e2m3": 14, "float6e3m2": 14},
+    "bfloat16": 4, "int4": 10, "uint4": 10, "float4e2m1": 11, "float8e8m0": 12,
+    "int2": 13, "uint2": 13, "float6e2m3": 14, "float6e3m2": 14,
 }
 
 
@@ -53,7 +52,9 @@ class IrVersion(ModelRule):
         elif declared < 3:
             wanted, reason = 3, "opset imports need 3"
         if 0 < declared < onnx.IR_VERSION:
-            needed, name = max(((_SINCE[name], name) for name in _stored_types(model) if name in _SINCE), default=(0, ""))
+            needed, name = max(
+                ((_SINCE[name], name) for name in _stored_types(model) if name in _SINCE), default=(0, "")
+            )
             wanted, reason = (needed, f"{name} needs {needed}") if wanted < needed <= newest else (wanted, reason)
         if reason:
             repair = Repair(f"set it to {wanted}", lambda _: setattr(model.proto, "ir_version", wanted))

@@ -26,4 +26,6 @@ class DefaultFill(Rule):
         if "value" in node.attrs:
             return None
         zero = onnx.numpy_helper.from_array(np.zeros(1, np.float32))
-        return Problem("it has no value", Repair("write the default, 0", lambda edit: edit.set_attr(node, "value", zero)))
+        return Problem(
+            "it has no value", Repair("write the default, 0", lambda edit: edit.set_attr(node, "value", zero))
+        )

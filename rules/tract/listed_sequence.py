@@ -109,4 +109,6 @@ def _sliced(edit: Edit, split: Node, start: Dim, end: Dim) -> Value:
 
 def _joined(edit: Edit, node: Node, items: list[Item]) -> Value:
     axis, values = node.attr("axis"), [item(edit) for item in items]
-    return edit.add("Concat", *([edit.unsqueeze(v, [axis]) for v in values] if node.attr("new_axis") else values), axis=axis)
+    return edit.add(
+        "Concat", *([edit.unsqueeze(v, [axis]) for v in values] if node.attr("new_axis") else values), axis=axis
+    )

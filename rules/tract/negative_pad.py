@@ -27,7 +27,11 @@ class NegativePad(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         found = amounts(node)
-        crops = [(axis, max(-before, 0), after if after < 0 else END) for axis, before, after in found if min(before, after) < 0]
+        crops = [
+            (axis, max(-before, 0), after if after < 0 else END)
+            for axis, before, after in found
+            if min(before, after) < 0
+        ]
         if not crops:
             return None
         axes, starts, ends = map(list, zip(*crops))

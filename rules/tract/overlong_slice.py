@@ -35,7 +35,9 @@ class OverlongSlice(Rule):
         opened = [top if _is_past(end, shape[axis]) else end for end, axis in zip(ends, axes)]
         if opened == ends or not all(isinstance(end, int) for end in opened):
             return None
-        repair = Repair("leave the end open", lambda edit: edit.set_input(node, 2, edit.constant(opened, operand.fact.dtype)))
+        repair = Repair(
+            "leave the end open", lambda edit: edit.set_input(node, 2, edit.constant(opened, operand.fact.dtype))
+        )
         return Problem(f"its ends {ends} reach past the axis, and tract does not cut them", repair)
 
 

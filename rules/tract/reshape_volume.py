@@ -43,7 +43,9 @@ class ReshapeVolume(Rule):
             return None
         if (first == 0 and _is_written_as_product(node)) or not all(map(Sizes(node).has, factors)):
             return None
-        repair = Repair("write it as a product, on the leading axes", partial(_regroup, node=node, first=first, factors=factors))
+        repair = Repair(
+            "write it as a product, on the leading axes", partial(_regroup, node=node, first=first, factors=factors)
+        )
         return Problem(f"tract does not see that {short[first]} is the product of {len(factors)} sizes", repair)
 
 
@@ -54,7 +56,11 @@ def _is_product_of_sums(dims: Sequence[Dim]) -> bool:
 
 def _is_written_as_product(node: Node) -> bool:
     data, target = (value.producer for value in node.inputs)
-    sizes = [maker.inputs[place] for maker, op, place in ((data, "Slice", 2), (target, "Concat", 0)) if maker and maker.is_op(op)]
+    sizes = [
+        maker.inputs[place]
+        for maker, op, place in ((data, "Slice", 2), (target, "Concat", 0))
+        if maker and maker.is_op(op)
+    ]
     return target is None or target.is_op("Constant") or any(s.producer and s.producer.is_op("Mul") for s in sizes)
 
 

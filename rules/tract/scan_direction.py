@@ -48,4 +48,6 @@ class ScanDirection(Rule):
             edit.set_attr(node, "scan_input_directions", None)
             edit.set_attr(node, "scan_output_directions", None)
 
-        return Problem("it runs backwards, which tract 0.22 and older ignore", Repair("reverse outside the Scan", reverse))
+        return Problem(
+            "it runs backwards, which tract 0.22 and older ignore", Repair("reverse outside the Scan", reverse)
+        )

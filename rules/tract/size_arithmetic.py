@@ -56,7 +56,9 @@ class SizeArithmetic(Rule):
                 value.fact.dtype == dtypes.INT64 and all(map(Sizes(node).has, value.fact.value.flat))
             ):
                 message = f"its {name} goes through {lost.op} {lost.label!r}, where tract loses track of sizes"
-                return Problem(message, Repair("compute it in int64 from the shapes", partial(_rebuild, node=node, name=name)))
+                return Problem(
+                    message, Repair("compute it in int64 from the shapes", partial(_rebuild, node=node, name=name))
+                )
         return None
 
 

@@ -48,4 +48,6 @@ def _edge(edit: Edit, value: Value, axis: int, size: Dim, count: int) -> Value:
     # tract's Mod takes the sign of the dividend, so the places are counted from the near end.
     steps = edit.constant(np.arange(abs(count), dtype=np.int32)[:: -1 if count < 0 else 1])
     places = edit.add("Mod", steps, edit.cast(size_of(edit, value, axis), dtypes.INT32))
-    return edit.add("Gather", value, edit.add("Sub", edit.constant(-1, dtypes.INT32), places) if count < 0 else places, axis=axis)
+    return edit.add(
+        "Gather", value, edit.add("Sub", edit.constant(-1, dtypes.INT32), places) if count < 0 else places, axis=axis
+    )
