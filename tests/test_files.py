@@ -42,7 +42,9 @@ def test_all_but_the_repair_survives():
             [pass] same = Identity(items)
             half = shop.Halve(bias)
         }
-        <domain: "shop", opset_import: ["": 21]> Halve (a) => (b) { k = Constant<value_float = 0.5>() b = Mul(a, k) }""",
+        <domain: "shop", opset_import: ["": 21]> Halve (a) => (b) {
+            k = Constant<value_float = 0.5>() b = Mul(a, k)
+        }""",
         imports='"": 21, "shop": 1',
     )
     graph = model.graph

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from .. import limits
 from ..errors import LimitError
@@ -57,7 +58,7 @@ def mend(
         ledger.open, repairs = dict(structural), len(ledger.repaired)
         context = Context(inference, options, workers)
         sweep = Sweep(inference, node_rules, context, ledger, copies)
-        sweep.run(lambda share, number=number: progress(f"sweep {number}, {share:.0%} of the nodes"))  # type: ignore[misc]
+        sweep.run(partial(_report, progress, number))
         if ledger.wanted_opsets:
             _raise_opsets(model, ledger)
         elif repairs == len(ledger.repaired) and not _scan("facts", rules, context, ledger):
@@ -72,13 +73,17 @@ def mend(
     )
 
 
+def _report(progress: Callable[[str], None], sweep: int, share: float) -> None:
+    progress(f"sweep {sweep}, {share:.0%} of the nodes")
+
+
 def _scan(stage: str, rules: Sequence[BaseRule], context: Context, ledger: Ledger) -> bool:
     """Whether the facts must be inferred again."""
     for rule in rules:
         if isinstance(rule, ModelRule) and rule.stage == stage:
             stale = False
-            problems = guarded(rule, None, lambda rule=rule: iter(rule.scan(context.model, context)))  # type: ignore[misc]
-            while (problem := guarded(rule, None, lambda problems=problems: next(problems, None))) is not None:  # type: ignore[misc]
+            problems = guarded(rule, None, iter, guarded(rule, None, rule.scan, context.model, context))
+            while (problem := guarded(rule, None, _following, problems)) is not None:
                 if ledger.may_repair(problem):
                     edit = ledger.apply(rule, problem, None)
                     stale |= edit.changes_facts or bool(edit.wanted_opsets)
@@ -89,12 +94,16 @@ def _scan(stage: str, rules: Sequence[BaseRule], context: Context, ledger: Ledge
     return False
 
 
+def _following(problems: Iterator[Problem]) -> Problem | None:
+    return next(problems, None)
+
+
 def _raise_opsets(model: Model, ledger: Ledger) -> None:
     wanted, ledger.wanted_opsets = ledger.wanted_opsets, {}
     for domain, (opset, rule) in wanted.items():
         repair = Repair(
             f"raise it to {opset}, and convert the other nodes so that they mean the same",
-            lambda edit, domain=domain, opset=opset: convert.raise_opset(edit, domain, opset),  # type: ignore[misc]
+            partial(convert.raise_opset, domain=domain, opset=opset),
         )
         declared = min(root.opsets.get(domain, opset) for root in model.roots)
         problem = Problem(f"the opset of {domain or 'the default domain'} is {declared}, too old for the model", repair)

@@ -17,9 +17,9 @@ from .snapshots import Change, Snapshot, snapshot
 _T = TypeVar("_T")
 
 
-def guarded(rule: BaseRule, node: Node | None, work: Callable[[], _T]) -> _T:
+def guarded(rule: BaseRule, node: Node | None, work: Callable[..., _T], *arguments: object) -> _T:
     try:
-        return work()
+        return work(*arguments)
     except (FixerError, RecursionError):
         raise
     except Exception as error:
@@ -60,11 +60,9 @@ class Ledger:
         place = _place(problem, node)
         before: list[Snapshot] = []
         edit = Edit(self._model, rule.name, node, lambda old: before.append(snapshot(old, before=True)))
-        guarded(rule, node, lambda: repair.apply(edit))
+        guarded(rule, node, repair.apply, edit)
         edit.finish()
-        after = tuple(
-            [guarded(rule, node, lambda n=new: snapshot(n, before=False)) for new in edit.touched if not new.removed]
-        )  # type: ignore[misc]
+        after = guarded(rule, node, lambda: tuple([snapshot(n, before=False) for n in edit.touched if not n.removed]))
         change = Change(tuple(before), after, tuple(edit.declarations), tuple(edit.constants))
         self.repaired.append(
             Finding(rule.name, "repaired", problem.message, repair.summary, *place, repair.unsafe, change)

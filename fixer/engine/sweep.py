@@ -43,7 +43,7 @@ class Sweep:
 
     def run(self, progress: Callable[[float], None]) -> None:
         model = self._inference.model
-        self._progress = lambda done: progress(min(done / max(model.calls.total(), 1), 1))
+        self._progress: Callable[[int], None] = lambda done: progress(min(done / max(model.calls.total(), 1), 1))
         self._inference.start()
         self._scope(model.main, certain=True)
         for function in list(model.function_scopes):
@@ -90,7 +90,7 @@ class Sweep:
                 known.setdefault(condition if certain else dataclasses.replace(condition, certain=False), node)
 
     def _turn(self, node: Node) -> Edit | None:
-        kind = node.fault and node.fault.kind
+        kind = node.fault.kind if node.fault else None
         rules = self._candidates.get((node.op, kind))
         if rules is None:
             rules = self._candidates[node.op, kind] = [
@@ -101,7 +101,7 @@ class Sweep:
         for rule in rules:
             if rule.operators and (node.domain not in rule.domains or node.function is not None):
                 continue
-            problem = guarded(rule, node, lambda rule=rule: rule.match(node, self._context))  # type: ignore[misc]
+            problem = guarded(rule, node, rule.match, node, self._context)
             if problem is None:
                 continue
             origin = self._origins.get(node, node)

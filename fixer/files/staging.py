@@ -48,9 +48,9 @@ class Stage:
         """Put the data in place and then the model, and return the bytes that the destination now holds."""
         destination, stored = self._destination, self._stored
         assert destination is not None
-        if proto is None and stored.path and destination.exists() and destination.samefile(stored.path):
-            if self._data_is_in(destination.parent) or destination.parent.samefile(stored.path.parent):
-                return [stored.original_text] if stored.original_text else stored.original
+        own = stored.path if stored.path and destination.exists() and destination.samefile(stored.path) else None
+        if proto is None and own and (self._data_is_in(destination.parent) or destination.parent.samefile(own.parent)):
+            return [stored.original_text] if stored.original_text else stored.original
         staged, proto = self._write(proto)
         pieces = self._encode(proto)
         used = {_location(tensor).value for tensor in _external(stored.skeleton(proto))} if self._data else set()
@@ -66,7 +66,7 @@ class Stage:
         self.notes += [f"{old!r} holds other data there, so the data went to {new!r}" for old, new in renamed.items()]
         if destination.exists():
             shutil.copymode(destination, staged)
-            if stored.path and destination.samefile(stored.path):
+            if own:
                 # The only copy is about to be replaced, so it must survive a power cut too.
                 with staged.open("r+b") as file:
                     os.fsync(file.fileno())

@@ -63,4 +63,4 @@ def encode(name: str, value: Any, kind: int | None) -> AttributeProto:
         value = float(value)
     elif kind == AttributeProto.FLOATS:
         value = [float(item) for item in value]
-    return onnx.helper.make_attribute(name, value, attr_type=kind)  # type: ignore[arg-type]
+    return onnx.helper.make_attribute(name, value, attr_type=kind)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsInt, cast
 
 import onnx
 
@@ -47,7 +47,7 @@ class Schema:
         self.outputs = [_formal(parameter) for parameter in raw.outputs]
         self.input_index = {formal.name: index for index, formal in enumerate(self.inputs)}
         self.attributes = {
-            name: AttributeSpec(int(spec.type), spec.required, attributes.decode(spec.default_value))
+            name: AttributeSpec(int(cast(SupportsInt, spec.type)), spec.required, attributes.decode(spec.default_value))
             for name, spec in raw.attributes.items()
         }
         self.required = [name for name, spec in self.attributes.items() if spec.required]

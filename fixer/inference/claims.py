@@ -60,7 +60,8 @@ class Claims:
 
     def name_of(self, dim: Dim) -> str | None:
         if algebra.is_input_symbol(dim):
-            return dim.name if self._symbols.named.get(dim.name) == dim else None
+            name = algebra.text(dim)
+            return name if self._symbols.named.get(name) == dim else None
         if dim not in self._invented:
             self._invented[dim] = next(self._free_names)
         return self._invented[dim]
@@ -75,7 +76,7 @@ class Claims:
                 continue
             guards = _guards(scope)
             ports = [*(scope.inputs if scope.parent else ()), *scope.outputs, *scope.annotations]
-            names: list[dict[str, Dim]] = [dict(self._symbols.named) for _ in scope.visits or [0]]
+            names: list[dict[str, Dim]] = [dict(self._symbols.named) for _ in scope.visits or [{}]]
             for port in ports:
                 value = port.value
                 if port.info is None or value.removed or not value.is_defined:

@@ -111,9 +111,9 @@ def operand_fault(node: Node, index: int, operand: Operand) -> Fault:
 def form_fault(node: Node, schema: Schema) -> Fault | None:
     kinds = tuple((name, stored[1].type if (stored := node.stored_attrs.get(name)) else None) for name in node.attrs)
     message = _form_message(schema, kinds, tuple([bool(value.name) for value in node.inputs]), len(node.outputs))
-    if message is None and schema.op == "Split" and schema.since >= 18:
-        if (node.input("split") is None) == ("num_outputs" not in node.attrs):
-            message = "takes either the input 'split' or the attribute 'num_outputs'"
+    counts_parts = schema.op == "Split" and schema.since >= 18
+    if message is None and counts_parts and (node.input("split") is None) == ("num_outputs" not in node.attrs):
+        message = "takes either the input 'split' or the attribute 'num_outputs'"
     return None if message is None else Fault("form", f"{node.op} at opset {node.opset} {message}")
 
 

@@ -148,7 +148,7 @@ class Inference:
         schema = node.schema
         if schema is None and (function := node.function) is not None:
             return None, self._call_function(call, function), ()
-        fault = contracts.operator_fault(node, schema) or (schema and contracts.form_fault(node, schema))
+        fault = contracts.operator_fault(node, schema) or (contracts.form_fault(node, schema) if schema else None)
         if fault:
             return fault, (), ()
         types: tuple[int, ...] = ()

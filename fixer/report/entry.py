@@ -69,6 +69,11 @@ def closing(entry: Entry) -> str:
 
 def summary(entries: Sequence[Entry]) -> str:
     counts = Counter(entry.verdict for entry in entries)
-    words = {"sound": "sound", "repairable": "repairable", "refused": "refused", "error": "unreadable"}
-    parts = [f"{counts[verdict]} {word}" for verdict, word in words.items() if verdict in counts]  # type: ignore[index]
+    words: dict[Verdict, str] = {
+        "sound": "sound",
+        "repairable": "repairable",
+        "refused": "refused",
+        "error": "unreadable",
+    }
+    parts = [f"{counts[verdict]} {word}" for verdict, word in words.items() if verdict in counts]
     return f"Checked {counted(len(entries), 'file')}: {', '.join(parts)}."

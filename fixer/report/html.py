@@ -47,7 +47,8 @@ def fragment(result: Result) -> str:
         len(result.findings) > len(rows)
     )
     findings = _table(("status", "rule", "place", "found", "action"), rows)
-    return f"<p><b>{_safe(result.source)}</b>: {_safe(closing(entry))}</p>{findings}{more}{_verification(result.verification)}"
+    head = f"<p><b>{_safe(result.source)}</b>: {_safe(closing(entry))}</p>"
+    return head + findings + more + _verification(result.verification)
 
 
 def _section(entry: Entry) -> Iterator[str]:
@@ -60,7 +61,8 @@ def _section(entry: Entry) -> Iterator[str]:
     if result.verification.mode != "none":
         yield f"<h2>Verification</h2>{_verification(result.verification)}"
     if result.conditions:
-        yield f"<h2>The model needs</h2><ul>{''.join(f'<li><code>{_safe(c)}</code></li>' for c in result.conditions)}</ul>"
+        items = "".join(f"<li><code>{_safe(condition)}</code></li>" for condition in result.conditions)
+        yield f"<h2>The model needs</h2><ul>{items}</ul>"
     for status, rule in sorted(counts, key=lambda key: key[0] not in ("refused", "unsafe")):
         group = [finding for finding in result.findings if (entry.status_of(finding), finding.rule) == (status, rule)]
         yield f"<h2>{_safe(rule)}: {counted(len(group), 'place')}, {status}</h2>"

@@ -93,8 +93,8 @@ def as_sarif(entries: Sequence[Entry]) -> str:
     rules = [
         {"id": name}
         | (
-            {"shortDescription": {"text": rule.summary}, "help": {"text": rule.page}}
-            if (rule := known.get(name))
+            {"shortDescription": {"text": known[name].summary}, "help": {"text": known[name].page}}
+            if name in known
             else {}
         )
         for name in sorted({str(result["ruleId"]) for result in results})

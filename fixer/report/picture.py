@@ -71,7 +71,8 @@ def _svg(boxes: list[tuple[str, str]], edges: list[tuple[int, int, str]]) -> str
     for index, (label, kind) in enumerate(boxes):
         x, y = places[index]
         parts.append(
-            f'<rect class="{kind}" x="{x - _BOX_WIDTH / 2:.0f}" y="{y}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" rx="6"/>'
+            f'<rect class="{kind}" x="{x - _BOX_WIDTH / 2:.0f}" y="{y}" '
+            f'width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" rx="6"/>'
         )
         parts.append(_text(x, y + 19, label, 19))
     height = top * _ROW + _BOX_HEIGHT + 4

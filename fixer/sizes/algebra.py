@@ -49,12 +49,18 @@ class FloorDiv(_Operation):
 
 class Min(_Operation):
     template = "min({})"
-    compute = staticmethod(min)
+
+    @staticmethod
+    def compute(*values: int) -> int:
+        return min(values)
 
 
 class Max(_Operation):
     template = "max({})"
-    compute = staticmethod(max)
+
+    @staticmethod
+    def compute(*values: int) -> int:
+        return max(values)
 
 
 class Broadcast(_Operation):
@@ -330,7 +336,7 @@ def _range(monomial: Expr, smallest: int) -> tuple[Any, Any]:
             return low, high
         return (0, highs[0]) if min(lows) >= 0 else (-math.inf, math.inf)
     if isinstance(monomial, Min | Max):
-        return monomial.compute(lows), monomial.compute(highs)  # type: ignore[call-overload,unused-ignore]
+        return monomial.compute(*lows), monomial.compute(*highs)
     if isinstance(monomial, Select):
         return min(lows[1:]), max(highs[1:])
     return max(0, min(lows)), max(highs)

@@ -6,6 +6,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def by_name(given: Arrays, ordered: Sequence[str], known: Sequence[str], kind: s
 
 def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return {name: archive[name] for name in archive.files}
     except OSError as error:
         raise ReadError(f"cannot read {path}: {error.strerror or error}") from error

@@ -73,7 +73,7 @@ def size_samples(outcome: Outcome, fixed: samples.Sizes) -> list[samples.Sizes]:
     if not found:
         unmet = f"no sizes were found that meet {', '.join(map(str, outcome.conditions[:5]))}"
         raise UsageError(f"with the given dimensions, {unmet}") if fixed else NoInput(unmet)
-    return found
+    return [{symbol: sizes[symbol] for symbol in symbols} for sizes in found]
 
 
 def generate(outcome: Outcome, sizes: samples.Sizes, seed: int, plain: int | None = None) -> Sample:
@@ -94,6 +94,7 @@ def _make(value: Value, fact: Fact, sizes: samples.Sizes, random: np.random.Gene
         raise NoInput(f"the input {value.name!r} would be past the limit of {limits.INPUT_ELEMENTS} elements")
     if fact.dtype == dtypes.STRING:
         return np.asarray(random.choice(["a", "b", "c d"], shape)).astype(object)
+    array: dtypes.Array
     if fact.dtype in dtypes.INTEGERS or fact.dtype == dtypes.BOOL or "mask" in value.name.lower():
         low, high = _integer_range(value, sizes) if plain is None else (plain, plain + 1)
         array = random.integers(low, high, shape)

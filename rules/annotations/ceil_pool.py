@@ -40,7 +40,8 @@ class CeilPool(Rule):
             return None
         if not any(ghosts):
             return None
-        message = f"on axis {ghosts.index(True) + 2} its last window starts in the padding, which inference counts and the engines do not"
+        axis = ghosts.index(True) + 2
+        message = f"its last window on axis {axis} starts in the padding: inference counts it, and the engines do not"
         # What the windows that the engines compute reach past the data.
         reach = [(w.count(n, ceil=True) - 1) * w.stride + w.extent - w.before - n for n, w in axes]
         if all(isinstance(pad, int) and pad < size for pad, size in zip(reach, kernel)):

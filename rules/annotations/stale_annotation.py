@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair, declared_text
 
@@ -30,10 +31,7 @@ class StaleAnnotation(ModelRule):
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for scope, port, corrected in context.claims.corrections():
             assert port.info is not None
-
-            def declare(edit: Edit) -> None:
-                edit.declare(port, corrected)  # noqa: B023  (applied before the loop goes on)
-
+            declare = partial(Edit.declare, port=port, declared=corrected)
             message = f"it is declared {declared_text(port.info.type)}, and is {port.value.fact}"
             yield Problem(
                 message, Repair(f"declare it {declared_text(corrected)}", declare), scope=scope, subject=port.value.name

@@ -98,5 +98,6 @@ def _problem(reading: _Reading, node: Node) -> Problem:
             edit.before(reading.reader).redirect(output, build(output), [reading.reader])
 
     effect = "a scalar index drops" if reading.adds else "a one-element index keeps"
-    message = f"{effect} axis {reading.axis}, so {output.name!r} is {output.fact}, and {node.op} {node.label!r} expects {reading.fact}"
+    expectation = f"{node.op} {node.label!r} expects {reading.fact}"
+    message = f"{effect} axis {reading.axis}, so {output.name!r} is {output.fact}, and {expectation}"
     return Problem(message, Repair(f"{'unsqueeze' if reading.adds else 'squeeze'} that axis", apply), node=gather)

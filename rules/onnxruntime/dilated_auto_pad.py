@@ -34,7 +34,8 @@ class DilatedAutoPad(Rule):
         slides = windows(node, kernel)
         if all(window.stride == 1 or isinstance(side, int) for side, window in zip(sides, slides)):
             totals = [
-                max(w.extent - 1 - (0 if w.stride == 1 else (side - 1) % w.stride), 0) for side, w in zip(sides, slides)
+                max(w.extent - 1 - ((side - 1) % w.stride if isinstance(side, int) else 0), 0)
+                for side, w in zip(sides, slides)
             ]
             small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
             pads = small + large if mode == "SAME_UPPER" else large + small

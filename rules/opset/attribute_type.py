@@ -1,12 +1,13 @@
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from fixer.plugin import Context, Node, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, dtypes
 
 _PER_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 1, "pads": 2}
 
@@ -43,7 +44,9 @@ class AttributeType(Rule):
                 content := _converted(node, name, value, spec.kind)
             ) is not None:
                 kind = "a vector" if is_fill else AttributeProto.AttributeType.Name(spec.kind).lower()
-                repair = Repair(f"store {name!r} as {kind}", lambda edit, n=name, c=content: edit.set_attr(node, n, c))  # type: ignore[misc]
+                repair = Repair(
+                    f"store {name!r} as {kind}", partial(Edit.set_attr, node=node, name=name, value=content)
+                )
                 return Problem(node.fault.message, repair)
         return None
 

@@ -27,7 +27,8 @@ class DftSignal(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         signal, output = node.inputs[0], node.outputs[0]
-        shape, (axis,) = signal.fact.shape, node.integers("axis") or [None if node.input("axis") else -2]
+        shape, given = signal.fact.shape, node.integers("axis")
+        axis = given[0] if given else None if node.input("axis") else -2
         if not shape or (node.fault is None and len(shape) > 2 and isinstance(shape[-1], int)):
             return None
         axes = [0, 2] if len(shape) == 1 else [len(shape)]

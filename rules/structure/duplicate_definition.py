@@ -64,7 +64,7 @@ def _problem(scope: Scope, values: list[Value]) -> Problem:
         repair = Repair("drop the copies", partial(_merge, values))
     elif (all(read) or not any(read)) and len(public) < 2 and sum(value.weight is not None for value in values) < 2:
         kept = public[0] if public else values[-1]
-        repair = Repair("give each its own name", lambda edit: [edit.rename(v) for v in values if v is not kept])
+        repair = Repair("give each its own name", partial(_rename, [v for v in values if v is not kept]))
     else:
         advice = "remove or rename the definition that is not meant"
         return Problem(f"{message} with different contents", advice=advice, scope=scope, subject=name)
@@ -86,6 +86,11 @@ def _is_copy(first: Value, other: Value) -> bool:
 
 def _outline(node: Node) -> tuple[object, ...]:
     return node.function_key, [value or None for value in node.inputs], [v.name for v in node.outputs], node.attrs
+
+
+def _rename(values: list[Value], edit: Edit) -> None:
+    for value in values:
+        edit.rename(value)
 
 
 def _merge(values: list[Value], edit: Edit) -> None:

@@ -1,10 +1,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import onnx
 
-from fixer.plugin import Context, Model, ModelRule, Problem, Repair, needs_contents
+from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair, needs_contents
 
 
 class ExternalOperand(ModelRule):
@@ -31,6 +32,6 @@ class ExternalOperand(ModelRule):
                 if array is None or tensor is None or tensor.data_location != onnx.TensorProto.EXTERNAL:
                     continue
                 if any(needs_contents(reader, reader.inputs.index(value)) for reader in value.readers):
-                    repair = Repair("store it in the model", lambda edit, v=value, a=array: edit.store(v, a))  # type: ignore[misc]
+                    repair = Repair("store it in the model", partial(Edit.store, value=value, array=array))
                     message = f"shape inference needs {value.name!r}, which lies in external data"
                     yield Problem(message, repair, scope=scope, subject=value.name)

@@ -2,8 +2,9 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterator
+from functools import partial
 
-from fixer.plugin import Context, Model, ModelRule, Problem, Repair, Scope
+from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair, Scope
 
 
 class ShadowedName(ModelRule):
@@ -33,6 +34,6 @@ def _shadows(scope: Scope, outer: ChainMap[str, None]) -> Iterator[Problem]:
             yield from _shadows(body, outer.new_child(own))
         for value in node.outputs:
             if scope.parent and value and value.name in outer:
-                repair = Repair("rename the inner one", lambda edit, value=value: edit.rename(value))  # type: ignore[misc]
+                repair = Repair("rename the inner one", partial(Edit.rename, value=value))
                 yield Problem(f"{value.name!r} is already defined in an outer graph", repair, node=node)
             own[value.name] = None

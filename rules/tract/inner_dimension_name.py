@@ -62,5 +62,6 @@ def _misleads(name: str, dim: Dim | None, port: Port, context: Context) -> bool:
     if port.value.exports and name in named:
         return False
     # tract arrives at the same sum of products, but has its own forms for a quotient or a bound.
-    is_sum = dim is not None and not isinstance(dim, int) and (dim.is_Add or dim.is_Mul)
-    return not is_sum or name in named or dim.has(algebra.FloorDiv, algebra.Min, algebra.Max)
+    if dim is None or isinstance(dim, int) or name in named:
+        return True
+    return not (dim.is_Add or dim.is_Mul) or dim.has(algebra.FloorDiv, algebra.Min, algebra.Max)

@@ -29,7 +29,8 @@ class BranchTypes(Rule):
             found = {value.fact.dtype for value in values}
             if len(found) > 1 and 0 not in found and (choices := common_types(values)):
                 dtype = expected_type(context, node.outputs[index], node.outputs[index].fact, choices)
-                message = f"output {index} is {values[0].fact.type_name} in one branch and {values[1].fact.type_name} in the other"
+                one, other = (value.fact.type_name for value in values)
+                message = f"output {index} is {one} in one branch and {other} in the other"
                 return Problem(message, Repair(f"cast to {dtypes.name(dtype)}", partial(_cast, node, index, dtype)))
         return None
 

@@ -25,7 +25,7 @@ class ParameterType(Rule):
     cures = ("typestr: tensor(int64), has unsupported type: tensor(int32)", "Type 'tensor(int32)' of input parameter")
 
     def match(self, node: Node, context: Context) -> Problem | None:
-        schema, index = node.schema, node.fault and node.fault.operand
+        schema, index = node.schema, node.fault.operand if node.fault else None
         if schema is None or node.fault is None or index is None or tied_outputs(node, index):
             return None
         allowed, value = schema.input(index).dtypes, node.inputs[index]

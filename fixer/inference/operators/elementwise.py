@@ -130,7 +130,7 @@ _ON_SIZES: dict[str, Callable[..., Dim | None]] = {
     "LessOrEqual": lambda a, b: algebra.sub(1, values.is_less(b, a)),
     "GreaterOrEqual": lambda a, b: algebra.sub(1, values.is_less(a, b)),
     "And": algebra.mul, "Or": lambda a, b: algebra.select(algebra.add(a, b), 1, 0), "Not": lambda a: algebra.sub(1, a),
-    "Where": lambda test, a, b: algebra.select(test, a, b) if algebra.denominator(a) == algebra.denominator(b) == 1 else None,
+    "Where": lambda c, a, b: algebra.select(c, a, b) if algebra.denominator(a) == algebra.denominator(b) == 1 else None,
     "Max": values.folded(algebra.maximum), "Min": values.folded(algebra.minimum), "Sum": values.folded(algebra.add),
     "Pow": lambda a, b: algebra.product([a] * b) if isinstance(b, int) and 0 <= b <= 4 else None,
 }  # fmt: skip

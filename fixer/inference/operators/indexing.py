@@ -26,8 +26,10 @@ def slice_(call: Call) -> Fact:
         call.fail("shape", "starts, ends, axes and steps must have one length, and no step may be 0")
     dims, cuts = list(shape), [slice(None)] * len(shape)
     for axis, start, end, step in zip(call.axes(axes, len(shape)), starts, ends, steps):
-        known = start is not None and end is not None and isinstance(step, int)
-        dims[axis] = call.or_fresh(_sliced_length(call, shape[axis], start, end, step) if known else None)
+        if start is None or end is None or not isinstance(step, int):
+            dims[axis] = call.fresh()
+        else:
+            dims[axis] = call.or_fresh(_sliced_length(call, shape[axis], start, end, step))
         if isinstance(start, int) and isinstance(shape[axis], int):
             start = max(start, -shape[axis])
         cuts[axis] = slice(start, end, step)

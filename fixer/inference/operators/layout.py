@@ -44,7 +44,7 @@ def as_size(call: Call, item: Any) -> Dim:
     )
 
 
-def _may_be_flag(dim: Dim) -> bool:
+def _may_be_flag(dim: algebra.Expr) -> bool:
     return any(branch.is_Integer and branch < 0 for choice in dim.atoms(algebra.Select) for branch in choice.args[1:])
 
 
