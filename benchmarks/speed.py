@@ -44,7 +44,8 @@ def once(tool, model, folder):
         arguments = [sys.executable, "-SEc", _PEAK_KIB, *(places.get(word, word) for word in COMMANDS[tool].split())]
         subprocess.run("sync", check=True)
         start = time.perf_counter()
-        ended = subprocess.run(arguments, capture_output=True, text=True)
+        # Some peers dump a copy of the model into their working directory.
+        ended = subprocess.run(arguments, capture_output=True, text=True, cwd=scratch)
         seconds = time.perf_counter() - start
     if ended.returncode and tool not in PEERS:
         sys.exit(f"{tool} fails on {model}: {ended.stderr}")
@@ -107,7 +108,7 @@ def main(folder, rounds="3"):
         sys.exit(f"not on the PATH: {', '.join(missing)}")
     Path(folder).mkdir(parents=True, exist_ok=True)
     print("| model | fix | measured | goal | holds |\n|---|---|---|---|---|")
-    for name, cost, figures in rows(Path(folder), int(rounds)):
+    for name, cost, figures in rows(Path(folder).resolve(), int(rounds)):
         found = "; ".join(f"{what}: {value:.2f}" for what, value, _ in figures)
         goals = "; ".join(f"{goal:.3g}" for *_, goal in figures)
         holds = "yes" if all(value <= goal for _, value, goal in figures) else "no"
