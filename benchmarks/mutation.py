@@ -29,7 +29,10 @@ def _same(got, wanted):
     got, wanted = np.asarray(got), np.asarray(wanted)
     if got.shape != wanted.shape or wanted.dtype.kind in "OUS":
         return got.tolist() == wanted.tolist()
-    return got.dtype == wanted.dtype and np.allclose(got.astype(float), wanted.astype(float), 1e-3, 1e-5, True)
+    # A float32 FFT misses its zeros by the last bit of its largest value.
+    last_bit = np.spacing(abs(wanted[np.isfinite(wanted)]).max(initial=0)) if wanted.dtype == np.float32 else 0
+    close = np.allclose(got.astype(float), wanted.astype(float), 1e-3, max(1e-5, last_bit), equal_nan=True)
+    return got.dtype == wanted.dtype and close
 
 
 def gives(proto, feeds, expected):
