@@ -96,3 +96,28 @@ def test_damaged_models_end_verified_or_refused():
     with Workers() as workers:
         verdicts = {fuzz.verdict(seed, workers) for seed in range(500)}
     assert verdicts == {"sound", "repaired", "refused", "unreadable"}
+
+
+@pytest.mark.parametrize(
+    ("text", "imports", "target", "cause"),
+    [
+        ("(int64[n,2] a) => (int64[n,2] y) { y = MatMul(a, b) }", '"": 18', "tract", "undefined-value"),
+        (
+            "(float[n] x) => (float y) <int64 i = {0}> { s = SplitToSequence() y = SequenceAt(s, i) }",
+            '"": 18',
+            "tract",
+            "broken-node",
+        ),
+        (
+            "(float[n] x) => (float[n] y) { h = local.f(x) y = Neg(h) }" + _function("f", "b = Neg(a)"),
+            f'"": {1 << 40}, "local": 1',
+            "spec",
+            "broken-node",
+        ),
+    ],
+    ids=["operand never made", "sequence of nothing", "absurd opset"],
+)
+def test_no_rule_trips_over_a_fault_beside_its_node(text, imports, target, cause):
+    result = fixer.check(parse(text, imports=imports), target=target)
+    assert not result.ok
+    assert cause in [finding.rule for finding in result.findings]

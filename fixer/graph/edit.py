@@ -153,7 +153,8 @@ class Edit:
             return self.add("CastLike", value, self.constant(0))
         if dtype == dtypes.INT64 and is_data and opset >= 9 and value.fact.dtype == dtypes.BOOL:
             return self.add("Where", value, self.constant(1), self.constant(0))
-        return self.add("Cast", value, to=dtype)
+        # The first Cast took its type by name.
+        return self.add("Cast", value, to=dtype if opset >= 6 else dtypes.name(dtype).upper())
 
     def unsqueeze(self, value: Value, axes: Iterable[int]) -> Value:
         return self.add("Unsqueeze", value, axes=list(axes))

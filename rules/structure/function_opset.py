@@ -27,6 +27,8 @@ class FunctionOpset(Rule):
         if schemas.find(node.op, node.domain, outer) is node.schema or node.schema is None:
             return None
         higher = max(outer, node.opset)
+        if schemas.find(node.op, node.domain, higher) is None:
+            return None
         message = f"{node.op} differs between the function's opset {node.opset} and the model's {outer}"
         if obstacle := context.opset_obstacle(higher, node.domain):
             return Problem(f"{message}, and {obstacle}", advice="export all of the model at one opset")

@@ -26,7 +26,7 @@ class Int64MatMul(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         left, right = node.inputs
-        if left.fact.dtype != dtypes.INT64:
+        if not left.fact.dtype == right.fact.dtype == dtypes.INT64:
             return None
         terms = left.fact.shape[-1] if left.fact.shape else None
         fits = isinstance(terms, int) and terms * _magnitude(left) * _magnitude(right) < 1 << 31

@@ -54,6 +54,8 @@ def _place(node: Node) -> int | None:
 def _items(sequence: Value) -> list[Item] | None:
     changes: list[Node] = []
     while (node := sequence.producer) is not None and node.is_op("SequenceInsert", "SequenceErase", "Identity"):
+        if node.fault:
+            return None
         changes.append(node)
         sequence = node.inputs[0]
     items: list[Item] | None = None
@@ -91,7 +93,7 @@ def _parts(split: Node) -> list[Item] | None:
 def _row(sequence: Value, place: int) -> Item | None:
     """A split into single rows can be read without knowing how many there are."""
     split = sequence.producer
-    if split is None or not split.is_op("SplitToSequence") or split.input(1) is not None:
+    if split is None or split.fault or not split.is_op("SplitToSequence") or split.input(1) is not None:
         return None
     return partial(_taken, split=split, place=place)
 
