@@ -6,7 +6,9 @@ python -m benchmarks.fuzz [COUNT [FIRST_SEED]]
 import faulthandler
 import functools
 import random
+import resource
 import sys
+import time
 import traceback
 from collections import Counter
 
@@ -106,17 +108,20 @@ def verdict(seed, workers):
 
 
 def main(count="10000", first="0"):
-    counts = Counter()
+    counts, seconds = Counter(), {}
     with Workers() as workers:
         for seed in range(int(first), int(first) + int(count)):
             faulthandler.dump_traceback_later(_SECONDS, exit=True)
+            start = time.perf_counter()
             try:
                 counts[verdict(seed, workers)] += 1
             except Exception as error:
                 place = traceback.extract_tb((error.__cause__ or error).__traceback__)[-1]
                 print(f"seed {seed}: {place.filename}:{place.lineno}: {error!r:.200}", flush=True)
                 counts["FAILED"] += 1
-    print(dict(counts))
+            seconds[seed] = time.perf_counter() - start
+    slowest, peak = max(seconds, key=seconds.get), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(dict(counts), f"slowest: seed {slowest}, {seconds[slowest]:.1f} s; peak memory {peak / 1024:.0f} MiB")
     return counts["FAILED"] > 0
 
 

@@ -3,7 +3,7 @@
 from .engine.context import Context
 from .engine.rule import ModelRule, Problem, Repair, Rule
 from .graph import convert, dtypes, operands, schemas
-from .graph.edit import Edit
+from .graph.edit import Edit, counting
 from .graph.facts import FAULTY, FED, OVERRIDABLE, Fact, declared_text, shape_text
 from .graph.view import Model, Node, Port, Scope, Value
 from .inference import contracts
@@ -37,6 +37,7 @@ __all__ = [
     "algebra",
     "contracts",
     "convert",
+    "counting",
     "declared_text",
     "dtypes",
     "is_placeholder",

@@ -54,6 +54,9 @@ HOSTILE = {
         "(float x) => (float[?,?] y) <int64[2] s = {1000000, 1000000}> { c = ConstantOfShape(s) y = Add(c, x) }"
     ), 0),
     "huge expression": (lambda: _squared(200), 0),
+    "huge count": (lambda: parse(
+        "(float[n] x) => (float[n] y) { y = Scan<num_scan_inputs = 2147483647, body = b (float a) => (float a) {}>(x) }"
+    ), 1),
 }  # fmt: skip
 
 
@@ -70,6 +73,12 @@ def test_hostile_model_ends_within_the_caps(tmp_path, name):
     build, code = HOSTILE[name]
     ended = command("--check", save(build(), tmp_path / "in.onnx"), preexec_fn=_capped)
     assert ended.returncode == code and len(ended.stderr.splitlines()) == (code == 2)
+
+
+def test_a_repair_writes_no_huge_table():
+    text = '(float[3] x) => (float[?] y) <int64[2] p = {1000000000, 0}> { y = Pad<mode = "wrap">(x, p) }'
+    with pytest.raises(fixer.LimitError, match="constant of 1000000000 elements"):
+        fixer.check(parse(text, opset=19), target="tract")
 
 
 def test_a_run_that_never_ends_is_stopped(monkeypatch):

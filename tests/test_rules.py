@@ -10,7 +10,12 @@ from .cases import CASES, of_kind
 from .support import assert_close, in_onnxruntime, in_tract
 
 REPAIRS = of_kind("repair", "unsafe")
-NESTABLE = [case for case in REPAIRS if isinstance(registry.named(case.rule), Rule) and "domain:" not in case.model]
+# The Loop that a case is put into is not valid in the oldest opsets.
+NESTABLE = [
+    case
+    for case in REPAIRS
+    if isinstance(registry.named(case.rule), Rule) and "domain:" not in case.model and case.opset > 5
+]
 
 
 def fired(result, status):

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from . import dtypes, operands, schemas
-from .edit import Edit
+from .edit import Edit, counting
 from .schemas import Schema
 from .view import Model, Node
 
 Step = Callable[[Edit, Node], None]
 _REDESIGNED = {
-    ("Scan", 9), ("Tile", 6), ("Cast", 6), ("Upsample", 7), ("LabelEncoder", 2),
+    ("Scan", 9), ("Tile", 6), ("Upsample", 7), ("LabelEncoder", 2),
     ("TreeEnsembleClassifier", 5), ("TreeEnsembleRegressor", 5),
 }  # fmt: skip
 
@@ -177,6 +175,11 @@ def _hamming_29(edit: Edit, node: Node) -> None:
         edit.set_attr(node, name, node.attrs.get(name, coefficient))
 
 
+def _cast_6(edit: Edit, node: Node) -> None:
+    if isinstance(name := node.attr("to"), str):
+        edit.set_attr(node, "to", dtypes.BY_NAME.get(name.lower()))
+
+
 def _prelu_7(edit: Edit, node: Node) -> None:
     if node.inputs[1].fact.rank == 1:
         align_at(edit, node, 1)
@@ -186,9 +189,9 @@ def spread_over_channels(edit: Edit, node: Node) -> None:
     """GroupNormalization had a scale and a bias for each group, and now has them for each channel."""
     groups, shape = node.attr("num_groups"), node.inputs[0].fact.shape
     if isinstance(groups, int) and groups > 0 and shape and shape[1:] and isinstance(shape[1], int):
-        members = np.repeat(np.arange(groups), shape[1] // groups)
+        members = counting(shape[1]) * groups // shape[1] if shape[1] > groups else None
         for index in (1, 2):
-            if node.inputs[index].fact.size == groups != shape[1]:
+            if members is not None and node.inputs[index].fact.size == groups:
                 edit.change_input(
                     node, index, lambda v: edit.add("Gather", v, edit.constant(members)), lambda a: a[members]
                 )
@@ -202,6 +205,7 @@ _STEPS: dict[tuple[str, int], Step] = {
     ("GroupNormalization", 21): spread_over_channels,
     ("HammingWindow", 29): _hamming_29,
     ("Split", 18): _split_18,
+    ("Cast", 6): _cast_6,
     ("PRelu", 7): _prelu_7,
     ("Concat", 4): lambda edit, node: edit.set_attr(node, "axis", node.attr("axis", 1)),
 }

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 
+from .. import limits
+from ..errors import LimitError
 from ..files.protos import copied
 from . import dtypes, facts, schemas
 from .dtypes import Array
@@ -15,6 +17,13 @@ from .view import Model, Node, Port, Scope, Value
 
 Build = Callable[[Value], Value]
 _FIRST_IMPORT = 15
+
+
+def counting(count: int) -> Array:
+    """0 up to `count`, for a table of places. A model chooses the count, so it is bounded."""
+    if count > limits.FOLDED_ELEMENTS:
+        raise LimitError(f"a repair needs a constant of {count} elements, and the limit is {limits.FOLDED_ELEMENTS}")
+    return np.arange(count, dtype=np.int64)
 
 
 class Edit:

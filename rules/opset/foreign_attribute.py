@@ -6,8 +6,8 @@ from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, convert, sc
 
 
 def _splits_evenly(node: Node) -> bool:
-    shape, parts = node.inputs[0].fact.shape, len(node.outputs)
-    length = shape[node.attr("axis") % len(shape)] if shape else None
+    shape, parts, axis = node.inputs[0].fact.shape, len(node.outputs), node.attr("axis", 0)
+    length = shape[axis % len(shape)] if shape and isinstance(axis, int) else None
     return node.attr("num_outputs") == parts and isinstance(length, int) and length % parts == 0
 
 

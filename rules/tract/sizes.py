@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeGuard
 
-from fixer.plugin import FED, Dim, Edit, Node, Value, algebra, dtypes
+from fixer.plugin import FED, Dim, Edit, Node, Value, algebra, counting
 
 END = (1 << 63) - 1
 FAR = 10**9
 """Exporters write "to the end" as this or any larger number."""
+_LISTED_PLACES = 1 << 16
 _EXTREMES = {algebra.Min: "Min", algebra.Max: "Max"}
 
 
@@ -104,12 +106,16 @@ def spaced(edit: Edit, value: Value, axis: int, count: Value, start: int, step: 
 
 def can_reverse(node: Node, size: Dim) -> bool:
     """Range came with opset 11."""
-    return isinstance(size, int) or node.opset >= 11
+    return _is_short(size) or node.opset >= 11
+
+
+def _is_short(size: Dim) -> TypeGuard[int]:
+    return isinstance(size, int) and size <= _LISTED_PLACES
 
 
 def reversed_along(edit: Edit, value: Value, axis: int, size: Dim) -> Value:
     """tract takes no negative step over a symbolic length, in Slice or in Range."""
-    if isinstance(size, int):
-        return edit.add("Gather", value, edit.constant(list(range(size))[::-1], dtypes.INT64), axis=axis)
+    if _is_short(size):
+        return edit.add("Gather", value, edit.constant(counting(size)[::-1]), axis=axis)
     forward = edit.add("Range", edit.constant(0), size_of(edit, value, axis), edit.constant(1))
     return edit.add("Gather", value, edit.add("Sub", edit.constant(-1), forward), axis=axis)

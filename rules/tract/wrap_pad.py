@@ -1,8 +1,6 @@
 from __future__ import annotations
 
-import numpy as np
-
-from fixer.plugin import Context, Dim, Edit, Node, Problem, Repair, Rule, Value, algebra, dtypes
+from fixer.plugin import Context, Dim, Edit, Node, Problem, Repair, Rule, Value, algebra, counting, dtypes
 
 from .padding import amounts
 from .sizes import size_of
@@ -46,7 +44,7 @@ def _edge(edit: Edit, value: Value, axis: int, size: Dim, count: int) -> Value:
     if algebra.at_least(size, abs(count)):
         return edit.slice(value, axis, count) if count < 0 else edit.slice(value, axis, 0, count)
     # tract's Mod takes the sign of the dividend, so the places are counted from the near end.
-    steps = edit.constant(np.arange(abs(count), dtype=np.int32)[:: -1 if count < 0 else 1])
+    steps = edit.constant(counting(abs(count))[:: -1 if count < 0 else 1], dtypes.INT32)
     places = edit.add("Mod", steps, edit.cast(size_of(edit, value, axis), dtypes.INT32))
     return edit.add(
         "Gather", value, edit.add("Sub", edit.constant(-1, dtypes.INT32), places) if count < 0 else places, axis=axis

@@ -159,6 +159,8 @@ def scan(call: Call) -> list[Fact]:
     batched = call.node.opset < 9
     inputs = [call.fact(index) for index in range(batched, len(call.facts))]
     count = len(inputs) - scanned
+    if not 0 <= count <= len(inputs):
+        call.fail("form", f"'num_scan_inputs' is {scanned}, and it has {len(inputs)} inputs")
     _check_arity(call, body, len(inputs), len(call.node.outputs))
     batch = next((fact.shape[:1] for fact in inputs if fact.shape), (call.fresh(),)) if batched else ()
     states = [fact.with_shape(fact.shape and fact.shape[batched:]) for fact in inputs]
