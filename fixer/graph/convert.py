@@ -14,6 +14,8 @@ _REDESIGNED = {
     ("Scan", 9), ("Tile", 6), ("Upsample", 7), ("LabelEncoder", 2),
     ("TreeEnsembleClassifier", 5), ("TreeEnsembleRegressor", 5),
 }  # fmt: skip
+# Their steps change only how the node is written.
+_SAME_MEANING = ("Split", "Concat", "Cast")
 
 
 def _crossed(node: Node, opset: int) -> Iterator[int]:
@@ -57,7 +59,7 @@ def changes_meaning(node: Node, low: int, high: int) -> bool:
         for name, spec in versions[-1].attributes.items()
         if name in old.attributes and name not in node.attrs
     )
-    return any(defaults) or any((node.op, s.since) in _STEPS and node.op not in ("Split", "Concat") for s in versions)
+    return any(defaults) or any((node.op, s.since) in _STEPS and node.op not in _SAME_MEANING for s in versions)
 
 
 def lift(edit: Edit, node: Node, opset: int) -> None:
