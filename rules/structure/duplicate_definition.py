@@ -67,7 +67,9 @@ def _problem(scope: Scope, values: list[Value]) -> Problem:
         repair = Repair("give each its own name", partial(_rename, [v for v in values if v is not kept]))
     else:
         advice = "remove or rename the definition that is not meant"
-        return Problem(f"{message} with different contents", advice=advice, scope=scope, subject=name)
+        return Problem(
+            f"{message}, and the definitions may give different values", advice=advice, scope=scope, subject=name
+        )
     return Problem(message, repair, scope=scope, subject=name)
 
 
