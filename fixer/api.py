@@ -122,7 +122,7 @@ def _public(facts: Mapping[str, Fact]) -> dict[str, ValueType]:
     def text(dim: Dim) -> int | str | None:
         if isinstance(dim, int):
             return dim
-        return str(dim) if all(map(algebra.is_input_symbol, algebra.symbols_in(dim))) else None
+        return str(dim) if algebra.on_inputs(dim) else None
 
     return {
         name: ValueType(f.type_name, None if f.shape is None else tuple(map(text, f.shape)))

@@ -190,13 +190,15 @@ def _prelu_7(edit: Edit, node: Node) -> None:
 def spread_over_channels(edit: Edit, node: Node) -> None:
     """GroupNormalization had a scale and a bias for each group, and now has them for each channel."""
     groups, shape = node.attr("num_groups"), node.inputs[0].fact.shape
-    if isinstance(groups, int) and groups > 0 and shape and shape[1:] and isinstance(shape[1], int):
-        members = counting(shape[1]) * groups // shape[1] if shape[1] > groups else None
-        for index in (1, 2):
-            if members is not None and node.inputs[index].fact.size == groups:
-                edit.change_input(
-                    node, index, lambda v: edit.add("Gather", v, edit.constant(members)), lambda a: a[members]
-                )
+    channels = shape[1] if shape and len(shape) > 1 else None
+    if not (isinstance(groups, int) and isinstance(channels, int) and 0 < groups < channels):
+        return
+    members = counting(channels) * groups // channels
+    for index in (1, 2):
+        if node.inputs[index].fact.size == groups:
+            edit.change_input(
+                node, index, lambda v: edit.add("Gather", v, edit.constant(members)), lambda a: a[members]
+            )
 
 
 _STEPS: dict[tuple[str, int], Step] = {

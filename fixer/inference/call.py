@@ -179,7 +179,7 @@ class Call:
 def _obscurity(dim: Dim) -> tuple[bool, int]:
     if isinstance(dim, int):
         return False, 0
-    return not all(map(algebra.is_input_symbol, algebra.symbols_in(dim))), algebra.complexity(dim)
+    return not algebra.on_inputs(dim), algebra.complexity(dim)
 
 
 def shaped(shape: Iterable[Dim] | None, value: Array | None = None, dtype: int = 0) -> Fact:

@@ -105,6 +105,11 @@ def is_input_symbol(dim: Dim) -> bool:
     return not isinstance(dim, int) and bool(dim.is_Symbol and dim.is_positive)
 
 
+def on_inputs(dim: Dim) -> bool:
+    """Whether the inputs' dimensions alone decide the size."""
+    return all(map(is_input_symbol, symbols_in(dim)))
+
+
 @_cached
 def text(dim: Dim) -> str:
     """sympy's printer is slow, and a model repeats a few sizes many times."""

@@ -28,7 +28,7 @@ class OperandRank(Rule):
     )
 
     def match(self, node: Node, context: Context) -> Problem | None:
-        bends = [(index, operand) for index, operand, _ in contracts.bends(node) if can_conform(node, index, operand)]
+        bends = mendable_bends(node)
         if not bends or (
             all(forgiven for _, _, forgiven in contracts.bends(node)) and node.fault and node.fault.kind == "type"
         ):
@@ -44,7 +44,11 @@ def conformed(node: Node, bends: list[tuple[int, contracts.Operand]]) -> Problem
     return Problem(contracts.operand_fault(node, *bends[0]).message, Repair("give it that rank", conform))
 
 
-def can_conform(node: Node, index: int, operand: contracts.Operand) -> bool:
+def mendable_bends(node: Node) -> list[tuple[int, contracts.Operand]]:
+    return [(index, operand) for index, operand, _ in contracts.bends(node) if _can_conform(node, index, operand)]
+
+
+def _can_conform(node: Node, index: int, operand: contracts.Operand) -> bool:
     value = node.inputs[index]
     long = [dim for dim in value.fact.shape or () if dim != 1]
     if operand.rank and not operand.single:

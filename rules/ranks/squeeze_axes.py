@@ -27,7 +27,7 @@ class SqueezeAxes(Rule):
         dynamic = [
             axis
             for axis, dim in enumerate(data.shape)
-            if dim != 1 and not algebra.at_least(dim, 2) and all(map(algebra.is_input_symbol, algebra.symbols_in(dim)))
+            if dim != 1 and not algebra.at_least(dim, 2) and algebra.on_inputs(dim)
         ]
         kept = context.trial({output: without_axes(data, units)})
         dropped = [context.trial({output: without_axes(data, [*units, axis])}) for axis in dynamic]

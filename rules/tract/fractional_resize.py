@@ -65,6 +65,7 @@ def _gather(edit: Edit, node: Node, factors: dict[int, int]) -> None:
     for axis, factor in factors.items():
         count = sizes.tensor(edit, [shape[axis]], ())
         taken = [spaced(edit, value, axis, count, start, factor) for start in _places(node, factor, shape[axis])]
-        half = partial(edit.constant, 0.5, node.inputs[0].fact.dtype)
-        value = taken[0] if len(taken) == 1 else edit.add("Mul", edit.add("Add", *taken), half())
+        value = taken[0]
+        if len(taken) > 1:
+            value = edit.add("Mul", edit.add("Add", *taken), edit.constant(0.5, node.inputs[0].fact.dtype))
     edit.replace(node, value)

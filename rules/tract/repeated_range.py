@@ -24,11 +24,7 @@ class RepeatedRange(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         output = node.outputs[0].fact
-        if (
-            not _counts(node)
-            or not output.shape
-            or all(map(algebra.is_input_symbol, algebra.symbols_in(output.shape[0])))
-        ):
+        if not _counts(node) or not output.shape or algebra.on_inputs(output.shape[0]):
             return None
         earlier = node.previous
         while earlier is not None and not (_counts(earlier) and earlier.outputs[0].fact.shape == output.shape):

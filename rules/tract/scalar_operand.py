@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Problem, Rule, contracts
+from fixer.plugin import Context, Node, Problem, Rule
 
-from ..ranks.operand_rank import can_conform, conformed
+from ..ranks.operand_rank import conformed, mendable_bends
 
 
 class ScalarOperand(Rule):
@@ -24,5 +24,5 @@ class ScalarOperand(Rule):
     cures = ("Impossible to unify 1 with 0",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
-        bends = [(i, operand) for i, operand, _ in contracts.bends(node) if can_conform(node, i, operand)]
+        bends = mendable_bends(node)
         return conformed(node, bends) if bends else None

@@ -31,11 +31,11 @@ def size_makers(values: Iterable[Value]) -> Iterator[Node]:
 class Sizes:
     """Reads each size off a tensor that has it, nearest first, so that tract's own expression for it is used."""
 
-    def __init__(self, node: Node, *nearest: Value) -> None:
+    def __init__(self, node: Node) -> None:
         small = [value for value in node.inputs if value.fact.value is not None]
         measured = [maker.inputs[0] for maker in size_makers(small) if maker.is_op("Shape")]
         self._places: dict[Dim, tuple[Value, int]] = {}
-        for value in (*nearest, *node.inputs, *measured, *(port.value for port in node.scope.root.inputs)):
+        for value in (*node.inputs, *measured, *(port.value for port in node.scope.root.inputs)):
             for axis, dim in enumerate(value.fact.shape or ()):
                 self._places.setdefault(dim, (value, axis))
         self._solved: dict[Dim, tuple[Dim, int, int]] = {}

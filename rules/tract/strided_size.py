@@ -24,15 +24,17 @@ class StridedSize(Rule):
     cures = ("Inconsistent concat", "with Div(Add(")
 
     def match(self, node: Node, context: Context) -> Problem | None:
-        output = node.outputs[0]
+        output, strides = node.outputs[0], node.attr("strides", ())
+        if node.opset < 10 or all(stride <= 1 for stride in strides):
+            return None
         shape, sizes = output.fact.shape or (), Sizes(node)
         axes = [
             axis
-            for axis, (dim, stride) in enumerate(zip(shape[2:], node.attr("strides", ())), 2)
+            for axis, (dim, stride) in enumerate(zip(shape[2:], strides), 2)
             if stride > 1 and not isinstance(dim, int) and not dim.has(algebra.FloorDiv) and sizes.has(dim)
         ]
         is_restated = any(r.is_op("Slice") and r.integers("axes") == axes for r in output.readers)
-        if not axes or is_restated or node.opset < 10:
+        if not axes or is_restated:
             return None
         dims = [shape[axis] for axis in axes]
 

@@ -137,7 +137,7 @@ def _final(call: Call, initial: Fact, state: Fact, result: Fact, steps: Dim | No
     for first, dim, last in zip(initial.shape, state.shape, result.shape):
         if dim in varying:
             growth, instances = algebra.sub(last, dim), call.inference.symbols.instances
-            if steps is not None and all(map(algebra.is_input_symbol, algebra.symbols_in(growth))):
+            if steps is not None and algebra.on_inputs(growth):
                 dim = algebra.add(first, algebra.mul(growth, steps))
             elif (
                 (known := instances.get(dim))

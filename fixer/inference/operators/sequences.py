@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from ...graph import dtypes, facts
 from ...graph.facts import UNKNOWN, Fact
 from ...sizes import algebra
-from ...sizes.algebra import Dim
 from ..call import Call, Undecided, infers, replaced, shaped
 from . import values
 
@@ -37,11 +36,7 @@ def any_item(call: Call, sequence: Fact) -> Fact:
     element = sequence.element or UNKNOWN
     if element.shape is None:
         return element
-    return element.with_shape(dim if _is_shared(dim) else call.fresh() for dim in element.shape)
-
-
-def _is_shared(dim: Dim) -> bool:
-    return all(map(algebra.is_input_symbol, algebra.symbols_in(dim)))
+    return element.with_shape(dim if algebra.on_inputs(dim) else call.fresh() for dim in element.shape)
 
 
 def _listed(call: Call, items: Sequence[Fact], dtype: int) -> Fact:
