@@ -5,7 +5,7 @@ python docs/generate.py
 
 from pathlib import Path
 
-from fixer.engine import registry
+from fixer.rewriter import registry
 from fixer.report import catalogue
 
 

@@ -15,7 +15,7 @@ from .errors import (
     VerificationError,
     WriteError,
 )
-from .results import Comparison, Finding, Inferred, Result, ValueType, Verification
+from .results import Comparison, Divergence, Finding, Inferred, Result, TargetStatus, ValueDrift, ValueType, Verification
 
 if TYPE_CHECKING:
     from .api import check, fix, infer
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Comparison",
+    "Divergence",
+    "TargetStatus",
+    "ValueDrift",
     "Finding",
     "FixerError",
     "Inferred",

@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
 from . import pipeline
-from .engine import registry
-from .engine.mend import mend
-from .engine.rule import BaseRule, ModelRule, Rule
+from .rewriter import registry
+from .rewriter.mend import Rewriter
+from .rewriter.rule import BaseRule, ModelRule, Rule
 from .errors import NotMendedError, VerificationError
 from .files import stored as storage
 from .files.stored import Source
 from .graph.build import build
 from .graph.facts import Fact
 from .graph.view import Scope, Value
-from .options import DEFAULT_TARGETS, Options, names
+from .options import VERIFY_MODES, Options, default_targets, dimensions, file_to_write, names, require_known
 from .results import Inferred, Result, ValueType
-from .runtimes.worker import Workers
+from .runtimes.runtime import Runtimes
+from .verify import arrays
 from .sizes import algebra
 from .sizes.algebra import Dim
 from .verify.arrays import Arrays
 
 Names = str | Iterable[str]
+Shapes = Mapping[str, str | Iterable[int | str]]
+Pythons = Mapping[str, str | os.PathLike[str]]
 
 
 def fix(
     source: Source,
     destination: str | os.PathLike[str] | None = None,
     *,
-    target: Names = DEFAULT_TARGETS,
+    target: Names | None = None,
     select: Names | None = None,
     extend_select: Names = (),
     ignore: Names = (),
@@ -40,22 +44,45 @@ def fix(
     verify: Literal["static", "run"] = "run",
     inputs: Arrays | None = None,
     expect: Arrays | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | str] | None = None,
+    strict: bool = False,
+    tolerance: float | None = None,
+    opset: int | None = None,
+    without: Names = (),
+    only_operators: Names | None = None,
+    shape: Shapes | None = None,
+    pin: Mapping[str, int] | None = None,
+    runtime_python: Pythons | None = None,
+    reproducer: str | os.PathLike[str] | None = None,
+    against: Source | None = None,
 ) -> Result:
     """Mend a model, verify the result, and write it to `destination` if one is given.
 
-    `source` is a path, bytes, a BytesIO, a ModelProto or torch's ONNXProgram, and stays unchanged. `inputs` and
-    `expect` are an .npz path, a mapping by name, or tensors in the model's order. The other arguments match the
-    command's flags.
+    `source` is a path, bytes, a BytesIO, a ModelProto, a graphsurgeon Graph or torch's ONNXProgram, and stays
+    unchanged. `inputs` and `expect` are an .npz path, a mapping by name, tensors in the model's order, or a list of
+    such paths or mappings. The other arguments match the command's flags.
 
     Raises NotMendedError where a fault remains, its subclass VerificationError where the result fails
     verification, and another FixerError where the model cannot be read or written.
     """
-    chosen = None if select is None else names(select)
-    options = Options(names(target), chosen, names(extend_select), names(ignore), unsafe, annotate, verify, dims or {})
-    job = pipeline.Job(source, options, None if destination is None else Path(destination), inputs, expect)
-    with Workers() as workers:
-        result = pipeline.run(job, workers)
+    require_known("verification", verify, VERIFY_MODES)
+    options = dataclasses.replace(
+        _options(target, select, extend_select, ignore, opset, without, only_operators, shape, pin, runtime_python),
+        **{"unsafe": unsafe, "annotate": annotate, "verify": verify, "strict": strict},  # type: ignore[arg-type]
+        dims=dims or {},
+        tolerance=tolerance,
+    )
+    job = pipeline.Job(
+        source,
+        options,
+        None if destination is None else file_to_write(destination),
+        arrays.several(inputs),
+        arrays.several(expect),
+        against=against,
+        reproducer=None if reproducer is None else Path(reproducer),
+    )
+    with Runtimes(options.pythons) as runtimes:
+        result = pipeline.run(job, runtimes)
     if not result.ok:
         raise (VerificationError if result.verification.failures else NotMendedError)(result)
     return result
@@ -64,17 +91,52 @@ def fix(
 def check(
     source: Source,
     *,
-    target: Names = DEFAULT_TARGETS,
+    target: Names | None = None,
     select: Names | None = None,
     extend_select: Names = (),
     ignore: Names = (),
     unsafe: bool = False,
+    verify: Literal["static", "load"] = "load",
+    strict: bool = False,
+    opset: int | None = None,
+    without: Names = (),
+    only_operators: Names | None = None,
+    shape: Shapes | None = None,
+    pin: Mapping[str, int] | None = None,
+    runtime_python: Pythons | None = None,
 ) -> Result:
-    """Find what `fix` would repair or refuse, without running or writing. `result.sound` is the verdict."""
-    chosen = None if select is None else names(select)
-    options = Options(names(target), chosen, names(extend_select), names(ignore), unsafe, verify="static")
-    with Workers() as workers:
-        return pipeline.run(pipeline.Job(source, options, checking=True), workers)
+    """Find what `fix` would repair or refuse, and load it in the targets. `result.sound` is the verdict."""
+    require_known("verification", verify, ("static", "load"))
+    options = _options(target, select, extend_select, ignore, opset, without, only_operators, shape, pin, runtime_python)
+    options = dataclasses.replace(options, unsafe=unsafe, verify=verify, strict=strict)
+    with Runtimes(options.pythons) as runtimes:
+        return pipeline.run(pipeline.Job(source, options, checking=True), runtimes)
+
+
+def _options(
+    target: Names | None,
+    select: Names | None,
+    extend_select: Names,
+    ignore: Names,
+    opset: int | None,
+    without: Names,
+    only_operators: Names | None,
+    shape: Shapes | None,
+    pin: Mapping[str, int] | None,
+    pythons: Pythons | None,
+) -> Options:
+    return Options(
+        default_targets() if target is None else names(target),
+        None if select is None else names(select),
+        names(extend_select),
+        names(ignore),
+        opset=opset,
+        without=names(without),
+        only_operators=None if only_operators is None else names(only_operators),
+        shapes={name: dimensions(name, dims) for name, dims in (shape or {}).items()},
+        pins=pin or {},
+        pythons={name: os.fspath(path) for name, path in (pythons or {}).items()},
+    )
 
 
 def infer(source: Source) -> Inferred:
@@ -82,12 +144,12 @@ def infer(source: Source) -> Inferred:
 
     A broken node that `fix` can repair is read as repaired, and `notes` says so.
     """
-    stored, options = storage.load(source), Options(("spec",))
-    with pipeline.bounded_work():
+    stored, options = storage.load(source), Options(("spec",), verify="static")
+    with pipeline.bounded_work(), Runtimes() as runtimes:
         model = build(stored.proto, stored.filled)
         own = {value for scope in model.scopes() for value in scope.definitions()}
         rules = list(filter(_only_makes_readable, registry.chosen(options)))
-        outcome = mend(model, rules, options, Workers(), lambda _: None, trust_defaults=False)
+        outcome = Rewriter(model, options, runtimes, trust_defaults=False).mend(rules)
     facts = _facts(model.main, own)
 
     def shape_at(name: str, sizes: Mapping[str, int]) -> tuple[int | None, ...] | None:
@@ -102,7 +164,7 @@ def infer(source: Source) -> Inferred:
     return Inferred(
         _public(facts),
         {scope.path: _public(_facts(scope, own)) for scope in inner},
-        tuple(str(condition) for condition in outcome.conditions if condition.certain),
+        tuple(condition.brief for condition in outcome.conditions if condition.certain),
         tuple(notes),
         shape_at,
     )

@@ -39,6 +39,13 @@ class NotMendedError(FixerError):
         super().__init__(result)
         self.result = result
 
+    def __reduce__(self) -> tuple[type[NotMendedError], tuple[Result]]:
+        return type(self), (self.result,)
+
 
 class VerificationError(NotMendedError):
     """The result failed verification. `result.verification` says how."""
+
+
+class Inapplicable(Exception):
+    """A lowering or a step between opsets does not suit this node. The message says why."""

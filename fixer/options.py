@@ -2,43 +2,86 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 
-from .errors import UsageError
+from .errors import UsageError, WriteError
+from .runtimes import targets as known_targets
 from .text import unknown_name
 
-TARGETS = ("spec", "onnxruntime", "tract")
-DEFAULT_TARGETS = ("onnxruntime",)
 VERIFY_MODES = ("static", "run")
 FORMATS = ("text", "json", "github", "sarif")
+OLDEST_OPSET = 11
+Dimensions = tuple[int | str, ...]
+
+
+def default_targets() -> tuple[str, ...]:
+    return (known_targets.baseline().name,)
 
 
 @dataclass(frozen=True)
 class Options:
-    targets: tuple[str, ...] = DEFAULT_TARGETS
+    targets: tuple[str, ...] = field(default_factory=default_targets)
     select: tuple[str, ...] | None = None
     extend_select: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     unsafe: bool = False
     annotate: bool = False
     verify: str = "run"
-    dims: Mapping[str, int] = field(default_factory=dict)
-    usual_dims: Mapping[str, int] = field(default_factory=dict)
+    """Besides the modes that a user names, `load`: what `--check` does."""
+    dims: Mapping[str, int | str] = field(default_factory=dict)
+    usual_dims: Mapping[str, int | str] = field(default_factory=dict)
     """Sizes from the settings, which serve many models and so may name dimensions that one lacks."""
+    strict: bool = False
+    tolerance: float | None = None
+    opset: int | None = None
+    without: tuple[str, ...] = ()
+    only_operators: tuple[str, ...] | None = None
+    shapes: Mapping[str, Dimensions] = field(default_factory=dict)
+    pins: Mapping[str, int] = field(default_factory=dict)
+    optional_names: frozenset[str] = frozenset()
+    """The names in `shapes` and `pins` that come from the settings."""
+    pythons: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for target in self.targets:
-            require_known("target", target, TARGETS)
-        require_known("verification", self.verify, VERIFY_MODES)
-        for name, size in {**self.usual_dims, **self.dims}.items():
-            if isinstance(size, bool) or not isinstance(size, int) or size < 0:
+        for target in (*self.targets, *self.pythons):
+            require_known("target", target, known_targets.names())
+        for target in self.pythons.keys() - set(self.targets):
+            raise UsageError(f"a Python is named for {target!r}, which is no target; add --target {target}")
+        require_known("verification", self.verify, (*VERIFY_MODES, "load") if self.verify == "load" else VERIFY_MODES)
+        for name, size in (*self.usual_dims.items(), *self.dims.items()):
+            if not isinstance(size, str) and not _is_whole(size, 0):
                 raise UsageError(f"the size of the dimension {name!r} must be a whole number, not {size!r}")
+        for name, size in self.pins.items():
+            if not _is_whole(size, 0):
+                raise UsageError(f"the size of the dimension {name!r} must be a whole number, not {size!r}")
+        if self.opset is not None and not _is_whole(self.opset, OLDEST_OPSET):
+            raise UsageError(f"the opset must be a whole number from {OLDEST_OPSET} on, not {self.opset!r}")
+        is_number = isinstance(self.tolerance, int | float) and not isinstance(self.tolerance, bool)
+        if self.tolerance is not None and not (is_number and 0 <= self.tolerance < math.inf):
+            raise UsageError(f"the tolerance must be a number from 0 on, not {self.tolerance!r}")
+
+    @cached_property
+    def rule_targets(self) -> set[str]:
+        """The targets whose rules are active: those named, and those that they imply."""
+        return {known_targets.SPEC, *self.runtime_targets, *self.implied_targets}
 
     @property
-    def rule_targets(self) -> set[str]:
-        """A result for tract is compared with onnxruntime's, so it must load there too."""
-        return {"spec", *self.targets, *(["onnxruntime"] if "tract" in self.targets else [])}
+    def runtime_targets(self) -> list[str]:
+        return [name for name in self.targets if name != known_targets.SPEC]
+
+    @property
+    def implied_targets(self) -> list[str]:
+        implied = (other for name in self.runtime_targets for other in known_targets.named(name).implies)
+        return [name for name in dict.fromkeys(implied) if name not in self.targets]
+
+
+def _is_whole(number: object, lowest: int) -> bool:
+    return isinstance(number, int) and not isinstance(number, bool) and lowest <= number < 1 << 63
 
 
 def require_known(kind: str, name: str, known: tuple[str, ...]) -> None:
@@ -50,3 +93,29 @@ def names(given: str | Iterable[str]) -> tuple[str, ...]:
     """Names from one text or several, each of which may list some with commas."""
     texts = [given] if isinstance(given, str) else given
     return tuple(dict.fromkeys(name.strip() for text in texts for name in str(text).split(",") if name.strip()))
+
+
+def dimensions(name: str, given: str | Iterable[int | str]) -> Dimensions:
+    """A shape from a list, or from a text such as `batch,3,224,224`."""
+    if isinstance(given, str):
+        inner = given.strip().strip("[]()").strip().removesuffix(",")
+        given = inner.split(",") if inner else []
+    if not isinstance(given, Iterable):
+        raise UsageError(f"the shape of {name!r} must be a list of sizes and names, not {given!r}")
+    dims: list[int | str] = []
+    for item in given:
+        dim = str(item).strip()
+        if dim.isascii() and dim.isdigit() and _is_whole(int(dim), 0):
+            dims.append(int(dim))
+        elif isinstance(item, str) and (dim[:1].isalpha() or dim[:1] == "_"):
+            dims.append(dim)
+        else:
+            raise UsageError(f"the shape of {name!r} holds {item!r}; write a size, or a name for a free dimension")
+    return tuple(dims)
+
+
+def file_to_write(name: str | os.PathLike[str]) -> Path:
+    """A Path forgets a closing slash, which says that a folder is meant."""
+    if os.fspath(name).endswith(("/", os.sep)):
+        raise WriteError(f"cannot write {name}: it is a folder; name the file to write")
+    return Path(name)

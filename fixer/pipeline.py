@@ -1,4 +1,4 @@
-"""The way of a model: load, mend, verify, save."""
+"""The way of a model: load, repair, legalize, verify, save."""
 
 from __future__ import annotations
 
@@ -6,29 +6,32 @@ import contextlib
 import dataclasses
 import functools
 import gc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import onnx
 
-from .engine import registry
-from .engine.mend import Outcome, mend
 from .errors import LimitError, UsageError
 from .files import stored as storage
 from .files.staging import staged
-from .files.stored import Source, StoredModel
+from .files.stored import Source
 from .graph.build import build
-from .graph.commit import commit
+from .legalize import verdicts
+from .legalize.fitting import Fitting, baseline_demands
+from .legalize.legalizer import Legalizer
 from .options import Options
+from .precision import against, overflow
 from .results import Finding, Result, Verification
-from .runtimes.worker import Workers, is_installed
-from .verify import arrays, inputs, running
+from .rewriter import registry
+from .rewriter.mend import Rewriter
+from .rewriter.rule import BaseRule
+from .runtimes.runtime import Runtimes
+from .signature import interface, rows
+from .verify import arrays, refuted, running, sampling, static, strict
 from .verify.arrays import Arrays
 from .verify.bench import Bench
-from .verify.log import Log
-from .verify.static import checker_error
+from .verify.rewrite_check import check_rewrites
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,14 @@ class Job:
     source: Source
     options: Options
     destination: Path | None = None
-    inputs: Arrays | None = None
-    expect: Arrays | None = None
+    inputs: Sequence[Arrays] = ()
+    expect: Sequence[Arrays] = ()
     progress: Callable[[str], None] = lambda _: None
     checking: bool = False
+    against: Source | None = None
+    reproducer: Path | None = None
+    before_saving: Callable[[Result], None] = lambda _: None
+    """Given the result as it will be. If it raises, nothing is written."""
 
 
 @contextlib.contextmanager
@@ -58,96 +65,109 @@ def bounded_work() -> Iterator[None]:
             gc.enable()
 
 
-def run(job: Job, workers: Workers) -> Result:
+def run(job: Job, runtimes: Runtimes) -> Result:
     """The result is written only if it is `ok`."""
     options = job.options
     rules = registry.chosen(options)
-    if options.verify == "static" and (job.inputs is not None or job.expect is not None):
-        raise UsageError("inputs and expected outputs need a run, which static verification does not make")
+    if options.verify != "run" and (job.inputs or job.expect or job.against is not None):
+        raise UsageError("inputs, expected outputs and a reference need a run, which static verification does not make")
     job.progress("loading")
     stored = storage.load(job.source)
     with bounded_work(), staged(stored, job.destination) as stage:
-        outcome = mend(build(stored.proto, stored.filled), rules, options, workers, job.progress)
-        proto = commit(outcome.model) if outcome.repairs else None
-        findings, verification, written = list(outcome.findings), Verification(), None
-        if not any(finding.remains for finding in findings):
-            job.progress("checking")
-            log = _verify_statically(stored, proto, outcome, options)
-            if options.verify == "run" and not log.failures:
-                given, expected = _user_arrays(job, outcome)
-                running.verify(
-                    Bench(stored, stage, proto, outcome, options, workers, log, job.progress), given, expected
-                )
-            verification = log.closed("run" if options.verify == "run" else "static")
-            findings += log.findings
-        if verification.passed and job.destination is not None:
-            job.progress("writing")
-            written = stage.publish(proto)
-            findings += [
-                Finding("external-data", "note", note, "keep the data beside the model") for note in stage.notes
-            ]
+        bench = Bench(stored, stage, options, runtimes, job.progress)
+        model = build(stored.proto, stored.filled)
+        declared = interface.declared(model)
+        verification = _mended(job, bench, Rewriter(model, options, runtimes, job.progress), rules)
+        outcome, proto = bench.outcome, bench.result.proto
+        findings = bench.log.merged(outcome.findings)
+        is_due = verification.passed and job.destination is not None and not any(f.remains for f in findings)
+        job.progress("writing")
+        ready = stage.prepare(proto) if is_due else None
+        findings += [Finding("external-data", "note", note, "keep the data beside the model") for note in stage.notes]
 
-    def hashes() -> tuple[str, str | None]:
-        original = [stored.original_text] if stored.original_text else stored.original
-        return storage.sha256(original), None if written is None else storage.sha256(written)
+        def hashes() -> tuple[str, str | None]:
+            original = [stored.original_text] if stored.original_text else stored.original
+            return storage.sha256(original), None if ready is None else storage.sha256(ready.pieces)
 
-    return Result(
-        stored.label,
-        None if written is None else job.destination,
-        tuple(findings),
-        tuple(str(condition) for condition in outcome.conditions if condition.certain),
-        verification,
-        functools.partial(stored.whole, proto),
-        functools.cache(hashes),
-        job.checking,
-    )
+        result = Result(
+            stored.label,
+            None if ready is None else job.destination,
+            tuple(findings),
+            tuple(dict.fromkeys(condition.brief for condition in outcome.conditions if condition.certain)),
+            verification,
+            functools.partial(stored.whole, proto),
+            functools.cache(hashes),
+            job.checking,
+            tuple(interface.changes(declared, model)),
+        )
+        job.before_saving(result)
+        if ready is not None:
+            # On Windows a file that a runtime still maps cannot be renamed.
+            runtimes.close()
+            ready.publish()
+    return result
+
+
+def _mended(job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule]) -> Verification:
+    """Take the model through the phases, as far as each leaves it fit for the next."""
+    options, log = bench.options, bench.log
+    interface.require_known_names(rewriter.model, options)
+    legalizer = Legalizer(options, baseline_demands(options, bench.runtimes))
+    repairing = sorted([*(r for r in rules if not r.is_workaround), legalizer], key=lambda rule: (rule.order, rule.name))
+    bench.update(rewriter.mend(repairing))
+    if bench.outcome.is_refused:
+        interface.require_met_conditions(bench)
+        return Verification()
+    bench.repaired, bench.has_lowered = bench.result, legalizer.has_lowered
+    if options.verify != "static" and not static.checker_error(bench, bench.result):
+        sampling.choose(bench, arrays.given_samples(bench.outcome, job.inputs, job.expect))
+    if options.verify == "run" and not static.checker_error(bench, bench.result):
+        check_rewrites(bench, rewriter.ledger.distinct_rewrites())
+        if not log.failures:
+            _mend_what_runs_show(job, bench, rewriter, repairing)
+    fitting = Fitting(bench, rewriter, rules)
+    if not log.failures and not bench.outcome.is_refused and not static.checker_error(bench, bench.result):
+        fitting.run()
+    if bench.outcome.is_refused:
+        return Verification()
+    job.progress("checking")
+    static.verify(bench)
+    if options.verify == "run" and not log.failures:
+        check_rewrites(bench, rewriter.ledger.distinct_rewrites())
+    if not log.failures:
+        verdicts.record(bench, fitting, job.reproducer)
+    if options.verify != "run":
+        log.unchecked.append("the model was not run")
+    elif not log.failures:
+        running.verify(bench)
+        rows.verify(bench)
+    if job.against is not None and (not log.failures or log.has_run):
+        against.verify(bench, job.against)
+    if options.strict and not log.failures:
+        strict.verify(bench, checking=job.checking)
+    return log.closed("run" if options.verify == "run" else "static")
+
+
+def _mend_what_runs_show(job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule]) -> None:
+    active = {rule.name: rule for rule in rules}
+    finders = {
+        "float16-overflow": functools.partial(overflow.problems, reference=job.against),
+        "stale-annotation": refuted.refuted_declarations,
+    }
+    for name, find in finders.items():
+        problems = list(find(bench)) if name in active else []
+        for problem in problems:
+            if problem.repair is None:
+                bench.log.findings.append(rewriter.ledger.finding_for(active[name], problem, None))
+            else:
+                rewriter.ledger.apply(active[name], problem, None)
+        if any(problem.repair for problem in problems):
+            bench.update(rewriter.mend(rules))
+            bench.repaired = bench.result
 
 
 def released(result: Result, *, hashes: bool, changes: bool) -> Result:
     """The result without its hold on the model's file and memory."""
     known = result._hashes() if hashes else (None, None)
     findings = result.findings if changes else tuple(dataclasses.replace(f, _change=None) for f in result.findings)
-    return dataclasses.replace(result, findings=findings, _model=onnx.ModelProto, _hashes=lambda: known)
-
-
-def _verify_statically(stored: StoredModel, proto: onnx.ModelProto | None, outcome: Outcome, options: Options) -> Log:
-    log = Log()
-    # These remain only where the rules for them were turned off.
-    log.failures += [
-        f"node {node.label!r} is still broken: {node.fault.message}" for node in outcome.faulty if node.fault
-    ]
-    if not log.failures:
-        for _, port, _ in outcome.context.claims.corrections():
-            log.failures.append(f"the declaration of {port.value.name!r} is false: it is {port.value.fact}")
-    if not log.failures:
-        log.checks.append("our own inference")
-    if error := checker_error(stored, proto):
-        log.failures.append(f"the ONNX check fails: {error}")
-    else:
-        log.checks.append("the full ONNX check")
-    for target in options.targets:
-        if target != "spec" and not is_installed(target):
-            log.unchecked.append(f"{target} is not installed, so it was not run and that target was not checked")
-    if options.verify == "static":
-        log.unchecked.append("the model was not run")
-    return log
-
-
-def _user_arrays(job: Job, outcome: Outcome) -> tuple[Mapping[str, Any] | None, Mapping[str, Any] | None]:
-    main = outcome.model.main
-    needed = [value.name for value in inputs.fed_values(outcome)]
-    given = expected = None
-    if job.inputs is not None:
-        values = {port.value.name: port.value for port in main.inputs}
-        given = arrays.by_name(job.inputs, needed, list(values), "input")
-        if missing := [name for name in needed if name not in given]:
-            raise UsageError(f"the given inputs lack {', '.join(map(repr, missing))}")
-        given = {name: arrays.fitted(array, values[name]) for name, array in given.items()}
-    if job.expect is not None:
-        if given is None and needed:
-            raise UsageError("expected outputs need the inputs that give them")
-        names = [port.value.name for port in main.outputs]
-        expected = arrays.by_name(job.expect, names, names, "output")
-        if not expected:
-            raise UsageError("the expected outputs hold no array")
-    return given, expected
+    return dataclasses.replace(result, findings=findings, _model=onnx.ModelProto, _hashes=functools.partial(tuple, known))  # type: ignore[arg-type]

@@ -1,7 +1,16 @@
 """The interface for rules, our own and third parties' alike. docs/writing-a-rule.md explains it."""
 
-from .engine.context import Context
-from .engine.rule import ModelRule, Problem, Repair, Rule
+from .rewriter.context import Context
+from .rewriter.rule import BaseRule, Meaning, ModelRule, Phase, Problem, Repair, Rule
+from .rewriter.patterns import Pattern
+from .errors import Inapplicable
+from .graph.commit import node_proto
+from .graph.versions import Form, step_down, step_up
+from .legalize.builder import END, Builder, Size
+from .legalize.lowering import known, lowering, require
+from .runtimes.runtime import Runtime
+from .runtimes.worker import RunError
+from .graph.dtypes import Array
 from .graph import convert, dtypes, operands, schemas
 from .graph.edit import Edit, counting
 from .graph.facts import FAULTY, FED, OVERRIDABLE, Fact, declared_text, shape_text
@@ -16,6 +25,24 @@ from .sizes.algebra import Dim
 from .sizes.conditions import Condition
 
 __all__ = [
+    "END",
+    "Array",
+    "BaseRule",
+    "Builder",
+    "Form",
+    "Inapplicable",
+    "Meaning",
+    "Pattern",
+    "Phase",
+    "RunError",
+    "Runtime",
+    "Size",
+    "known",
+    "lowering",
+    "node_proto",
+    "require",
+    "step_down",
+    "step_up",
     "FAULTY",
     "FED",
     "OVERRIDABLE",

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     import onnx
 
-    from .engine.snapshots import Change
+    from .rewriter.change import Change
 
 Status = Literal["repaired", "refused", "unsafe", "note"]
+Assurance = Literal["compared", "checked", "run", "not run"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,44 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class TargetStatus:
+    """How the result did in one target."""
+
+    name: str
+    version: str
+    outcome: Literal["runs", "builds", "loads", "fails", "not tried"]
+    needed_repairs: bool = False
+    """Whether it rejected or miscomputed the model before the legalizer's repairs."""
+
+
+@dataclass(frozen=True)
+class ValueDrift:
+    """How far one value is from its twin in the reference model."""
+
+    value: str
+    node: str
+    operator: str
+    largest_difference: float | None
+    """None where it is not finite, like the next three."""
+    relative_error: float | None
+    cosine: float | None
+    added_error: float | None
+    """The relative error when its node reads the reference's values."""
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The comparison with a reference model."""
+
+    reference: str
+    outputs: tuple[ValueDrift, ...]
+    values: tuple[ValueDrift, ...]
+    """The inner values that have a twin, in the order of the graph."""
+    culprits: tuple[ValueDrift, ...]
+    """On a mismatch, the first node that adds the error, and then the next few by their share."""
+
+
+@dataclass(frozen=True)
 class Verification:
     mode: Literal["none", "static", "run"] = "none"
     checks: tuple[str, ...] = ()
@@ -60,6 +99,12 @@ class Verification:
     unchecked: tuple[str, ...] = ()
     """What could not be checked, and why."""
     failures: tuple[str, ...] = ()
+    assurance: Assurance = "not run"
+    """The most that is known: `compared` with a baseline, each rewrite `checked`, only `run`, or `not run`."""
+    checked_rewrites: int = 0
+    unchecked_rewrites: int = 0
+    targets: tuple[TargetStatus, ...] = ()
+    divergence: Divergence | None = None
 
     @property
     def passed(self) -> bool:
@@ -78,6 +123,8 @@ class Result:
     _model: Callable[[], onnx.ModelProto] = field(compare=False)
     _hashes: Callable[[], tuple[str | None, str | None]] = field(compare=False)
     _checking: bool = False
+    interface_changes: tuple[str, ...] = ()
+    """Each input or output whose type or rank is not as it was declared."""
 
     @cached_property
     def model(self) -> onnx.ModelProto:

@@ -14,6 +14,8 @@ SELECTING = frozenset({
 })  # fmt: skip
 """Operators that only compare or move elements, so that any type which holds them gives the same result."""
 
+WIDER = (dtypes.BY_NAME["uint8"], dtypes.INT32, dtypes.INT64, dtypes.FLOAT, dtypes.DOUBLE)
+
 
 def is_fixed(value: Value) -> bool:
     """Whether the value is the same in every run."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx
 
-from fixer.engine import registry
+from fixer.rewriter import registry
 
 from .support import ROOT, parse, save
 

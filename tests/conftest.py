@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import pytest
 
 from fixer.cli.main import main
-from fixer.engine import registry
+from fixer.rewriter import registry
 
 
 @dataclass

@@ -2,7 +2,7 @@ import onnx
 import pytest
 
 import fixer
-from fixer.engine import registry
+from fixer.rewriter import registry
 from fixer.plugin import Rule
 
 from . import nesting

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 
 from .. import __version__
 
@@ -14,20 +16,36 @@ A sound model comes out byte for byte. OUT may be IN."""
 _EPILOG = """examples:
   fix model.onnx fixed.onnx                  mend for the ONNX checker and onnxruntime
   fix model.onnx fixed.onnx --target tract   mend for tract too
+  fix model.onnx fixed.onnx --opset 13       write it at opset 13
+  fix model.onnx fixed.onnx --pin batch=1    fix a dynamic size
   fix --check models/                        a gate for CI: writes nothing
 
 exit codes:
   0  written and verified; with --check, all is sound
   1  a fault remains or verification failed; with --check, also where a repair is due
   2  bad usage, or a file that cannot be read or written
-With 1 and 2 no model is written. Defaults come from [tool.onnx-fixer] in pyproject.toml."""
+With 1 and 2 no model is written. Flags that take names or files may be repeated.
+Defaults come from [tool.onnx-fixer] in pyproject.toml."""
 
 
-def _dimension(text: str) -> tuple[str, int]:
-    name, _, size = (part.strip() for part in text.rpartition("="))
-    if not name or not (size.isascii() and size.isdigit()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SIZE, such as batch=4")
-    return name, int(size)
+def _pair(form: str) -> Callable[[str], tuple[str, str]]:
+    def split(text: str) -> tuple[str, str]:
+        name, sign, value = (part.strip() for part in (text.partition if "PATH" in form else text.rpartition)("="))
+        if not name or not sign:
+            raise argparse.ArgumentTypeError(f"{text!r} is not {form}")
+        return name, value
+
+    return split
+
+
+def _size(text: str, *, may_be_sum: bool = False) -> tuple[str, int | str]:
+    form = "NAME=SIZE, such as batch=4"
+    name, size = _pair(form)(text)
+    if size.isascii() and size.isdigit():
+        return name, int(size)
+    if not may_be_sum or not any(letter.isalpha() for letter in size):
+        raise argparse.ArgumentTypeError(f"{text!r} is not {form}")
+    return name, size
 
 
 def parser() -> argparse.ArgumentParser:
@@ -37,12 +55,19 @@ def parser() -> argparse.ArgumentParser:
     switch = argparse.BooleanOptionalAction
     top.add_argument("paths", nargs="*", metavar="PATH", help="IN and OUT, or with --check any files and folders")
     top.add_argument(
-        "--check", action="store_true", help="only report; search folders for *.onnx; do not run the models"
+        "--check", action="store_true", help="only report, and load in the targets; search folders for *.onnx"
     )
     top.add_argument("--version", action="version", version=f"onnx-fixer {__version__}")
 
-    add = top.add_argument_group("what to mend").add_argument
-    add("--target", action="append", help="spec, onnxruntime (the default) or tract; may be repeated")
+    add = top.add_argument_group("what the model must fit").add_argument
+    add("--target", action="append", help="onnxruntime (the default), tract, openvino, opencv, tensorrt-rtx or spec")
+    add("--runtime-python", action="append", type=_pair("TARGET=PATH"), metavar="TARGET=PATH", help="the Python that holds that runtime")
+    add("--opset", type=int, metavar="N", help="write the model at this opset, from 11 on")
+    add("--without", action="append", metavar="NAMES", help="replace these operators or domains")
+    add("--shape", action="append", type=_pair("NAME=D1,D2,..."), metavar="NAME=DIMS", help="an input's shape, as x=batch,3,224,224")
+    add("--pin", action="append", type=_size, metavar="NAME=SIZE", help="fix a named dimension on all inputs")
+
+    add = top.add_argument_group("rules").add_argument
     add("--unsafe", action=switch, help="also apply repairs that lose precision or override the graph")
     add("--annotate", action=switch, help="also write the type and shape of every value that has none")
     add("--select", action="append", metavar="RULES", help="use only these rules, separated by commas")
@@ -53,20 +78,24 @@ def parser() -> argparse.ArgumentParser:
 
     add = top.add_argument_group("verification").add_argument
     add("--verify", metavar="MODE", help="static: the ONNX check and inference; run (the default): also run the model")
-    add("--inputs", metavar="FILE.npz", help="real inputs to run on, by name")
-    add("--expect", metavar="FILE.npz", help="the outputs that those inputs should give")
+    add("--strict", action=switch, help="also fail where nothing ran, or a rewrite is unchecked")
+    add("--inputs", action="append", metavar="FILE.npz", help="real inputs to run on, by name")
+    add("--expect", action="append", metavar="FILE.npz", help="the outputs that those inputs should give")
+    add("--against", metavar="MODEL", help="compare with this model, and name the node that adds an error")
+    add("--tolerance", type=float, metavar="X", help="the error that each element may have, as a share")
     add(
         "--dim",
         action="append",
-        type=_dimension,
+        type=partial(_size, may_be_sum=True),
         metavar="NAME=SIZE",
-        help="the size of a dynamic dimension in the runs",
+        help="the size of a dynamic dimension in the runs, or a sum as in total=past+seq",
     )
 
     add = top.add_argument_group("output").add_argument
     add("--format", help="text (the default), json, github or sarif")
     add("--diff", action="store_true", help="print the changed nodes and annotations; without OUT, implies --check")
     add("--report", metavar="FILE.html", help="write a page with a picture of each repair")
+    add("--reproducer", metavar="FOLDER", help="write the smallest model on which a target fails")
     add("-v", "--verbose", action="store_true", help="list every finding")
     add("-q", "--quiet", action="store_true", help="list no findings")
     return top

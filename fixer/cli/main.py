@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import gc
 import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import FixerError
-from ..runtimes.worker import Workers
+from ..runtimes.runtime import Runtimes
 from . import arguments, settings
 
 _INTERRUPTED = 130
@@ -39,10 +38,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         _check_usage(parser, flags)
     from . import terminal
 
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A signal that the caller ignores, as nohup does, stays ignored.
+    endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    previous = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in endings
+        if signal.getsignal(number) is not signal.SIG_IGN
+    }
     try:
         code = _run(flags)
-        sys.stdout.flush()
+        terminal.flush()
         return code
     except FixerError as error:
         terminal.show_error(error)
@@ -50,12 +55,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         terminal.show_error("interrupted")
         return _INTERRUPTED
-    except BrokenPipeError:
-        # Python would fail once more while flushing at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 2
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def _check_usage(parser: argparse.ArgumentParser, flags: argparse.Namespace) -> None:
@@ -63,25 +65,26 @@ def _check_usage(parser: argparse.ArgumentParser, flags: argparse.Namespace) -> 
         parser.error("--check needs a file or a folder")
     if not flags.check and len(flags.paths) != 2:
         parser.error("name the model and the file to write, or pass --check to only look")
-    if flags.check and (flags.inputs or flags.expect or flags.verify == "run"):
-        parser.error("--check does not run the models, so it takes no --inputs, --expect or --verify run")
+    if flags.check and (flags.inputs or flags.expect or flags.against or flags.verify == "run"):
+        parser.error("--check does not run the models, so it takes no --inputs, --expect, --against or --verify run")
     if flags.quiet and flags.verbose:
         parser.error("--quiet and --verbose exclude each other")
 
 
 def _run(flags: argparse.Namespace) -> int:
     if flags.list_rules or flags.explain is not None:
-        from ..engine import registry
+        from ..rewriter import registry
+        from . import terminal
         from ..report import catalogue
 
         rules = registry.all_rules().values()
-        print(catalogue.listing(rules) if flags.list_rules else catalogue.explanation(registry.named(flags.explain)))
+        terminal.write(catalogue.listing(rules) if flags.list_rules else catalogue.explanation(registry.named(flags.explain)))
         return 0
     options, output_format = settings.merged(flags, settings.read(Path.cwd()))
-    with Workers() as workers:
-        if options.targets != ("spec",):
-            # onnxruntime then loads on another core while this process imports onnx.
-            workers.main.start()
+    with Runtimes(options.pythons) as runtimes:
+        if options.runtime_targets and runtimes.baseline.is_installed:
+            # The runtime then loads on another core while this process imports onnx.
+            runtimes.baseline.worker.start()
         from .batch import run_files
 
-        return run_files(flags, options, output_format, workers)
+        return run_files(flags, options, output_format, runtimes)

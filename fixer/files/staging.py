@@ -9,7 +9,8 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import onnx
@@ -22,6 +23,13 @@ from .stored import StoredModel, chunks
 from .wire import Piece
 
 _PAGE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Ready:
+    pieces: list[Piece]
+    """The bytes that the destination will hold."""
+    publish: Callable[[], None]
 
 
 class Stage:
@@ -41,20 +49,45 @@ class Stage:
         stored = self._stored
         binary_file = stored.path if stored.original_text is None else None
         if proto is None and binary_file and binary_file.is_file() and self._data_is_in(binary_file.parent):
-            return binary_file
-        return self._write(proto)[0]
+            # A name such as /dev/stdin means another file in a child process.
+            real = binary_file if stored.data_files else binary_file.resolve()
+            if real.is_file() and _is_text(real):
+                return real
+        return self._named_in_text(self._write(proto)[0])
 
-    def publish(self, proto: onnx.ModelProto | None) -> list[Piece]:
-        """Put the data in place and then the model, and return the bytes that the destination now holds."""
+    def _named_in_text(self, path: Path) -> Path:
+        """The runtimes take a path only as UTF-8, so any other folder is reached through a link."""
+        if _is_text(path):
+            return path
+        link = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fix-")), "folder")
+        link.symlink_to(path.parent.resolve(), target_is_directory=True)
+        return link / path.name
+
+    @contextlib.contextmanager
+    def scratch(self, proto: onnx.ModelProto) -> Iterator[Path]:
+        """A runnable file that is needed only for a moment."""
+        path, _ = self._write(proto)
+        try:
+            yield self._named_in_text(path)
+        finally:
+            self._written = [entry for entry in self._written if entry[1] != path]
+            # On Windows a runtime may still hold it, and then it goes at the end.
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    def prepare(self, proto: onnx.ModelProto | None) -> Ready:
+        """Make all ready for a few renames. Unless the result is published, nothing of it stays."""
         destination, stored = self._destination, self._stored
         assert destination is not None
         own = stored.path if stored.path and destination.exists() and destination.samefile(stored.path) else None
         if proto is None and own and (self._data_is_in(destination.parent) or destination.parent.samefile(own.parent)):
-            return [stored.original_text] if stored.original_text else stored.original
+            return Ready([stored.original_text] if stored.original_text else stored.original, lambda: None)
         staged, proto = self._write(proto)
         pieces = self._encode(proto)
         used = {_location(tensor).value for tensor in _external(stored.skeleton(proto))} if self._data else set()
-        places = {old: self._place_data(old, path) for old, path in self._data.items() if old in used}
+        undo = self._cleanup.enter_context(contextlib.ExitStack())
+        moves: dict[Path, Path] = {}
+        places = {old: self._place_data(old, path, moves, undo) for old, path in self._data.items() if old in used}
         renamed = {old: new for old, new in places.items() if new != old}
         if renamed:
             proto = stored.skeleton(proto)
@@ -64,14 +97,22 @@ class Stage:
         if renamed or formats.format_of(destination) != formats.BINARY:
             staged = self._new_file(pieces)
         self.notes += [f"{old!r} holds other data there, so the data went to {new!r}" for old, new in renamed.items()]
-        if destination.exists():
-            shutil.copymode(destination, staged)
+
+        def publish() -> None:
+            for source, target in moves.items():
+                source.replace(target)
+            if destination.exists():
+                shutil.copymode(destination, staged)
             if own:
                 # The only copy is about to be replaced, so it must survive a power cut too.
                 with staged.open("r+b") as file:
                     os.fsync(file.fileno())
-        staged.replace(destination)
-        return pieces
+                if os.name == "nt":
+                    stored.detach()
+            staged.replace(destination)
+            undo.pop_all()
+
+        return Ready(pieces, publish)
 
     def _encode(self, proto: onnx.ModelProto | None) -> list[Piece]:
         stored, format_name = self._stored, formats.format_of(self._destination)
@@ -134,7 +175,7 @@ class Stage:
             for location, source in self._stored.data_files.items()
         )
 
-    def _place_data(self, location: str, staged: Path) -> str:
+    def _place_data(self, location: str, staged: Path, moves: dict[Path, Path], undo: contextlib.ExitStack) -> str:
         """Give the data a name that is free or already holds the same bytes."""
         assert self._destination is not None
         folder = self._destination.parent
@@ -142,6 +183,9 @@ class Stage:
             target = folder / name
             if target == self._destination:
                 continue
+            if moves.get(staged) == target:
+                # The model spells one file in two ways, such as `w.bin` and `./w.bin`.
+                break
             if not target.parent.resolve().is_relative_to(folder.resolve()):
                 raise WriteError(f"cannot write {target}: its folder is a link that leaves {folder}")
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -152,7 +196,8 @@ class Stage:
                 if target.is_file() and not target.is_symlink() and filecmp.cmp(staged, target, shallow=False):
                     break
             else:
-                staged.replace(target)
+                undo.callback(_discard, target)
+                moves[staged] = target
                 break
         return name
 
@@ -160,22 +205,35 @@ class Stage:
 @contextlib.contextmanager
 def staged(stored: StoredModel, destination: Path | None) -> Iterator[Stage]:
     """A stage whose temporary files are gone afterwards, however the work ends."""
-    if destination is not None:
-        if destination.is_dir():
-            raise WriteError(f"cannot write {destination}: it is a folder; name the file to write")
-        if destination.exists() and not destination.is_file():
-            raise WriteError(f"cannot write {destination}: it is no regular file")
-        if not destination.parent.is_dir():
-            raise WriteError(f"cannot write {destination}: the folder {destination.parent} does not exist")
-        if formats.foreign_kind(destination):
-            raise WriteError(f"cannot write {destination}: fix writes ONNX models, not {destination.suffix} files")
-        if destination.exists() and any(map(destination.samefile, stored.data_files.values())):
-            raise WriteError(f"cannot write {destination}: it holds the external data of {stored.label}")
     try:
+        if destination is not None:
+            destination = _checked(destination, stored)
         with contextlib.ExitStack() as cleanup:
             yield Stage(stored, destination, cleanup)
     except OSError as error:
         raise WriteError(f"cannot write {destination or 'a temporary file'}: {error.strerror or error}") from error
+
+
+def _checked(destination: Path, stored: StoredModel) -> Path:
+    """The file to write. A link is written through, unless it is the model's own name, as in a hub's cache."""
+    is_own = stored.path is not None and destination.absolute() == stored.path.absolute()
+    if destination.is_symlink() and not (is_own and (stored.data_files or destination.resolve().suffix != destination.suffix)):
+        destination = Path(os.path.realpath(destination))
+    if destination.is_dir():
+        raise WriteError(f"cannot write {destination}: it is a folder; name the file to write")
+    if destination.exists() and not destination.is_file():
+        raise WriteError(f"cannot write {destination}: it is no regular file")
+    if not destination.parent.is_dir():
+        raise WriteError(f"cannot write {destination}: the folder {destination.parent} does not exist")
+    if formats.foreign_kind(destination):
+        raise WriteError(f"cannot write {destination}: fix writes ONNX models, not {destination.suffix} files")
+    if destination.exists() and any(map(destination.samefile, stored.data_files.values())):
+        raise WriteError(f"cannot write {destination}: it holds the external data of {stored.label}")
+    return destination
+
+
+def _is_text(path: Path) -> bool:
+    return not any("\ud800" <= letter <= "\udfff" for letter in str(path))
 
 
 def _discard(path: Path) -> None:

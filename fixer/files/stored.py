@@ -9,9 +9,10 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import onnx
+import onnx_graphsurgeon as gs
 from google.protobuf.message import DecodeError, EncodeError
 
 from .. import limits
@@ -30,7 +31,7 @@ class ExportedProgram(Protocol):
     def model_proto(self) -> onnx.ModelProto: ...
 
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview | io.BytesIO | onnx.ModelProto | ExportedProgram
+Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | io.BytesIO | onnx.ModelProto | ExportedProgram | gs.Graph
 
 
 @dataclass
@@ -74,6 +75,16 @@ class StoredModel:
             elif (data := self._data_elsewhere(tensor)) is not None:
                 hold_inside(tensor, data)
         return model
+
+    def detach(self) -> None:
+        """Let go of the model's file, which Windows cannot replace while it is open."""
+        for piece in self.original:
+            if isinstance(piece, Span) and isinstance(piece.source, OpenFile):
+                piece.source.detach()
+
+    def is_elsewhere(self, tensor: onnx.TensorProto) -> bool:
+        """Whether the tensor's data was left in a file."""
+        return tensor.data_location == onnx.TensorProto.EXTERNAL or self.parking.span_of(tensor) is not None
 
     def _data_elsewhere(self, tensor: onnx.TensorProto) -> bytes | None:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -128,15 +139,18 @@ def _load(source: Source) -> StoredModel:
         return _from_proto(source)
     if hasattr(type(source), "model_proto"):
         return _from_proto(source.model_proto)
+    if isinstance(source, gs.Graph):
+        return _from_proto(gs.export_onnx(source, do_type_check=False))
     raise UsageError(
-        f"a model is a path, bytes, a BytesIO, a ModelProto or an ONNXProgram, not {type(source).__name__}"
+        f"a model is a path, bytes, a BytesIO, a ModelProto, a graphsurgeon Graph or an ONNXProgram, not {type(source).__name__}"
     )
 
 
 def _from_file(path: Path) -> StoredModel:
     file = OpenFile(path)
     if file.size < _READ_WHOLE_BELOW or formats.format_of(path) != formats.BINARY:
-        return _from_bytes(file.handle.read(), str(path), path)
+        with file.handle:
+            return _from_bytes(file.handle.read(), str(path), path)
     with mmap.mmap(file.handle.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
         _refuse_foreign(buffer[:512], str(path), path)
         parking = Parking()

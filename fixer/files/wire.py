@@ -9,6 +9,8 @@ import bisect
 import mmap
 import os
 import re
+import shutil
+import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -42,6 +44,17 @@ class OpenFile:
     def _current_stamp(self) -> tuple[int, int]:
         status = os.fstat(self.handle.fileno())
         return status.st_size, status.st_mtime_ns
+
+    def detach(self) -> None:
+        """Go on reading from a copy, and close the file."""
+        copy = tempfile.TemporaryFile()  # noqa: SIM115  (closed with this object)
+        weakref.finalize(self, copy.close)
+        with self._lock, self.handle:
+            self.handle.seek(0)
+            shutil.copyfileobj(self.handle, copy)
+        copy.flush()
+        self.handle = copy  # type: ignore[assignment]
+        self._stamp = self._current_stamp()
 
     def read(self, offset: int, length: int) -> bytes:
         with self._lock:

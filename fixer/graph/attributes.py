@@ -59,7 +59,6 @@ def encode(name: str, value: Any, kind: int | None) -> AttributeProto:
         return AttributeProto(name=name, ref_attr_name=value.name, type=kind)  # type: ignore[arg-type]
     if isinstance(value, np.ndarray):
         value = onnx.numpy_helper.from_array(value)
-    # While an opset is raised, a node still holds its values in the form of the older schema.
     if isinstance(value, str):
         value, kind = value.encode(errors="surrogateescape"), AttributeProto.STRING
     elif kind is None and isinstance(value, tuple) and not value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import onnx
 
@@ -26,6 +26,13 @@ def add_function(model: Model, function: onnx.FunctionProto) -> Scope:
     model.function_scopes.append(scope)
     model.functions[function.domain, function.name, function.overload] = scope
     return scope
+
+
+def body_from(proto: onnx.GraphProto, parent: Scope, outer: Mapping[str, Value]) -> Scope:
+    """A new subgraph, in which the names of `outer` mean those values."""
+    around = _Builder(parent, None)
+    around.so_far = dict(outer)
+    return _Builder(Scope(parent.model, proto, parent), around).build()
 
 
 class _Builder:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -90,3 +90,26 @@ def _attribute(node: Node, name: str, value: Any) -> onnx.AttributeProto:
     return attributes.encode(
         name, value, schema.attributes[name].kind if schema and name in schema.attributes else None
     )
+
+
+def node_proto(node: Node, inputs: Sequence[str]) -> onnx.NodeProto:
+    """The node by itself, with these inputs and with the attributes that its call gives it."""
+    outputs = [f"output{index}" if value else "" for index, value in enumerate(node.outputs)]
+    proto = onnx.helper.make_node(node.op, inputs, outputs, domain=node.domain)
+    for name, spec in node.schema.attributes.items() if node.schema else ():
+        if name in node.attrs and (value := node.attr(name)) is not None:
+            proto.attribute.append(attributes.encode(name, value, spec.kind))
+    return proto
+
+
+def resolve_references(proto: onnx.NodeProto, bindings: Mapping[str, Any]) -> None:
+    """Write in the attributes that the node and its bodies take from a function's call."""
+    for attribute in list(proto.attribute):
+        if attribute.ref_attr_name:
+            if (value := bindings.get(attribute.ref_attr_name)) is None:
+                proto.attribute.remove(attribute)
+            else:
+                value = commit_scope(value) if isinstance(value, Scope) else value
+                attribute.CopyFrom(attributes.encode(attribute.name, value, attribute.type or None))
+        for inner in attribute.g.node:
+            resolve_references(inner, bindings)

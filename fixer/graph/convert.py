@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from . import dtypes, operands, schemas
+from . import dtypes, operands, schemas, versions
 from .edit import Edit, counting
 from .schemas import Schema
-from .view import Model, Node
+from .view import Model, Node, Value
 
 Step = Callable[[Edit, Node], None]
 _REDESIGNED = {
@@ -29,10 +29,14 @@ def _is_malformed(node: Node) -> bool:
 
 
 def obstacle(model: Model, domain: str, opset: int) -> str | None:
-    for node in model.nodes():
-        for since in _crossed(node, opset) if node.domain == domain and not _is_malformed(node) else ():
-            if (node.op, since) in _REDESIGNED or _has_no_equal(node, since):
-                return f"{node.op} {node.label!r} has no equal from opset {since} on"
+    nodes = (node for node in model.nodes() if node.domain == domain and not _is_malformed(node))
+    return next(filter(None, (node_obstacle(node, opset) for node in nodes)), None)
+
+
+def node_obstacle(node: Node, opset: int) -> str | None:
+    for since in _crossed(node, opset):
+        if (node.op, since) in _REDESIGNED or _has_no_equal(node, since):
+            return f"{node.op} {node.label!r} has no equal from opset {since} on"
     return None
 
 
@@ -42,28 +46,31 @@ def _has_no_equal(node: Node, since: int) -> bool:
         return per_element or (since == 14 and any(node.outputs[1:]))
     if node.op == "Resize" and since == 11 and node.attr("mode") == "nearest":
         scales = node.inputs[1].constant
-        return scales is not None and scales.min() < 1 < scales.max()
+        # It rounded up where it shrank and down where it grew, and one mode must now serve all axes.
+        return scales is None or scales.min() < 1 < scales.max()
+    if since == 7 and node.attrs.get("broadcast") and "axis" in node.attrs:
+        return any(value.fact.rank is None for value in node.inputs)
     return since == 13 and node.attr("coordinate_transformation_mode") == "tf_half_pixel_for_nn"
 
 
 def changes_meaning(node: Node, low: int, high: int) -> bool:
     """Whether the node as written computes something else at one opset than at the other."""
-    versions = [s for s in schemas.history(node.op, node.domain) if low < s.since <= high]
+    crossed = [s for s in schemas.history(node.op, node.domain) if low < s.since <= high]
     old, rank = schemas.find(node.op, node.domain, low), node.inputs[0].fact.rank if node.inputs else None
-    if old is None or not versions:
+    if old is None or not crossed:
         return False
-    if _STEPS.get((node.op, 13)) is _softmax_13 and old.since < 13 <= high:
+    if node.op in ("Softmax", "LogSoftmax", "Hardmax") and old.since < 13 <= high:
         return node.attrs.get("axis", 1) not in (-1, (rank or 0) - 1)
     defaults = (
         spec.default != old.attributes[name].default
-        for name, spec in versions[-1].attributes.items()
+        for name, spec in crossed[-1].attributes.items()
         if name in old.attributes and name not in node.attrs
     )
-    return any(defaults) or any((node.op, s.since) in _STEPS and node.op not in _SAME_MEANING for s in versions)
+    return any(defaults) or any(_step(node, s.since) and node.op not in _SAME_MEANING for s in crossed)
 
 
 def lift(edit: Edit, node: Node, opset: int) -> None:
-    """Convert one node now, and have the engine convert the others after the sweep."""
+    """Convert one node now, and have the others converted after the sweep."""
     old, crossed = node.schema, set(_crossed(node, opset))
     assert old is not None
     edit.require_opset(opset, node.domain, node)
@@ -83,16 +90,36 @@ def raise_opset(edit: Edit, domain: str, opset: int) -> None:
     model = edit.model
     # A malformed node is refused anyway, and its attributes may be anything.
     nodes = [node for node in model.nodes() if node.domain == domain and (node.read_as or not _is_malformed(node))]
-    pending = [(node, node.schema, set(_crossed(node, opset))) for node in nodes]
+    for node in nodes:
+        node.read_as = node.opset
     for root in model.roots:
-        entries = [entry for entry in model.imports_of(root) if entry.domain == domain]
-        for entry in entries:
-            entry.version = max(entry.version, opset)
+        for entry in model.imports_of(root):
+            if entry.domain == domain:
+                entry.version = max(entry.version, opset)
     model.read_imports()
-    for node, old, crossed in pending:
-        node.read_as = 0
-        if old is not None and crossed:
-            _convert(edit.before(node), node, old, crossed)
+    for node in nodes:
+        raise_node(edit, node)
+        edit.end_part()
+
+
+def raise_node(edit: Edit, node: Node) -> None:
+    """Convert a node that is written in an older opset than its model's."""
+    old, opset = node.schema, node.scope.root.opsets[node.domain]
+    crossed, new = set(_crossed(node, opset)), schemas.find(node.op, node.domain, opset)
+    if old and new and crossed and (schemas.differ(old, new) or has_step(node, opset) or new.deprecated):
+        edit.touch(node)
+    node.read_as = 0
+    if old is not None and crossed:
+        _convert(edit.before(node), node, old, crossed)
+
+
+def has_step(node: Node, opset: int) -> bool:
+    """Whether converting the node takes more than moving its attributes."""
+    return any(_step(node, since) for since in _crossed(node, opset))
+
+
+def _step(node: Node, since: int) -> Step | None:
+    return _STEPS.get((node.op, since)) or versions.upward(node.op, since)
 
 
 def _convert(edit: Edit, node: Node, old: Schema, crossed: set[int]) -> None:
@@ -108,16 +135,20 @@ def _convert(edit: Edit, node: Node, old: Schema, crossed: set[int]) -> None:
     for name, spec in old.attributes.items():
         moved = operands.input_for(new, name)
         changed = name in new.attributes and new.attributes[name].default != spec.default
+        # The first GRU misspelled its default direction.
+        changed &= name != "direction"
         if name not in node.attrs and spec.default is not None and (changed or (moved and node.op == "DFT")):
             edit.set_attr(node, name, spec.default)
         if name in node.attrs and name not in new.attributes:
             if moved:
                 operands.move_to_input(edit, node, name, moved)
             else:
+                if name == "paddings":
+                    edit.set_attr(node, "pads", node.attr(name))
                 edit.set_attr(node, name, None)
     for since in sorted(crossed):
-        if (node.op, since) in _STEPS:
-            _STEPS[node.op, since](edit.before(node), node)
+        if step := _step(node, since):
+            step(edit.before(node), node)
 
 
 def align_at(edit: Edit, node: Node, axis: int) -> None:
@@ -134,7 +165,7 @@ def upsample_to_resize(edit: Edit, node: Node) -> None:
     for name in ("scales", "height_scale", "width_scale"):
         edit.set_attr(node, name, None)
     edit.set_input(node, 1, scales)
-    if node.attr("mode") == "bilinear":
+    if node.attr("mode") in ("bilinear", "trilinear"):
         edit.set_attr(node, "mode", "linear")
     if node.opset >= 11:
         _resize_11(edit, node)
@@ -150,31 +181,10 @@ def _resize_11(edit: Edit, node: Node) -> None:
         edit.set_attr(node, "nearest_mode", "ceil" if shrinks else "floor")
 
 
-def _softmax_13(edit: Edit, node: Node) -> None:
-    """Before opset 13 it worked on all axes from `axis` on."""
-    source, axis = node.inputs[0], node.attr("axis")
-    shared = node.scope.root.is_function and len(node.scope.root.visits) != 1
-    shape = None if shared else source.fact.shape
-    if axis == -1 or (shape and all(dim == 1 for dim in shape[axis % len(shape) + 1 :])):
-        return
-    edit.change_input(node, 0, lambda value: edit.add("Flatten", value, axis=node.attrs.get("axis", axis)))
-    edit.set_attr(node, "axis", -1)
-    edit.change_output(node, 0, lambda value: edit.add("Reshape", value, edit.add("Shape", source)))
-
-
-def _grid_sample_20(edit: Edit, node: Node) -> None:
-    edit.set_attr(node, "mode", node.attr("mode").removeprefix("bi"))
-
-
-def _split_18(edit: Edit, node: Node) -> None:
-    if node.input(1) is None:
-        edit.set_attr(node, "num_outputs", len(node.outputs))
-
-
-def _hamming_29(edit: Edit, node: Node) -> None:
-    """The coefficients became attributes, with other defaults."""
-    for name, coefficient in (("alpha", 25 / 46), ("beta", 21 / 46)):
-        edit.set_attr(node, name, node.attrs.get(name, coefficient))
+def _dropout_10(edit: Edit, node: Node) -> None:
+    """The mask had the type of the data, and is now a bool."""
+    if len(node.outputs) > 1 and node.outputs[1]:
+        edit.cast_output(node, 1, node.inputs[0].fact.dtype or dtypes.FLOAT)
 
 
 def _cast_6(edit: Edit, node: Node) -> None:
@@ -191,7 +201,17 @@ def spread_over_channels(edit: Edit, node: Node) -> None:
     """GroupNormalization had a scale and a bias for each group, and now has them for each channel."""
     groups, shape = node.attr("num_groups"), node.inputs[0].fact.shape
     channels = shape[1] if shape and len(shape) > 1 else None
-    if not (isinstance(groups, int) and isinstance(channels, int) and 0 < groups < channels):
+    if not isinstance(groups, int) or groups < 1 or channels == groups:
+        return
+    if not isinstance(channels, int):
+
+        def spread(value: Value) -> Value:
+            count = edit.add("Gather", edit.add("Shape", node.inputs[0]), edit.constant([1]))
+            each = edit.add("Div", count, edit.add("Shape", value))
+            return edit.add("Reshape", edit.add("Expand", edit.unsqueeze(value, [1]), each), edit.constant([-1]))
+
+        for index in (1, 2):
+            edit.change_input(node, index, spread)
         return
     members = counting(channels) * groups // channels
     for index in (1, 2):
@@ -201,14 +221,10 @@ def spread_over_channels(edit: Edit, node: Node) -> None:
             )
 
 
+# The steps after opset 11 are beside each operator's lowerings.
 _STEPS: dict[tuple[str, int], Step] = {
-    **{(op, 13): _softmax_13 for op in ("Softmax", "LogSoftmax", "Hardmax")},
     ("Resize", 11): _resize_11,
-    ("RoiAlign", 16): lambda edit, node: edit.set_attr(node, "coordinate_transformation_mode", "output_half_pixel"),
-    ("GridSample", 20): _grid_sample_20,
-    ("GroupNormalization", 21): spread_over_channels,
-    ("HammingWindow", 29): _hamming_29,
-    ("Split", 18): _split_18,
+    ("Dropout", 10): _dropout_10,
     ("Cast", 6): _cast_6,
     ("PRelu", 7): _prelu_7,
     ("Concat", 4): lambda edit, node: edit.set_attr(node, "axis", node.attr("axis", 1)),

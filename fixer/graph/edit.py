@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from .dtypes import Array
 from .view import Model, Node, Port, Scope, Value
 
 Build = Callable[[Value], Value]
+Operand = Value | float | Sequence[Any] | Array | np.generic | None
 _FIRST_IMPORT = 15
 
 
@@ -40,9 +41,17 @@ class Edit:
         self.constants: list[tuple[str, onnx.TensorProto, onnx.TensorProto]] = []
         self.changes_facts = False
         self.made: set[Node] = set()
-        self._rule = rule
+        self.part_ends: list[int] = []
+        """Where in `touched` each independent part of the edit ends."""
+        self.swapped_results: list[tuple[Value, Value]] = []
+        """Results of the main graph or a function that now come from another value."""
+        self.unread: set[Node] = set()
+        """The nodes that went only because nothing read them any more."""
+        self.infer: Callable[[Node], None] = lambda _: None
+        self.rule = rule
         self._observe = observe
         self._released: list[Value] = []
+        self._kept: set[Value] = set()
         self._stem = node.label if node else "fixed"
         self._scope = node.scope if node else model.main
         self._after = node.previous if node else None
@@ -72,9 +81,13 @@ class Edit:
             self.touched[node] = None
             self.changes_facts = True
 
+    def end_part(self) -> None:
+        """What was touched so far is checked apart from what follows."""
+        self.part_ends.append(len(self.touched))
+
     def require_opset(self, opset: int, domain: str = "", node: Node | None = None) -> None:
-        """Ask the engine to convert the model to this opset after the sweep. `node` is already written in it."""
-        self.wanted_opsets[domain] = opset
+        """Have the model converted to this opset after the sweep. `node` is already written in it."""
+        self.wanted_opsets[domain] = max(opset, self.wanted_opsets.get(domain, 0))
         if node is not None:
             self.touch(node)
             node.read_as = opset
@@ -99,37 +112,87 @@ class Edit:
         value.claims += (port.info,) if port.info else ()
         self.declare(port, declared)
 
-    def add(self, op: str, *inputs: Value | None, **operands: Any) -> Value:
-        """Add a node with one output. A keyword becomes an attribute or a constant input, as the opset has it."""
-        scope = self._scope
-        schema = schemas.find(op, "", self._opset())
-        values, attrs = list(inputs), {}
-        for name, operand in operands.items():
+    def add(self, op: str, *inputs: Operand, **operands: Any) -> Value:
+        """Add a node with one output. A keyword becomes an attribute or a constant input, as the opset has it.
+
+        A bare number or array becomes a constant of the type of the operand that it meets.
+        """
+        return self.add_node(op, inputs, operands).outputs[0]
+
+    def add_node(
+        self,
+        op: str,
+        inputs: Sequence[Operand],
+        operands: Mapping[str, Any] | None = None,
+        *,
+        outputs: int = 1,
+        domain: str = "",
+        opset: int | None = None,
+        overload: str = "",
+    ) -> Node:
+        """Add a node with any number of outputs, in any domain. `opset` is the one that it is written in."""
+        scope, own = self._scope, self._opset(domain, opset)
+        schema = schemas.find(op, domain, opset or own)
+        is_known = schema or schemas.history(op, domain) or (domain, op, overload) in self.model.functions
+        if domain in schemas.STANDARD_DOMAINS and not is_known and not self.model.calls[domain, op, overload]:
+            raise ValueError(f"there is no operator {op!r}")
+        given, attrs = list(inputs), {}
+        for name, operand in (operands or {}).items():
             if schema and name not in schema.attributes and name in schema.input_index:
                 index = schema.input_index[name]
-                values += [None] * (index + 1 - len(values))
-                values[index] = self.constant(operand)
-            else:
+                given += [None] * (index + 1 - len(given))
+                given[index] = operand
+            elif operand is not None:
                 attrs[name] = tuple(operand) if isinstance(operand, list) else operand
+        while given and given[-1] is None and (schema is None or len(given) > schema.input_counts[0]):
+            given.pop()
+        values = [self._operand(given, index, schema) for index in range(len(given))]
         name = scope.fresh_name(f"{self._stem}/{op}")
-        output = Value(scope.fresh_name(f"{name}_output"), scope)
-        node = Node(scope, op, "", name, [value or Value("", scope) for value in values], [output])
-        node.attrs, node.made_by = attrs, self._rule
+        results = [Value(scope.fresh_name(f"{name}_output"), scope) for _ in range(outputs)]
+        node = Node(scope, op, domain, name, values, results)
+        node.attrs, node.made_by, node.overload = attrs, self.rule, overload
+        if opset and schema is not schemas.find(op, domain, own):
+            node.read_as = opset
+        self.adopt(node)
+        return node
+
+    def adopt(self, node: Node) -> None:
+        """Put a new node in at the cursor."""
         self.place(node)
         self.made.add(node)
         self.touch(node)
-        return output
 
-    def _opset(self) -> int:
-        """The default domain's, which a model of only `ai.onnx.ml` operators need not have imported."""
+    def _operand(self, given: Sequence[Operand], index: int, schema: schemas.Schema | None) -> Value:
+        operand = given[index]
+        if operand is None or isinstance(operand, Value):
+            return operand or Value("", self._scope)
+        formal = schema.input(index) if schema else None
+        for place, other in enumerate(given):
+            if schema and formal and formal.variable and isinstance(other, Value) and other:
+                if schema.input(place).variable == formal.variable and (dtype := self._type_of(other)):
+                    return self.constant(operand, dtype)
+        if formal and len(formal.dtypes) == 1:
+            return self.constant(operand, min(formal.dtypes))
+        is_bare_float = not isinstance(operand, np.ndarray | np.generic) and np.ravel(operand)[:1].dtype.kind == "f"
+        return self.constant(operand, dtypes.FLOAT if is_bare_float and np.size(operand) else None)
+
+    def _type_of(self, value: Value) -> int:
+        for node in self.touched if value.fact is facts.UNKNOWN else ():
+            if node in self.made and not node.removed:
+                self.infer(node)
+        return value.fact.dtype
+
+    def _opset(self, domain: str = "", wished: int | None = None) -> int:
+        """The domain's opset. It is imported if it was not, as in a model of only `ai.onnx.ml` operators."""
         root = self._scope.root
-        if "" not in root.opsets:
-            version = max(other.opsets.get("", 0) for other in self.model.roots) or _FIRST_IMPORT
+        if domain not in root.opsets:
+            first = (wished or 1) if domain else _FIRST_IMPORT
+            version = max(other.opsets.get(domain, 0) for other in self.model.roots) or first
             for holder in {root, self.model.main}:
-                if "" not in holder.opsets:
-                    self.model.imports_of(holder).add(domain="", version=version)
+                if domain not in holder.opsets:
+                    self.model.imports_of(holder).add(domain=domain, version=version)
             self.model.read_imports()
-        return root.opsets[""]
+        return root.opsets[domain]
 
     def place(self, node: Node) -> None:
         self._scope.link(node, self._after)
@@ -156,14 +219,8 @@ class Edit:
         return value
 
     def cast(self, value: Value, dtype: int) -> Value:
-        """tract takes a Cast to int64 for its symbolic type, which suits sizes and breaks data."""
-        opset, is_data = self._opset(), value.fact.value is None
-        if dtype == dtypes.INT64 and is_data and opset >= 15:
-            return self.add("CastLike", value, self.constant(0))
-        if dtype == dtypes.INT64 and is_data and opset >= 9 and value.fact.dtype == dtypes.BOOL:
-            return self.add("Where", value, self.constant(1), self.constant(0))
         # The first Cast took its type by name.
-        return self.add("Cast", value, to=dtype if opset >= 6 else dtypes.name(dtype).upper())
+        return self.add("Cast", value, to=dtype if self._opset() >= 6 else dtypes.name(dtype).upper())
 
     def unsqueeze(self, value: Value, axes: Iterable[int]) -> Value:
         return self.add("Unsqueeze", value, axes=list(axes))
@@ -212,6 +269,8 @@ class Edit:
         """Change a stored constant for all its readers."""
         old = value.stored_tensor or value.weight
         assert isinstance(old, onnx.TensorProto)
+        for reader in value.readers:
+            self.touch(reader)
         tensor = onnx.numpy_helper.from_array(array)
         self.constants.append((value.name, old, tensor))
         self.changes_facts = True
@@ -262,16 +321,25 @@ class Edit:
 
     def change_result(self, scope: Scope, index: int, build: Build) -> None:
         """Pass an output of a subgraph through the nodes that `build` adds."""
+        if scope.owner is not None:
+            self.touch(scope.owner)
         self.at_end(scope)
         self.set_result(scope.outputs[index], build(scope.outputs[index].value))
 
     def set_result(self, port: Port, value: Value) -> None:
         old = port.value
+        self._swap_result(old, value)
         old.exports -= 1
         old.claims = tuple(claim for claim in old.claims if claim is not port.info)
         port.value = value
         value.exports += 1
         value.claims += () if port.info is None else (port.info,)
+
+    def _swap_result(self, old: Value, new: Value) -> None:
+        if old.scope.owner is None:
+            self.swapped_results.append((old, new))
+        else:
+            self.touch(old.scope.owner)
 
     def redirect(self, old: Value, new: Value, readers: Iterable[Node]) -> None:
         for reader in readers:
@@ -281,6 +349,8 @@ class Edit:
 
     def merge(self, copy: Value, kept: Value) -> None:
         """Remove a value, and give its readers and declarations to one that holds the same."""
+        if copy.exports:
+            self._swap_result(copy, kept)
         self.redirect(copy, kept, copy.readers)
         for scope in copy.scope.nested() if copy.exports or copy.claims else ():
             for port in (*scope.outputs, *scope.annotations):
@@ -295,18 +365,22 @@ class Edit:
         outputs = list(node.outputs)
         self.touch(node)
         node.outputs.clear()
+        given: dict[Value, Value] = {}
         for original, result in zip(outputs, results):
-            if original:
-                self._produce(original, result)
+            original.removed = not result
+            if original and result:
+                self._produce(original, given.get(result, result))
+                given[result] = original
         if node.name and outputs[0].producer is not None:
             outputs[0].producer.name = node.name
         self.remove(node)
 
     def _produce(self, original: Value, result: Value) -> None:
-        if result.producer not in self.made or result.outputs or result.exports:
+        if result.producer not in self.made or result.outputs or result.exports or result in self._kept:
             result = self.add("Identity", result)
+        self._kept.add(original)
         assert result.producer is not None
-        result.producer.outputs[0] = original
+        result.producer.outputs[result.producer.outputs.index(result)] = original
 
     def remove(self, node: Node) -> None:
         """Remove a node whose outputs nobody reads."""
@@ -340,4 +414,5 @@ class Edit:
             if producer is None:
                 value.removed = True
             elif not any(output.outputs or output.exports for output in producer.outputs):
+                self.unread.update([] if producer in self.touched else [producer])
                 self.remove(producer)

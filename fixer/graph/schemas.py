@@ -99,3 +99,13 @@ def history(op: str, domain: str) -> list[Schema]:
 @functools.cache
 def newest_opset(domain: str) -> int:
     return int(onnx.defs.C.schema_version_map().get(domain, (0, 0))[1])
+
+
+@functools.cache
+def differ(one: Schema, other: Schema) -> bool:
+    """Whether two versions of an operator differ in more than the types that they take."""
+
+    def definition(schema: Schema) -> object:
+        return schema.raw.doc, schema.attributes, list(schema.input_index), len(schema.outputs)
+
+    return one is not other and (not one.raw.doc or definition(one) != definition(other))

@@ -17,7 +17,7 @@ import onnx_graphsurgeon as gs
 from .. import limits
 from ..sizes.algebra import Dim
 from ..sizes.conditions import Condition
-from . import attributes, schemas
+from . import attributes, dtypes, schemas
 from .dtypes import Array
 from .facts import OVERRIDABLE, UNKNOWN, Fact
 
@@ -63,6 +63,10 @@ class Value(gs.Variable):  # type: ignore[misc]
     def __bool__(self) -> bool:
         """False for an optional input or output that is left out."""
         return bool(self.name)
+
+    # graphsurgeon's constructor assigns to these two. The facts decide them, so an assignment changes nothing.
+    dtype = property(lambda self: dtypes.to_numpy(self.fact.dtype) if self.fact.dtype else None, lambda *_: None)
+    shape = property(lambda self: self.fact.shape, lambda *_: None)
 
     @property
     def producer(self) -> Node | None:
@@ -112,7 +116,7 @@ class Node(gs.Node):  # type: ignore[misc]
     overload = ""
     made_by = ""
     read_as = 0
-    """A newer opset that the node is written in, until the model is converted to it."""
+    """Another opset that the node is written in, until it or the model is converted."""
     previous: Node | None = None
     following: Node | None = None
     fault: Fault | None = None
@@ -156,6 +160,14 @@ class Node(gs.Node):  # type: ignore[misc]
     @property
     def bodies(self) -> list[Scope]:
         return [value for value in self.attrs.values() if isinstance(value, Scope)]
+
+    @property
+    def captured(self) -> list[Value]:
+        """The outer values that its bodies read or return."""
+        scopes = dict.fromkeys(scope for body in self.bodies for scope in body.nested())
+        used = [port.value for scope in scopes for port in scope.outputs]
+        used += [value for scope in scopes for node in scope for value in node.inputs]
+        return list(dict.fromkeys(value for value in used if value and value.scope not in scopes))
 
     def attr(self, name: str, default: Any = None) -> Any:
         """The attribute as this call sees it, else the schema's default, else `default`."""
@@ -311,6 +323,8 @@ class Model:
         self.function_scopes: list[Scope] = []
         self.functions: dict[FunctionKey, Scope] = {}
         self.calls: Counter[FunctionKey] = Counter()
+        self.opset_limits: dict[str, int] = {}
+        """The opsets that a demand has set, and that no repair may pass."""
         self.possible_opsets: dict[str, tuple[int, int]] = {}
         """For a domain whose import was missing, the lowest and the highest version that its nodes fit."""
 

@@ -6,7 +6,8 @@ import re
 
 import onnx
 
-from ..graph import attributes, facts
+from ..graph import facts
+from ..graph.commit import node_proto
 from ..graph.facts import UNKNOWN, Fact
 from ..graph.view import Node
 from ..sizes.algebra import Dim
@@ -57,15 +58,7 @@ def _infer(
     node: Node, known: list[Fact | None], data: dict[int, onnx.TensorProto], tokens: dict[Dim, str]
 ) -> list[onnx.TypeProto | None]:
     assert node.schema is not None
-    proto = onnx.helper.make_node(
-        node.op,
-        [str(index) if fact else "" for index, fact in enumerate(known)],
-        [f"output{index}" if value else "" for index, value in enumerate(node.outputs)],
-        domain=node.domain,
-    )
-    for name, spec in node.schema.attributes.items():
-        if name in node.attrs and (value := node.attr(name)) is not None:
-            proto.attribute.append(attributes.encode(name, value, spec.kind))
+    proto = node_proto(node, [str(index) if fact else "" for index, fact in enumerate(known)])
     types = {
         str(index): facts.to_type(fact, lambda dim: tokens.setdefault(dim, f"size{len(tokens)}"))
         for index, fact in enumerate(known)

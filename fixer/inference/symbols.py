@@ -8,7 +8,7 @@ from collections.abc import Hashable
 import onnx
 
 from ..graph.view import Scope
-from ..sizes import algebra
+from ..sizes import algebra, expressions
 from ..sizes.algebra import Dim, Expr
 
 PLACEHOLDERS = frozenset({"none", "null", "?", "-1", "*", "unk", "unknown", "dynamic", "dyn"})
@@ -54,6 +54,10 @@ class Symbols:
                 self.named.setdefault(name, symbol)
         self.inputs[symbol] = None
         return symbol
+
+    def parsed(self, name: str) -> Dim | None:
+        """What a name such as `past + seq` says, in the dimensions of the inputs."""
+        return None if name.isidentifier() else expressions.parse(name, self.named)
 
     def is_size(self, dim: Dim) -> bool:
         return dim in self.sizes or algebra.at_least(dim, 0, smallest=0)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ..graph.facts import Fact
 from ..graph.view import Fault, Node, Scope, Value
 from ..sizes.conditions import Condition
-from .claims import disagreement
+from .declarations import disagreement
 from .walker import Inference
 
 _READERS = 120

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import onnx
 
@@ -28,10 +28,22 @@ _TOO_MANY = "nested loops or function calls multiply past the limit on inferred 
 _DEPENDS_ON_SIZES = ("rank", "axis", "shape")
 
 
+class Foreign(Protocol):
+    """What is known about operators that ONNX has no schema for."""
+
+    operators: frozenset[str]
+
+    def output_types(self, node: Node) -> tuple[int, ...]: ...
+
+
 class Inference:
-    def __init__(self, model: Model, *, trust_defaults: bool = True) -> None:
+    lets_handlers_raise = False
+    """The tests set this, so that a broken handler does not pass for one that knows too little."""
+
+    def __init__(self, model: Model, *, trust_defaults: bool = True, foreign: Foreign | None = None) -> None:
         """`trust_defaults` takes an initializer that a caller may override at its stored value."""
         self.model = model
+        self.foreign = foreign
         self.symbols = Symbols()
         self.frames: tuple[Node, ...] = ()
         """The function calls that are being inferred, outermost first."""
@@ -149,8 +161,9 @@ class Inference:
         if schema is None and (function := node.function) is not None:
             return None, self._call_function(call, function), ()
         fault = contracts.operator_fault(node, schema) or (contracts.form_fault(node, schema) if schema else None)
-        if fault:
+        if fault and not (schema is None and self.foreign and node.op in self.foreign.operators):
             return fault, (), ()
+        fault = None
         types: tuple[int, ...] = ()
         try:
             if schema is not None:
@@ -189,8 +202,16 @@ class Inference:
         if handler is not None:
             try:
                 results = handler(call)
-                return [results] if isinstance(results, Fact) else results
-            except (Undecided, *_MALFORMED):
+                results = [results] if isinstance(results, Fact) else results
+                if node.schema is None and self.foreign:
+                    told = itertools.chain(self.foreign.output_types(node), itertools.repeat(0))
+                    return [fact.with_dtype(dtype) if dtype else fact for fact, dtype in zip(results, told)]
+                return results
+            except Undecided:
+                call.conditions.clear()
+            except _MALFORMED:
+                if self.lets_handlers_raise:
+                    raise
                 call.conditions.clear()
         if node.schema is None:
             call.marks |= ASSUMED

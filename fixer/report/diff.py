@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from ..engine.snapshots import Snapshot
+from ..graph.snapshots import Snapshot
 from ..graph import attributes, dtypes, facts
 from ..results import Finding, Result
 from ..text import one_line
@@ -43,7 +43,7 @@ def _literal(value: object) -> str:
 
 def node_text(node: Snapshot) -> str:
     proto = node.proto
-    attrs = ", ".join(f"{a.name} = {_literal(attributes.decode(a))}" for a in proto.attribute)
+    attrs = ", ".join(f"{a.name} = {_literal(attributes.decode(a))}" for a in proto.attribute if not a.HasField("g"))
     label = f"[{_name(proto.name)}] " if proto.name else ""
     operator = ".".join(filter(None, (proto.domain, proto.op_type))) + (f" <{attrs}>" if attrs else "")
     return f"{label}{', '.join(map(_name, proto.output))} = {operator} ({', '.join(map(_name, proto.input))})"

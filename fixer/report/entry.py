@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ..results import Finding, Result
+from ..results import Finding, Result, Verification
 from ..text import counted
 
 Verdict = Literal["sound", "repaired", "repairable", "refused", "error"]
@@ -61,10 +61,25 @@ def closing(entry: Entry) -> str:
         faults = sum(finding.remains for finding in result.findings)
         reason = f"{counted(faults, 'fault')} left" if faults else "verification failed"
         return f"Not mended: {reason}." + ("" if entry.checking else " Nothing was written.")
+    changes = "".join(f" {change[0].upper()}{change[1:]}." for change in result.interface_changes)
     if entry.checking:
-        return f"{repairs} needed: run `fix IN OUT`." if result.changed else "Sound."
-    done = f"Mended with {repairs}" if result.changed else "Sound, and unchanged"
-    return f"{done}. Wrote {result.destination}." if result.destination else f"{done}."
+        return f"{repairs} needed: run `fix IN OUT`.{changes}" if result.changed else "Sound."
+    verification = result.verification
+    if result.changed:
+        done = f"Mended with {repairs}; {_assurance(verification)}"
+    else:
+        done = "No fault found, and unchanged; not run" if verification.assurance == "not run" else "Sound, and unchanged"
+    return f"{done}.{changes}" + (f" Wrote {result.destination}." if result.destination else "")
+
+
+def _assurance(verification: Verification) -> str:
+    known = ["compared with a baseline"] * (verification.assurance == "compared")
+    if verification.unchecked_rewrites:
+        known.append(f"{counted(verification.unchecked_rewrites, 'rewrite')} unchecked")
+    elif verification.checked_rewrites:
+        known.append("each rewrite checked")
+    last = {"not run": ["not run"], "run": ["only run"], "checked": ["run"]}.get(verification.assurance, [])
+    return ", ".join(known + last)
 
 
 def summary(entries: Sequence[Entry]) -> str:

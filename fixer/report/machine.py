@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .. import __version__
-from ..engine import registry
+from ..rewriter import registry
 from ..results import Finding
 from ..text import printable
 from .diff import changed_lines
@@ -40,6 +40,7 @@ def _file(entry: Entry) -> dict[str, Any]:
             if finding.status == "repaired"
         ],
         "conditions": list(result.conditions) if result else [],
+        "interface_changes": list(result.interface_changes) if result else [],
         "verification": result and dataclasses.asdict(result.verification) | {"passed": result.verification.passed},
     }
 
@@ -75,6 +76,11 @@ def as_github(entries: Sequence[Entry]) -> str:
     )
 
 
+def _literal(text: str) -> str:
+    """In any of SARIF's message strings, brackets would make a link, and braces a placeholder."""
+    return text.replace("](", "] (").replace("{", "{{").replace("}", "}}")
+
+
 def as_sarif(entries: Sequence[Entry]) -> str:
     results = []
     for entry in entries:
@@ -86,14 +92,13 @@ def as_sarif(entries: Sequence[Entry]) -> str:
             }
             if finding and finding.node:
                 location["logicalLocations"] = [{"name": finding.node}]
-            # Brackets would make a link, and braces a placeholder.
-            text = printable(message).replace("](", "] (").replace("{", "{{").replace("}", "}}")
+            text = _literal(printable(message))
             results.append({"ruleId": rule, "level": level, "message": {"text": text}, "locations": [location]})
     known = registry.all_rules()
     rules = [
         {"id": name}
         | (
-            {"shortDescription": {"text": known[name].summary}, "help": {"text": known[name].page}}
+            {"shortDescription": {"text": _literal(known[name].summary)}, "help": {"text": _literal(known[name].page)}}
             if name in known
             else {}
         )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
-from ..engine.snapshots import Snapshot
+from ..graph.facts import Fact
+from ..graph.snapshots import Snapshot, Wire
 from ..text import printable
 
 _SHOWN_NODES = 10
@@ -20,10 +21,14 @@ def _text(x: float, y: float, text: str, letters: int = _LETTERS, kind: str = ""
     return f'<text x="{x:.0f}" y="{y:.0f}"{kind and f" class={kind}"}>{shown}</text>'
 
 
-def draw(nodes: Sequence[Snapshot], new: frozenset[str] = frozenset()) -> str:
-    """Boxes run from top to bottom. `new` holds the first outputs of the nodes to mark."""
+def draw(nodes: Sequence[Snapshot], new: frozenset[str] | None = None) -> str:
+    """Boxes run from top to bottom. After a repair, `new` holds the first outputs of the nodes to mark."""
+
+    def fact_of(wire: Wire) -> Fact:
+        return wire.fact if new is None else wire.value.fact
+
     shown = [node for node in nodes if node.outputs and (node.op != "Constant" or len(nodes) == 1)][:_SHOWN_NODES]
-    boxes = [(node.op, "new" if node.outputs[0].name in new else "node") for node in shown]
+    boxes = [(node.op, "new" if node.outputs[0].name in (new or ()) else "node") for node in shown]
     makers = {wire.name: index for index, node in enumerate(shown) for wire in node.outputs}
     read = {wire.name for node in shown for wire in node.inputs}
     edges: list[tuple[int, int, str]] = []
@@ -32,10 +37,10 @@ def draw(nodes: Sequence[Snapshot], new: frozenset[str] = frozenset()) -> str:
             if wire.name not in makers:
                 makers[wire.name] = len(boxes)
                 boxes.append((wire.name if wire.neighbour in ("input", "weight") else wire.neighbour, "near"))
-            edges.append((makers[wire.name], index, str(wire.fact)))
+            edges.append((makers[wire.name], index, str(fact_of(wire))))
         for wire in node.outputs[:_SHOWN_WIRES]:
             if wire.name not in read:
-                edges.append((index, len(boxes), str(wire.fact)))
+                edges.append((index, len(boxes), str(fact_of(wire))))
                 boxes.append((wire.name if wire.neighbour == "output" else wire.neighbour, "near"))
     return _svg(boxes, edges)
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ..results import Comparison, Finding, Result, Verification
+from ..results import Comparison, Divergence, Finding, Result, TargetStatus, Verification
 from ..text import printable
 from .entry import Entry, closing, place_of
 
@@ -58,16 +58,54 @@ def _verification(verification: Verification, *, brief: bool) -> Iterator[Line]:
         pairs.setdefault((comparison.subject, comparison.baseline), []).append(comparison)
     for (subject, baseline), group in pairs.items():
         differences = [c.largest_difference for c in group if c.largest_difference is not None]
-        figure = f"largest difference {max(differences):.3g}" if differences else "shapes and types only"
+        largest = f"largest difference {max(differences):.3g}" if differences else "shapes and types only"
         sizes = dict.fromkeys(", ".join(f"{k}={v}" for k, v in c.sizes.items()) for c in group if c.sizes)
         where = f" at {' | '.join(sizes)}" if sizes else ""
         style = "green" if all(comparison.matches for comparison in group) else "red"
-        yield [("compared   ", style), (f"{subject} with {baseline}{where}: {figure}", "")]
+        yield [("compared   ", style), (f"{subject} with {baseline}{where}: {largest}", "")]
+    tried = [f"{target.name} {target.version}" for target in verification.targets if target.version]
+    if tried and not brief:
+        yield [("runtimes   ", "dim"), (", ".join(tried), "")]
+    if verification.divergence is not None:
+        yield from _divergence(verification.divergence)
     for note in verification.unchecked:
         if not brief or "not installed" in note:
             yield [("unchecked  ", "yellow"), (note, "")]
     for failure in verification.failures:
         yield [("failed     ", "red"), (failure, "")]
+
+
+def figure(number: float | None, form: str = ".3g") -> str:
+    return "not finite" if number is None else format(number, form)
+
+
+def _divergence(divergence: Divergence) -> Iterator[Line]:
+    for drift in divergence.outputs[:_SHOWN_REFUSALS]:
+        figures = f"largest error {figure(drift.largest_difference)}, relative error {figure(drift.relative_error)}"
+        yield [("output     ", "cyan"), (f"{drift.value!r}: {figures}, cosine {figure(drift.cosine, '.6f')}", "")]
+    for place, drift in enumerate(divergence.culprits):
+        deed = f"{drift.operator} {drift.node!r} adds a relative error of {figure(drift.added_error)}"
+        yield [("first      " if place == 0 else "then       ", "red"), (deed, "")]
+
+
+def target_table(entries: Sequence[Entry]) -> Iterator[Line]:
+    """Models against runtimes, where there are several runtimes."""
+    statuses = [{t.name: t for t in entry.result.verification.targets} if entry.result else {} for entry in entries]
+    titles = {name: f"{name} {status.version}".strip() for each in statuses for name, status in each.items()}
+    rows = [["model", *titles.values()]]
+    for entry, each in zip(entries, statuses):
+        needs_fix = entry.verdict != "sound" and not any(s.needed_repairs or s.outcome == "fails" for s in each.values())
+        rows.append([printable(entry.source), *(_cell(each.get(name), entry, needs_fix=needs_fix) for name in titles)])
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for row in rows if len(titles) > 1 else ():
+        yield [("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip(), "bold" * (row is rows[0]))]
+
+
+def _cell(status: TargetStatus | None, entry: Entry, *, needs_fix: bool) -> str:
+    if status is None:
+        return "unreadable" if entry.result is None else "refused"
+    is_after = status.outcome not in ("fails", "not tried") and (status.needed_repairs or needs_fix)
+    return status.outcome + " after fix" * is_after
 
 
 def plain_text(result: Result) -> str:

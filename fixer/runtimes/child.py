@@ -1,4 +1,7 @@
-"""The program that runs engines in a process of its own. It imports nothing of fixer, so that it starts quickly."""
+"""The program that holds one runtime in a process of its own.
+
+It may run in another environment, so it needs only numpy and Python 3.8.
+"""
 
 from __future__ import annotations
 
@@ -6,117 +9,111 @@ import contextlib
 import os
 import pickle
 import queue
+import runpy
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any
+from typing import IO, Any
 
-Feeds = dict[str, Any]
-Runner = Callable[[Feeds], list[Any]]
+import numpy as np
 
 
-def _onnxruntime(model: str | bytes, *, optimize: bool = False) -> Runner:
-    import onnxruntime
+def send(stream: IO[bytes], message: object) -> None:
+    """Arrays follow the pickle as bare bytes: numpy 1 cannot read numpy 2's pickles, and nothing is copied."""
+    arrays = []
 
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if not optimize:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Packing copies every weight, and pays only over many runs.
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
-    return lambda feeds: list(session.run(None, feeds))
+    class Writer(pickle.Pickler):
+        def persistent_id(self, item: object) -> object:
+            if not isinstance(item, (np.ndarray, np.generic)):
+                return None
+            array = np.asarray(item)
+            if array.dtype.kind in "OUS":
+                return "object", array.shape, array.ravel().tolist()
+            arrays.append(array)
+            return array.dtype.name, array.shape, None
 
-
-def _tract(path: str) -> Runner:
-    import tract
-
-    loader = tract.onnx()
-    before_0_23 = hasattr(loader, "model_for_path")
-    model = loader.model_for_path(path) if before_0_23 else loader.load(path)
-    names = [model.input_name(index) for index in range(model.input_count())]
-    runnable = (model.into_optimized() if before_0_23 else model.into_model()).into_runnable()
-    return lambda feeds: [value.to_numpy().copy() for value in runnable.run([feeds[name] for name in names])]
+    Writer(stream, 4).dump(message)
+    for array in arrays:
+        stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    stream.flush()
 
 
-def _reference(path: str) -> Runner:
-    import onnx.reference
+def receive(stream: Any) -> Any:
+    arrays = []
 
-    evaluator = onnx.reference.ReferenceEvaluator(onnx.load(path, format="protobuf"))
-    return lambda feeds: list(evaluator.run(None, feeds))
+    class Reader(pickle.Unpickler):
+        def persistent_load(self, header: Any) -> Any:
+            name, shape, items = header
+            if items is not None:
+                return np.array(items, object).reshape(shape)
+            if not hasattr(np, name):
+                import ml_dtypes  # noqa: F401  (teaches numpy the narrow types)
+            arrays.append(np.empty(shape, name))
+            return arrays[-1]
 
-
-_ENGINES: dict[str, Callable[[Any], Runner]] = {
-    "onnxruntime": _onnxruntime,
-    "onnxruntime optimized": lambda model: _onnxruntime(model, optimize=True),
-    "tract": _tract,
-    "onnx.reference": _reference,
-}
+    message = Reader(stream).load()
+    for array in arrays:
+        if array.size and stream.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
+            raise EOFError
+    return message
 
 
 class Service:
-    runner: Runner | None = None
+    def __init__(self, runner: str) -> None:
+        self._runner = runner
+        self._functions: dict[str, Any] = {}
+        self._run: Any = None
 
-    def load(self, engine: str, model: str | bytes) -> None:
-        self.runner = None
-        self.runner = _ENGINES[engine](model)
+    def call(self, function: str, *arguments: object) -> Any:
+        self._functions = self._functions or runpy.run_path(self._runner)
+        return self._functions[function](*arguments)
 
-    def run(self, feeds: Feeds) -> list[Any]:
-        assert self.runner is not None
-        return self.runner(feeds)
-
-    def kernels(self) -> list[tuple[str, str, tuple[int, int], dict[str, list[str]]]]:
-        from onnxruntime.capi import _pybind_state
-
-        found = _pybind_state.get_all_opkernel_def()
-        return [
-            (k.domain, k.op_name, k.version_range, k.type_constraints)
-            for k in found
-            if k.provider == "CPUExecutionProvider"
-        ]
-
-    def limit_memory(self, size: int) -> None:
-        """Mapped files do not count, so external data of any size loads."""
+    def load(self, path: str, request: dict[str, Any], memory: int) -> None:
+        self._run = None
         if sys.platform == "linux":
             import resource
 
+            # Mapped files do not count, so external data of any size loads.
             hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
-            resource.setrlimit(resource.RLIMIT_DATA, (size if hard < 0 else min(size, hard), hard))
+            resource.setrlimit(resource.RLIMIT_DATA, (memory if hard < 0 else min(memory, hard), hard))
+        self._run = self.call("load", path, request)
+
+    def run(self, feeds: dict[str, Any]) -> Any:
+        return self._run(feeds)
 
 
 def _listen(requests: queue.SimpleQueue[Any]) -> None:
     with contextlib.suppress(Exception):
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(receive(sys.stdin.buffer))
     # The pipe closes when the parent dies, however it dies.
     os._exit(0)
+
+
+def _answer(service: Service, method: str, arguments: list[Any]) -> tuple[bool, Any]:
+    try:
+        return True, getattr(service, method)(*arguments)
+    except BaseException as error:
+        return False, str(error) or type(error).__name__
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     if sys.platform == "linux":
         import ctypes
 
-        # An engine may hold the interpreter's lock, and then only the kernel can end this process.
+        # A runtime may hold the interpreter's lock, and then only the kernel can end this process.
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
-    with contextlib.suppress(ImportError):
-        import onnxruntime  # noqa: F401  (loaded while the parent is still busy)
-    service = Service()
+    service = Service(sys.argv[1])
+    # On Windows a library cannot load while another thread blocks on standard input, so the runtime loads first.
+    _answer(service, "call", ["version"])
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     while True:
-        method, arguments = requests.get()
-        try:
-            reply = pickle.dumps((True, getattr(service, method)(*arguments)))
-        except BaseException as error:
-            reply = pickle.dumps((False, str(error) or type(error).__name__))
-        replies.write(reply)
-        replies.flush()
+        send(replies, _answer(service, *requests.get()))
 
 
 if __name__ == "__main__":

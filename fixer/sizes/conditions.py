@@ -12,6 +12,7 @@ from . import algebra
 from .algebra import Dim, Expr
 
 Relation = Literal[">=", "==", "%", "~"]
+_LINE = 80
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class Condition:
             either = f"{self.left} == 1" if isinstance(self.right, int) else "either is 1"
             return f"{self.left} == {self.right} or {either}"
         return f"{self.left} {self.relation} {self.right}"
+
+    @property
+    def brief(self) -> str:
+        """The text, or where that does not fit on a line, what it is about."""
+        text = str(self)
+        names = ", ".join(sorted(map(str, self.symbols)))[:_LINE // 2]
+        return text if len(text) <= _LINE else f"sizes of {names} that its windows and reshapes divide"
 
     @property
     def symbols(self) -> frozenset[Expr]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import zipfile
 import zlib
@@ -14,9 +15,37 @@ import numpy as np
 from ..errors import ReadError, UsageError
 from ..graph import dtypes
 from ..graph.view import Value
+from ..rewriter.mend import Outcome
+from .inputs import Sample, fed_values, sizes_of
 from ..text import unknown_name
 
 Arrays = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any] | Any
+
+
+def several(given: Arrays | None) -> list[Arrays]:
+    """A list of paths or of mappings is several sets of arrays. Any other list is one set, in the model's order."""
+    is_list = isinstance(given, list) and given and all(isinstance(each, str | os.PathLike | Mapping) for each in given)
+    return [] if given is None else list(given) if is_list else [given]
+
+
+def given_samples(outcome: Outcome, inputs: Sequence[Arrays], expect: Sequence[Arrays]) -> list[Sample]:
+    main, needed = outcome.model.main, [value.name for value in fed_values(outcome)]
+    values, outputs = {port.value.name: port.value for port in main.inputs}, [port.value.name for port in main.outputs]
+    if len(expect) > len(inputs) and (needed or len(expect) > 1):
+        raise UsageError("expected outputs need the inputs that give them")
+    if expect and len(expect) < len(inputs):
+        raise UsageError(f"{len(inputs)} sets of inputs are given, and expected outputs for only {len(expect)}")
+    samples = []
+    for each, wanted in itertools.zip_longest(inputs, expect):
+        feeds = {} if each is None else by_name(each, needed, list(values), "input")
+        if missing := [name for name in needed if name not in feeds]:
+            raise UsageError(f"the given inputs lack {', '.join(map(repr, missing))}")
+        feeds = {name: fitted(array, values[name]) for name, array in feeds.items()}
+        expected = None if wanted is None else by_name(wanted, outputs, outputs, "output")
+        if expected == {}:
+            raise UsageError("the expected outputs hold no array")
+        samples.append(Sample(feeds, sizes_of(outcome, feeds), given=True, expected=expected))
+    return samples
 
 
 def by_name(given: Arrays, ordered: Sequence[str], known: Sequence[str], kind: str) -> dict[str, Any]:
@@ -58,7 +87,17 @@ def _as_array(value: Any) -> Any:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         return value.float().numpy() if "bfloat16" in str(value.dtype) else value.numpy()
-    return value if isinstance(value, list) and value and hasattr(value[0], "keys") else np.asarray(value)
+    if isinstance(value, list) and value and hasattr(value[0], "keys"):
+        return value
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        if all(isinstance(item, np.ndarray) for item in value):
+            return list(value)
+        raise UsageError(f"a given array is ragged, or has too many axes: {error}") from error
+    if array.dtype.names or (array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat)):
+        raise UsageError(f"a given array is of {array.dtype}, and must hold plain numbers or texts")
+    return array
 
 
 def fitted(array: Any, value: Value) -> Any:
@@ -66,6 +105,8 @@ def fitted(array: Any, value: Value) -> Any:
     fact = value.fact
     if fact.kind != "tensor" or not fact.dtype:
         return list(array)
+    if isinstance(array, list):
+        raise UsageError(f"the array for the input {value.name!r} is ragged, and the model takes {fact}")
     given = f"the array for the input {value.name!r} is {array.dtype}{list(array.shape)}, and the model takes {fact}"
     sizes = zip(fact.shape or (), array.shape)
     if fact.rank not in (None, array.ndim) or any(isinstance(dim, int) and dim != size for dim, size in sizes):

@@ -1,97 +1,162 @@
-"""What the runs of one verification share."""
+"""What the runs for one model share: its versions, its inputs, the runtimes and the log."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from ..engine.mend import Outcome
+from .. import limits
+from ..files.protos import tensors
 from ..files.staging import Stage
 from ..files.stored import StoredModel
+from ..graph import dtypes
+from ..graph.commit import commit
+from ..graph.dtypes import Array
 from ..graph.facts import RANDOM
-from ..graph.view import Value
+from ..graph.region import Region
+from ..graph.view import Node, Value
 from ..options import Options
-from ..results import Comparison
-from ..runtimes.worker import Workers
-from ..sizes import algebra
-from . import compare
+from ..rewriter.mend import Outcome
+from ..runtimes.runtime import Budget, Feeds, Runs, Runtime, Runtimes
+from ..sizes import algebra, samples
 from .inputs import Sample
 from .log import Log
-from .runs import Budget, Runs, run_all
-
-ONNXRUNTIME, TRACT, REFERENCE = "onnxruntime", "tract", "onnx.reference"
+from .seeding import seeded
 
 
-@dataclass
-class Bench:
+@dataclass(eq=False)
+class Version:
+    """The model at one point of its way, and what it gave wherever it ran."""
+
     stored: StoredModel
-    stage: Stage
-    result: onnx.ModelProto | None
-    """None where the model is unchanged."""
-    outcome: Outcome
-    options: Options
-    workers: Workers
-    log: Log
-    progress: Callable[[str], None]
-    samples: list[Sample] = field(default_factory=list)
+    proto: onnx.ModelProto | None
+    """None for the original."""
+    repairs: int = 0
+    runs: dict[tuple[Runtime, bool], Runs] = field(default_factory=dict)
+    answers: dict[Any, Any] = field(default_factory=dict)
 
-    @property
-    def budget(self) -> Budget:
-        return Budget.for_size(self.stored.size)
+    @cached_property
+    def skeleton(self) -> onnx.ModelProto:
+        return self.stored.skeleton(None) if self.proto is None else self.proto
+
+
+class Bench:
+    def __init__(
+        self, stored: StoredModel, stage: Stage, options: Options, runtimes: Runtimes, progress: Callable[[str], None]
+    ) -> None:
+        self.stored, self.stage, self.options, self.runtimes, self.progress = stored, stage, options, runtimes, progress
+        self.log = Log()
+        self.budget = Budget.for_size(stored.size)
+        self.original = self.repaired = self.result = Version(stored, None)
+        """`repaired` is the valid model that the legalizer starts from."""
+        self.samples: list[Sample] = []
+        self.baseline_miscomputes = False
+        """Whether the baseline's runtime was shown to be wrong about a node of the original."""
+        self.may_run = options.verify == "run"
+        self.has_lowered = False
+        """Whether a lowering wrote nodes, which round in another way than those before."""
+        self.outcome: Outcome
+
+    def update(self, outcome: Outcome) -> bool:
+        """Take the outcome of a round of repairs as the result. Whether it changed the model."""
+        self.outcome, count = outcome, len(outcome.repairs)
+        if count == self.result.repairs:
+            return False
+        self.result = Version(self.stored, commit(outcome.model), count)
+        return True
+
+    def use(self, chosen: Sequence[Sample]) -> None:
+        self.samples = list(chosen)
+        for version in (self.original, self.repaired, self.result):
+            version.runs.clear()
 
     @property
     def outputs(self) -> list[Value]:
         return [port.value for port in self.outcome.model.main.outputs]
 
-    def wants(self, engine: str) -> bool:
-        """A model for tract must still load in onnxruntime."""
-        return engine in self.options.targets or (engine == ONNXRUNTIME and TRACT in self.options.targets)
+    @property
+    def is_random(self) -> bool:
+        return any(value.fact.marks & RANDOM for value in self.outputs)
 
-    def run(self, engine: str, path: Path, samples: Sequence[Sample], budget: Budget | None = None) -> Runs:
-        self.progress(f"running in {engine}")
-        return run_all(self.workers.main, engine, path, samples, budget or self.budget)
+    @property
+    def region(self) -> Region:
+        """The result's whole main graph."""
+        return Region.of_model(self.result.skeleton, self.outcome.model.main)
 
-    def baseline(self, original: Runs | None, index: int) -> list[Any] | None:
-        """The original's outputs on a sample, where the repairs keep them."""
-        comparable = all(condition.met_by(self.samples[index].sizes) for condition in self.outcome.same_results_if)
-        return original.outputs(index) if original is not None and comparable else None
+    def node_named(self, name: str) -> Node | None:
+        """A runtime names a node after its ONNX name or its first output, and may add a suffix."""
+        nodes = self.outcome.model.nodes()
+        named = [node for node in nodes if node.label and (name == node.label or name.startswith(f"{node.label}."))]
+        return max(named, key=lambda node: len(node.label), default=None)
 
-    def mismatches(
-        self,
-        names: tuple[str, str],
-        sample: Sample,
-        got: list[Any],
-        wanted: list[Any],
-        *,
-        same_engine: bool,
-        exact_type: bool = True,
-    ) -> list[str]:
-        """Log the comparison of two named runs, and say how they differ. `...` stands for any output."""
-        subject, baseline = names
-        allowed = compare.tolerance(self.outcome.model, same_engine=same_engine)
-        differences: list[float] = []
-        found = []
-        for value, a, b in zip(self.outputs, got, wanted):
-            try:
-                differences += [] if b is ... else [compare.difference(a, b, allowed, exact_type=exact_type)]
-            except compare.Mismatch as mismatch:
-                if not same_engine and value.fact.marks & RANDOM and _has_same_form(value, sample, a, b):
-                    self.log.unchecked.append(
-                        f"{value.name!r} is random, so only its shape and type were held against {baseline}"
-                    )
-                    continue
-                differences += [] if mismatch.difference is None else [mismatch.difference]
-                found.append(f"{subject} does not match {baseline} on {sample}: {value.name!r} {mismatch}")
-        sizes = {str(symbol): size for symbol, size in sample.sizes.items()}
-        self.log.comparisons.append(Comparison(subject, baseline, sizes, max(differences, default=None), not found))
-        return found[:1]
+    def array(self, tensor: onnx.TensorProto) -> Array:
+        return onnx.numpy_helper.to_array(self.stored.filled(tensor))
+
+    def file(self, version: Version) -> Path:
+        """Two versions of a model with random operators get the same seeds."""
+        if self.is_random and "seeded" not in version.answers:
+            version.answers["seeded"] = seeded(self.stored.skeleton(version.proto))
+        return self.stage.runnable(version.answers["seeded"] if self.is_random else version.proto)
+
+    def runs(self, runtime: Runtime, version: Version | None = None, *, optimize: bool = False) -> Runs:
+        """What a version, or the result, gives on the samples."""
+        version = version or self.result
+        if (runtime, optimize) not in version.runs:
+            self.progress(f"running in {runtime.name}")
+            version.runs[runtime, optimize] = self.run(runtime, version, [s.feeds for s in self.samples], optimize=optimize)
+        return version.runs[runtime, optimize]
+
+    def run(self, runtime: Runtime, version: Version, feeds: Sequence[Feeds], **request: Any) -> Runs:
+        path = self.file(version)
+        return runtime.run(version.skeleton, feeds, path=path, budget=self.budget, reload=self.is_random, **request)
+
+    def try_model(self, runtime: Runtime, model: onnx.ModelProto, feeds: Sequence[Feeds], **request: Any) -> Runs:
+        """Run a model that is made of this one's parts. Feeds that it does not read are left out."""
+        names = {info.name for info in model.graph.input}
+        feeds = [{name: array for name, array in each.items() if name in names} for each in feeds]
+        is_light = not any(map(self.stored.is_elsewhere, tensors(model)))
+        with contextlib.nullcontext() if is_light else self.stage.scratch(model) as path:
+            return runtime.run(model, feeds, path=path, budget=self.budget, **request)
+
+    def try_region(self, runtime: Runtime, region: Region, feeds: Sequence[Feeds], **request: Any) -> Runs:
+        return self.try_model(runtime, region.model(), feeds, **request)
+
+    def evaluate(self, region: Region, feeds: Sequence[Feeds]) -> list[Any]:
+        """What a valid region gives on each of `feeds`, in the first runtime that runs it. None where it does not."""
+        for runtime in self.runtimes.evaluators if feeds else ():
+            if (runs := self.try_region(runtime, region, feeds)).ran:
+                return [runs.outputs(index) for index in range(len(feeds))]
+        return [None] * len(feeds)
+
+    def probe(self, region: Region, names: Sequence[str], feeds: Feeds) -> dict[str, Any] | None:
+        """Inner values of one run."""
+        part = region.part(names)
+        found = self.evaluate(part, [feeds])[0] if names else []
+        return None if found is None else dict(zip(part.outputs, found))
 
 
-def _has_same_form(value: Value, sample: Sample, got: Any, wanted: Any) -> bool:
-    shape = value.fact.shape
-    is_known = shape is not None and all(algebra.evaluate(dim, sample.sizes) is not None for dim in shape)
-    return compare.has_same_form(got, wanted, is_known)
+def in_parts(region: Region, names: Sequence[str], sizes: samples.Sizes) -> Iterator[list[str]]:
+    """The names in runs whose values together fit in memory."""
+    part: list[str] = []
+    held = 0
+    for name in names:
+        fact = region.fact(name)
+        dims = [algebra.evaluate(dim, sizes) or _GUESSED_SIZE for dim in fact.shape or ()]
+        size = (_GUESSED_SIZE**2 if fact.shape is None else math.prod(dims)) * dtypes.to_numpy(fact.dtype or 1).itemsize
+        if part and held + size > limits.PROBED_BYTES:
+            yield part
+            part, held = [], 0
+        part.append(name)
+        held += size
+    if part:
+        yield part
+
+
+_GUESSED_SIZE = 1024

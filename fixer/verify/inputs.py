@@ -1,26 +1,25 @@
-"""Makes seeded inputs that suit their use."""
+"""Makes seeded inputs for the whole model that suit their use and fit together."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from .. import limits
-from ..engine.mend import Outcome
-from ..errors import UsageError
 from ..graph import dtypes
 from ..graph.facts import Fact
-from ..graph.view import Value
-from ..options import Options
+from ..graph.view import Node, Value
+from ..rewriter.mend import Outcome
 from ..sizes import algebra, samples
-from ..text import unknown_name
+from .operand_roles import PASSING
 
-_PASSING = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Concat", "Expand")
 _LOOKUPS = ("Gather", "GatherElements", "ScatterElements", "Scatter")
+Fill = Literal["usual", "ones", "zeros", "large", "ties", "missing"]
 
 
 class NoInput(Exception):
@@ -32,25 +31,23 @@ class Sample:
     feeds: dict[str, Any]
     sizes: samples.Sizes
     given: bool = False
+    expected: Mapping[str, Any] | None = None
+    is_edge: bool = False
+    """Of an unusual size: a target that stops on it is noted, and one that is wrong on it fails."""
+    is_stress: bool = False
+    """Of unusual values: it shows what a target miscomputes, and fails nothing."""
+
+    @property
+    def is_empty(self) -> bool:
+        return self.is_edge and 0 in self.sizes.values()
 
     def __str__(self) -> str:
-        sizes = ", ".join(f"{symbol}={size}" for symbol, size in self.sizes.items())
+        sizes = ", ".join(f"{symbol}={size}" for symbol, size in list(self.sizes.items())[:8])
         return ("the given inputs" if self.given else "generated inputs") + (f" ({sizes})" if sizes else "")
 
 
 def fed_values(outcome: Outcome) -> list[Value]:
     return list(dict.fromkeys(port.value for port in outcome.model.main.inputs if port.value.weight is None))
-
-
-def fixed_sizes(outcome: Outcome, options: Options) -> samples.Sizes:
-    symbols = {str(symbol): symbol for symbol in outcome.symbols.inputs}
-    dims = {name: size for name, size in options.usual_dims.items() if name in symbols} | dict(options.dims)
-    for name in dims:
-        if name not in symbols:
-            raise UsageError(
-                f"{unknown_name('dimension', name, symbols)} (the inputs have {', '.join(symbols) or 'none'})"
-            )
-    return {symbols[name]: size for name, size in dims.items()}
 
 
 def sizes_of(outcome: Outcome, feeds: Mapping[str, Any]) -> samples.Sizes:
@@ -63,71 +60,97 @@ def sizes_of(outcome: Outcome, feeds: Mapping[str, Any]) -> samples.Sizes:
     }
 
 
-def size_samples(outcome: Outcome, fixed: samples.Sizes) -> list[samples.Sizes]:
-    symbols = list(outcome.symbols.inputs)
-    wishes = [samples.spread(symbols, 2), samples.spread(symbols[::-1], 5), dict.fromkeys(symbols, 1)]
-    chosen = [samples.choose(wish, outcome.conditions, fixed) for wish in wishes]
-    if outcome.same_results_if:
-        chosen.append(samples.choose(wishes[0], outcome.conditions + outcome.same_results_if, fixed))
-    found = [sizes for index, sizes in enumerate(chosen) if sizes is not None and sizes not in chosen[:index]]
-    if not found:
-        unmet = f"no sizes were found that meet {', '.join(map(str, outcome.conditions[:5]))}"
-        raise UsageError(f"with the given dimensions, {unmet}") if fixed else NoInput(unmet)
-    return [{symbol: sizes[symbol] for symbol in symbols} for sizes in found]
+def generate(outcome: Outcome, sizes: samples.Sizes, seed: int, fill: Fill = "usual", **kinds: bool) -> Sample:
+    """`ones` and `zeros` fill every integer input with that number, for models that reject anything else."""
+    maker = _Maker(sizes, seed, fill)
+    return Sample({value.name: maker.make(value, value.fact) for value in fed_values(outcome)}, sizes, **kinds)  # type: ignore[arg-type]
 
 
-def generate(outcome: Outcome, sizes: samples.Sizes, seed: int, plain: int | None = None) -> Sample:
-    """`plain` fills every integer input with one number, for models that reject anything else."""
-    random = np.random.default_rng(seed)
-    feeds = {value.name: _make(value, value.fact, sizes, random, plain) for value in fed_values(outcome)}
-    return Sample(feeds, sizes)
+class _Maker:
+    def __init__(self, sizes: samples.Sizes, seed: int, fill: Fill) -> None:
+        self._sizes, self._seed, self._fill = sizes, seed, fill
+        self._random = np.random.default_rng(seed)
 
+    def make(self, value: Value, fact: Fact) -> Any:
+        if fact.element is not None and fact.kind != "map":
+            item = self.make(value, fact.element)
+            return [item, item] if fact.kind == "sequence" else item
+        if fact.kind != "tensor" or not fact.dtype or fact.shape is None:
+            raise NoInput(f"the input {value.name!r} is {fact}, which says too little")
+        shape = [2 if (size := algebra.evaluate(dim, self._sizes)) is None else size for dim in fact.shape]
+        if math.prod(max(size, 1) for size in shape) > limits.INPUT_ELEMENTS or len(shape) > limits.ARRAY_RANK:
+            raise NoInput(f"the input {value.name!r} would be past the limit of {limits.INPUT_ELEMENTS} elements")
+        if fact.dtype == dtypes.STRING:
+            return np.asarray(self._random.choice([*_known_texts(value), "a", "b", "c d"], shape)).astype(object)
+        is_whole = fact.dtype in dtypes.INTEGERS or fact.dtype == dtypes.BOOL or _is_mask(value)
+        array = self._integers(value, shape) if is_whole else self._floats(fact, shape)
+        return np.asarray(array, dtypes.to_numpy(fact.dtype))
 
-def _make(value: Value, fact: Fact, sizes: samples.Sizes, random: np.random.Generator, plain: int | None) -> Any:
-    if fact.element is not None and fact.kind != "map":
-        item = _make(value, fact.element, sizes, random, plain)
-        return [item, item] if fact.kind == "sequence" else item
-    if fact.kind != "tensor" or not fact.dtype or fact.shape is None:
-        raise NoInput(f"the input {value.name!r} is {fact}, which says too little")
-    shape = [2 if (size := algebra.evaluate(dim, sizes)) is None else size for dim in fact.shape]
-    if math.prod(max(size, 1) for size in shape) > limits.INPUT_ELEMENTS:
-        raise NoInput(f"the input {value.name!r} would be past the limit of {limits.INPUT_ELEMENTS} elements")
-    if fact.dtype == dtypes.STRING:
-        return np.asarray(random.choice(["a", "b", "c d"], shape)).astype(object)
-    array: dtypes.Array
-    if fact.dtype in dtypes.INTEGERS or fact.dtype == dtypes.BOOL or "mask" in value.name.lower():
-        low, high = _integer_range(value, sizes) if plain is None else (plain, plain + 1)
-        array = random.integers(low, high, shape)
-        if "mask" in value.name.lower() and array.ndim and array.size:
+    def _integers(self, value: Value, shape: list[int]) -> Any:
+        if self._fill in ("ones", "zeros"):
+            return np.full(shape, self._fill == "ones")
+        if value.fact.dtype == dtypes.BOOL and value.fact.size == 1:
+            # A switch takes each way in turn.
+            return np.full(shape, self._seed % 2)
+        array = self._random.integers(*self._integer_range(value), shape)
+        if _is_mask(value) and shape and array.size:
             # A row without any 1 divides by zero in most models.
             array[..., 0] = 1
-    elif plain is not None or (math.prod(fact.static_shape or [9]) <= 4 >= math.prod(shape) and len(shape) < 2):
-        # A few loose numbers are mostly a speed, a scale or a threshold.
-        array = random.uniform(0.7, 1.3, shape)
-    else:
-        array = random.standard_normal(shape, np.float32)
-    return dtypes.converted(np.asarray(array), fact.dtype)
+        return array
+
+    def _floats(self, fact: Fact, shape: list[int]) -> Any:
+        is_loose = math.prod(fact.static_shape or [9]) <= 4 >= math.prod(shape) and len(shape) < 2
+        if self._fill in ("ones", "zeros") or (is_loose and self._fill == "usual"):
+            # A few loose numbers are mostly a speed, a scale or a threshold.
+            return self._random.uniform(0.7, 1.3, shape)
+        array = np.asarray(self._random.standard_normal(shape, np.float32))
+        if self._fill == "missing":
+            return np.where(self._random.random(shape) < 0.15, np.nan, array)
+        return array * 25 if self._fill == "large" else np.round(array * 2) / 2 if self._fill == "ties" else array
+
+    def _integer_range(self, value: Value) -> tuple[int, int]:
+        if value.fact.dtype == dtypes.BOOL or _is_mask(value):
+            return 0, 2
+        limits = np.iinfo(dtypes.to_numpy(value.fact.dtype))
+        if bounds := [bound for node, read in _readers(value) if (bound := self._index_bound(node, read))]:
+            return 0, min(*bounds, int(limits.max))
+        if "len" in value.name.lower() and self._sizes:
+            return max(1, min(self._sizes.values())), max(1, min(self._sizes.values())) + 1
+        if (value.fact.size or 9) <= 4:
+            return 1, 3
+        return (max(int(limits.min), -100), 100) if self._fill == "large" else (0, 8)
+
+    def _index_bound(self, node: Node, value: Value) -> int | None:
+        if node.is_op(*_LOOKUPS) and node.input(1) is value and (shape := node.inputs[0].fact.shape):
+            return algebra.evaluate(shape[node.attr("axis")], self._sizes) or 1
+        if node.op == "OneHot" and node.inputs[0] is value:
+            return max(1, (node.integers("depth") or [1])[0])
+        if node.op == "EmbedLayerNormalization":
+            table = node.input(2 if node.inputs[0] is value else 4 if node.input(1) is value else 3)
+            return table and table.fact.static_shape and table.fact.static_shape[0]  # type: ignore[return-value]
+        return 1 if node.op in ("GatherND", "ScatterND") and node.input(1) is value else None
 
 
-def _integer_range(value: Value, sizes: samples.Sizes) -> tuple[int, int]:
-    if value.fact.dtype == dtypes.BOOL or "mask" in value.name.lower():
-        return 0, 2
-    if bounds := list(_index_bounds(value, sizes)):
-        return 0, max(1, min(*bounds, int(np.iinfo(dtypes.to_numpy(value.fact.dtype)).max)))
-    if "len" in value.name.lower() and sizes:
-        return max(1, min(sizes.values())), max(1, min(sizes.values())) + 1
-    return (1, 3) if (value.fact.size or 9) <= 4 else (0, 8)
+def _is_mask(value: Value) -> bool:
+    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", value.name).lower()))
+    if not any(word.endswith(("mask", "masks")) for word in words) or words & {"image", "img", "images"}:
+        return False
+    return not any(node.is_op("Conv") for node, _ in _readers(value))
 
 
-def _index_bounds(start: Value, sizes: samples.Sizes) -> Iterator[int]:
+def _readers(start: Value) -> Iterator[tuple[Node, Value]]:
+    """Each node that reads the value's elements, through nodes that only move them."""
     pending, seen = [start], {start}
     while pending:
         value = pending.pop()
         for node in value.readers:
-            if node.is_op(*_LOOKUPS) and node.input(1) is value and (shape := node.inputs[0].fact.shape):
-                yield algebra.evaluate(shape[node.attr("axis")], sizes) or 1
-            elif node.op in ("GatherND", "ScatterND", "EmbedLayerNormalization"):
-                yield 1
-            elif node.is_op(*_PASSING) and node.outputs[0] not in seen:
+            if not node.is_op(*PASSING):
+                yield node, value
+            elif node.outputs[0] not in seen:
                 seen.add(node.outputs[0])
                 pending.append(node.outputs[0])
+
+
+def _known_texts(value: Value) -> list[str]:
+    lists = (node.attr(name, ()) for node, _ in _readers(value) for name in ("cats_strings", "keys_strings"))
+    return [text for texts in lists for text in texts[:64] if text.isprintable()]

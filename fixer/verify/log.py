@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..results import Comparison, Finding, Verification
+from ..graph.view import Node
+from ..results import Assurance, Comparison, Divergence, Finding, TargetStatus, Verification
 
 
 @dataclass
@@ -13,9 +15,38 @@ class Log:
     checks: list[str] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Limits of what was checked, which `--strict` accepts."""
     failures: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    rejected: dict[int, Finding] = field(default_factory=dict)
+    """By the identity of a repair's finding, the refusal that takes its place."""
+    checked_rewrites: int = 0
+    unchecked_rewrites: int = 0
+    has_run: bool = False
+    targets: dict[str, TargetStatus] = field(default_factory=dict)
+    divergence: Divergence | None = None
+
+    def refuse(self, rule: str, message: str, advice: str, node: Node | None = None, *, summary: str = "") -> None:
+        place = (node.label, node.op, node.scope.path) if node else ()
+        self.findings.append(Finding(rule, "refused", message, advice, *place))
+        self.failures.append(summary or message)
+
+    def merged(self, findings: Iterable[Finding]) -> list[Finding]:
+        return [self.rejected.get(id(finding), finding) for finding in findings] + list(dict.fromkeys(self.findings))
+
+    @property
+    def assurance(self) -> Assurance:
+        if self.comparisons:
+            return "compared"
+        if not self.has_run:
+            return "not run"
+        return "checked" if self.checked_rewrites and not self.unchecked_rewrites else "run"
 
     def closed(self, mode: Literal["static", "run"]) -> Verification:
-        checks, unchecked, failures = (tuple(dict.fromkeys(x)) for x in (self.checks, self.unchecked, self.failures))
-        return Verification(mode, checks, tuple(self.comparisons), unchecked, failures)
+        checks, unchecked, failures = (
+            tuple(dict.fromkeys(texts)) for texts in (self.checks, self.unchecked + self.notes, self.failures)
+        )
+        counts = self.checked_rewrites, self.unchecked_rewrites
+        comparisons, targets = tuple(self.comparisons), tuple(self.targets.values())
+        return Verification(mode, checks, comparisons, unchecked, failures, self.assurance, *counts, targets, self.divergence)

@@ -8,13 +8,13 @@ _CORRECTED_IN = 22
 class CeilPool(Rule):
     """With `ceil_mode`, the last window of a pooling starts in the padding.
 
-    Before opset 22 ONNX's inference counts that window and the engines drop it, so no declaration suits both. The
+    Before opset 22 ONNX's inference counts that window and the runtimes drop it, so no declaration suits both. The
     same windows are written without `ceil_mode`, or where that would change an average, at opset 22.
 
         before: y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x[N, C, 5])
         after:  y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 0>(x)
 
-    Safety: safe. The engines compute the same windows as before.
+    Safety: safe. The runtimes compute the same windows as before.
     """
 
     name = "ceil-pool"
@@ -41,8 +41,8 @@ class CeilPool(Rule):
         if not any(ghosts):
             return None
         axis = ghosts.index(True) + 2
-        message = f"its last window on axis {axis} starts in the padding: inference counts it, and the engines do not"
-        # What the windows that the engines compute reach past the data.
+        message = f"its last window on axis {axis} starts in the padding: inference counts it, and the runtimes do not"
+        # What the windows that the runtimes compute reach past the data.
         reach = [(w.count(n, ceil=True) - 1) * w.stride + w.extent - w.before - n for n, w in axes]
         if all(isinstance(pad, int) and pad < size for pad, size in zip(reach, kernel)):
             after = [

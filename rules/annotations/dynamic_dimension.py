@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fixer.plugin import Context, Dim, Model, ModelRule, Problem, Repair, is_placeholder
+from fixer.plugin import Context, Dim, Model, ModelRule, Phase, Problem, Repair, is_placeholder
 
 from ..dimensions import Dimension, fresh_name, input_dimensions, leaders, rename, used_names
 
@@ -21,7 +21,7 @@ class DynamicDimension(ModelRule):
 
     name = "dynamic-dimension"
     stage = "facts"
-    order = 10
+    order = Phase.FORM
     cures = ("Clashing resolution for expression", "Shape mismatch attempting to re-use buffer")
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from fixer.plugin import FAULTY, Context, Edit, Model, ModelRule, Problem, Repair, Value
+from fixer.plugin import FAULTY, Context, Edit, Model, ModelRule, Phase, Problem, Repair, Value
 
 
 class MissingAnnotation(ModelRule):
@@ -19,7 +19,7 @@ class MissingAnnotation(ModelRule):
 
     name = "missing-annotation"
     stage = "facts"
-    order = 90
+    order = Phase.LAST_RESORT
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for scope in model.main.nested() if context.annotate else ():

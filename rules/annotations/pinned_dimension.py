@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fixer.plugin import Context, Model, ModelRule, Problem
+from fixer.plugin import Context, Model, ModelRule, Phase, Problem
 
 
 class PinnedDimension(ModelRule):
@@ -18,7 +18,7 @@ class PinnedDimension(ModelRule):
 
     name = "pinned-dimension"
     stage = "facts"
-    order = 95
+    order = Phase.LAST_RESORT
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for condition, node in context.conditions.items():

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fixer.plugin import Context, Model, ModelRule, Node, Problem
+from fixer.plugin import Context, Model, ModelRule, Node, Phase, Problem
 
 
 class UnknownOperator(ModelRule):
@@ -16,7 +16,7 @@ class UnknownOperator(ModelRule):
 
     name = "unknown-operator"
     stage = "facts"
-    order = 95
+    order = Phase.LAST_RESORT
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         first: dict[tuple[str, str], Node] = {}

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from fixer.plugin import Context, Edit, Fact, Node, Problem, Repair, Rule, Scope, Value
+from fixer.plugin import Context, Edit, Fact, Node, Phase, Problem, Repair, Rule, Scope, Value
 
 from ..axes import with_axes
 from .layout import body_of, items
@@ -20,7 +20,7 @@ class ScanItemAxis(Rule):
     """
 
     name = "scan-item-axis"
-    order = 20
+    order = Phase.SPECIFIC
     operators = ("Scan",)
     cures = ("Inferred shape and existing shape differ in rank",)
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule
 
 from ..axes import without_axes
 from .layout import body_of, items, steps
@@ -22,7 +22,7 @@ class ScanStepAxis(Rule):
     """
 
     name = "scan-step-axis"
-    order = 40
+    order = Phase.WIDENING
     operators = ("Scan",)
     faults = (None,)
     cures = ("does not match input rank", "Inferred shape and existing shape differ in rank")

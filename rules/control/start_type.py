@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, Value, dtypes
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, Value, dtypes
 
 from .layout import body_of
 
@@ -15,7 +15,7 @@ class StartType(Rule):
     """
 
     name = "start-type"
-    order = 20
+    order = Phase.SPECIFIC
     operators = ("Scan", "Loop")
     cures = ("Inferred elem type differs from existing elem type",)
 

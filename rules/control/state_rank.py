@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Fact, Node, Problem, Repair, Rule, Scope
+from fixer.plugin import Context, Edit, Fact, Node, Phase, Problem, Repair, Rule, Scope
 
 from ..axes import differ_in_unit_axes, reshaped
 from .layout import State, body_of, states
@@ -19,7 +19,7 @@ class StateRank(Rule):
     """
 
     name = "state-rank"
-    order = 30
+    order = Phase.OPERANDS
     operators = ("Scan", "Loop")
     faults = ("rank", None)
     cures = ("Inferred shape and existing shape differ in rank",)

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, dtypes
 
 from ..types.promotion import common_types
 from .layout import body_of, states
@@ -16,7 +16,7 @@ class StateType(Rule):
     """
 
     name = "state-type"
-    order = 30
+    order = Phase.OPERANDS
     operators = ("Scan", "Loop")
     faults = ("type",)
     cures = ("Inferred elem type differs from existing elem type",)

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fixer.plugin import Context, Edit, Fact, Node, Problem, Repair, Rule, Value
+from fixer.plugin import Context, Edit, Fact, Node, Phase, Problem, Repair, Rule, Value
 
 from ..axes import with_axes, without_axes
 
@@ -36,7 +36,7 @@ class GatherAxis(Rule):
     """
 
     name = "gather-axis"
-    order = 70
+    order = Phase.SEARCH
     faults = ("rank", "axis", "shape", None)
     cures = ("'axis' must be in [-rank(indices), rank(indices)-1]", "Invalid attribute perm")
 

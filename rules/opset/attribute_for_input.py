@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, operands
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, operands
 
 
 class AttributeForInput(Rule):
@@ -18,7 +18,7 @@ class AttributeForInput(Rule):
     """
 
     name = "attribute-for-input"
-    order = 10
+    order = Phase.FORM
     faults = ("form",)
     cures = (
         "Unrecognized attribute: axes for operator",

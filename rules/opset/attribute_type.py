@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, dtypes
 
 _PER_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 1, "pads": 2}
 
@@ -24,7 +24,7 @@ class AttributeType(Rule):
     """
 
     name = "attribute-type"
-    order = 15
+    order = Phase.VERSIONS
     faults = ("form",)
     cures = (
         "Mismatched attribute type in",

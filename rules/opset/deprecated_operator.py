@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, convert, schemas
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, convert, schemas
 
 
 class DeprecatedOperator(Rule):
@@ -16,7 +16,7 @@ class DeprecatedOperator(Rule):
     """
 
     name = "deprecated-operator"
-    order = 10
+    order = Phase.FORM
     operators = ("Upsample", "Scatter", "TreeEnsembleClassifier", "TreeEnsembleRegressor")
     faults = ("operator",)
     cures = ("Op registered for Upsample is deprecated in domain_version of",)

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, convert, schemas
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, convert, schemas
 
 
 def _splits_evenly(node: Node) -> bool:
@@ -36,7 +36,7 @@ class ForeignAttribute(Rule):
     """
 
     name = "foreign-attribute"
-    order = 16
+    order = Phase.VERSIONS
     faults = ("form",)
     cures = (
         "Unrecognized attribute: allowzero for operator Reshape",

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, operands, schemas
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, operands, schemas
 
 _NEUTRAL = {"steps": 1, "training_mode": False}
 
@@ -22,7 +22,7 @@ class InputForAttribute(Rule):
     """
 
     name = "input-for-attribute"
-    order = 10
+    order = Phase.FORM
     faults = ("form",)
     cures = ("has input size 2 not in range [min=1, max=1]",)
 

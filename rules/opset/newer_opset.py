@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Problem, Repair, Rule, contracts, convert, schemas
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, contracts, convert, schemas
 
 
 class NewerOpset(Rule):
@@ -15,7 +15,7 @@ class NewerOpset(Rule):
     """
 
     name = "newer-opset"
-    order = 60
+    order = Phase.OPSET
     faults = ("operator", "form", "type")
     cures = ("No Op registered for LayerNormalization with domain_version of", "typestr: T, has unsupported type")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, Value, dtypes
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, Value, dtypes
 
 _END = (1 << 63) - 1
 
@@ -80,7 +80,7 @@ class RemovedOperator(Rule):
     """
 
     name = "removed-operator"
-    order = 10
+    order = Phase.FORM
     operators = tuple(_DEFINITIONS)
     faults = ("operator",)
     cures = ("ImageScaler(10) is not a registered function/op", "Model contains experimental ops")

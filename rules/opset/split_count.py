@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Problem, Repair, Rule
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule
 
 
 class SplitCount(Rule):
@@ -13,7 +13,7 @@ class SplitCount(Rule):
     """
 
     name = "split-count"
-    order = 20
+    order = Phase.SPECIFIC
     operators = ("Split",)
     faults = ("form",)
     cures = (

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, contracts
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, contracts
 
 
 class ClipBounds(Rule):
@@ -13,7 +13,7 @@ class ClipBounds(Rule):
     """
 
     name = "clip-bounds"
-    order = 20
+    order = Phase.SPECIFIC
     operators = ("Clip",)
     faults = ("operand", None)
     cures = ("min should be a scalar", "max should be a scalar")

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule
 
 
 class ConcatScalars(Rule):
@@ -13,7 +13,7 @@ class ConcatScalars(Rule):
     """
 
     name = "concat-scalars"
-    order = 20
+    order = Phase.SPECIFIC
     operators = ("Concat",)
     faults = ("rank",)
     cures = ("axis must be in [-rank, rank-1]", "All inputs to Concat must have same rank")

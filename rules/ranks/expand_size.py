@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule
 
 
 class ExpandSize(Rule):
@@ -15,7 +15,7 @@ class ExpandSize(Rule):
     """
 
     name = "expand-size"
-    order = 35
+    order = Phase.OPERANDS
     operators = ("Expand",)
     faults = ("operand",)
     cures = ("invalid expand shape",)

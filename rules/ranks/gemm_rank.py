@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, algebra
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, algebra
 
 from ..gemm import as_matmul, has_exact_factors
 
@@ -20,7 +20,7 @@ class GemmRank(Rule):
     """
 
     name = "gemm-rank"
-    order = 30
+    order = Phase.OPERANDS
     operators = ("Gemm",)
     faults = ("rank",)
     cures = ("First input does not have rank 2", "Input 0 expected to have rank 2 but has rank")

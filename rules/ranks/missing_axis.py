@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fixer.plugin import Context, Edit, Evidence, Fact, Node, Problem, Repair, Rule
+from fixer.plugin import Context, Edit, Evidence, Fact, Node, Phase, Problem, Repair, Rule
 
 from ..axes import unit_axes, with_axes, without_axes
 from ..evidence import only_best
@@ -42,7 +42,7 @@ class MissingAxis(Rule):
     """
 
     name = "missing-axis"
-    order = 80
+    order = Phase.SEARCH
     faults = ("rank", "axis", "shape")
     cures = (
         "Number of spatial dimensions in the weight tensor",

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, contracts
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, contracts
 
 
 class OperandRank(Rule):
@@ -18,7 +18,7 @@ class OperandRank(Rule):
     """
 
     name = "operand-rank"
-    order = 30
+    order = Phase.OPERANDS
     faults = ("operand", "type")
     cures = (
         "K input must be a one-dimensional tensor of size 1",

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Condition, Context, Node, Problem, Repair, Rule
+from fixer.plugin import Condition, Context, Node, Phase, Problem, Repair, Rule
 
 
 class PreluSlope(Rule):
@@ -15,7 +15,7 @@ class PreluSlope(Rule):
     """
 
     name = "prelu-slope"
-    order = 30
+    order = Phase.OPERANDS
     operators = ("PRelu",)
     faults = ("shape", None)
     cures = ("Attempting to broadcast an axis by a dimension other than 1",)

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule
 
 from ..axes import unit_axes
 
@@ -18,7 +18,7 @@ class QuantizationScale(Rule):
     """
 
     name = "quantization-scale"
-    order = 20
+    order = Phase.SPECIFIC
     operators = ("QuantizeLinear", "DequantizeLinear")
     faults = ("operand",)
     cures = ("x_scale must be a scalar or 1D tensor or size 1", "scale must be 1D tensor with size")

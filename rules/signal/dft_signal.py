@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fixer.plugin import Context, Edit, Fact, Node, Problem, Repair, Rule
+from fixer.plugin import Context, Edit, Fact, Node, Phase, Problem, Repair, Rule
 
 from ..axes import with_axes, without_axes
 
@@ -20,7 +20,7 @@ class DftSignal(Rule):
     """
 
     name = "dft-signal"
-    order = 20
+    order = Phase.SPECIFIC
     operators = ("DFT",)
     faults = ("rank", None)
     cures = ("axis attribute value 1 is invalid for a tensor of rank 2", "input tensor must have rank >= 2")

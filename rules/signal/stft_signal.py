@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule
 
 from ..axes import reshaped, with_axes, without_axes
 
@@ -19,7 +19,7 @@ class StftSignal(Rule):
     """
 
     name = "stft-signal"
-    order = 20
+    order = Phase.SPECIFIC
     operators = ("STFT",)
     faults = ("rank",)
     cures = ("Impossible to unify 2 with 3", "Input 0 (signal) must have rank 3")

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair
+from fixer.plugin import Context, Edit, Model, ModelRule, Phase, Problem, Repair
 
 _ALIAS = "ai.onnx"
 
@@ -19,7 +19,7 @@ class DomainAlias(ModelRule):
     """
 
     name = "domain-alias"
-    order = 10
+    order = Phase.FORM
     cures = ("No opset import for domain 'ai.onnx'", "No Op registered for Relu with domain_version of")
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:

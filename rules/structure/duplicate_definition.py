@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import onnx
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Node, Problem, Repair, Scope, Value
+from fixer.plugin import Context, Edit, Model, ModelRule, Node, Phase, Problem, Repair, Scope, Value
 
 
 class DuplicateDefinition(ModelRule):
@@ -24,7 +24,7 @@ class DuplicateDefinition(ModelRule):
     """
 
     name = "duplicate-definition"
-    order = 20
+    order = Phase.SPECIFIC
     cures = (
         "initializer name is not unique",
         "Graph must be in single static assignment (SSA) form",

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair, Scope
+from fixer.plugin import Context, Edit, Model, ModelRule, Phase, Problem, Repair, Scope
 
 
 class DuplicateImport(ModelRule):
@@ -18,7 +18,7 @@ class DuplicateImport(ModelRule):
     """
 
     name = "duplicate-import"
-    order = 11
+    order = Phase.FORM
     cures = ("has input size 2 not in range",)
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:

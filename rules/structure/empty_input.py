@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, dtypes
 
 _MAY_BE_EMPTY = {("Resize", "roi"), ("Resize", "scales")}
 _ZERO_IF_ABSENT = {("Gemm", "C")}
@@ -18,7 +18,7 @@ class EmptyInput(Rule):
     """
 
     name = "empty-input"
-    order = 20
+    order = Phase.SPECIFIC
     faults = ("form",)
     cures = ("is marked single but has an empty string in the graph",)
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import onnx
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair, needs_contents
+from fixer.plugin import Context, Edit, Model, ModelRule, Phase, Problem, Repair, needs_contents
 
 
 class ExternalOperand(ModelRule):
@@ -21,7 +21,7 @@ class ExternalOperand(ModelRule):
 
     name = "external-operand"
     stage = "facts"
-    order = 5
+    order = Phase.FORM
     cures = ("Cannot parse data from external tensors",)
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:

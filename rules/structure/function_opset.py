@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Problem, Repair, Rule, convert, schemas
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, convert, schemas
 
 
 class FunctionOpset(Rule):
@@ -15,7 +15,7 @@ class FunctionOpset(Rule):
     """
 
     name = "function-opset"
-    order = 5
+    order = Phase.FORM
     faults = (None,)
     cures = ("is not compatible with the version imported by model",)
 

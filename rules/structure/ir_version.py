@@ -4,20 +4,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from fixer.plugin import Context, Model, ModelRule, Problem, Repair, dtypes
-
-_SINCE = {
-    **dict.fromkeys(("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"), 9),
-    "bfloat16": 4,
-    "int4": 10,
-    "uint4": 10,
-    "float4e2m1": 11,
-    "float8e8m0": 12,
-    "int2": 13,
-    "uint2": 13,
-    "float6e2m3": 14,
-    "float6e3m2": 14,
-}
+from fixer.plugin import Context, Model, ModelRule, Phase, Problem, Repair, dtypes
 
 
 class IrVersion(ModelRule):
@@ -33,7 +20,7 @@ class IrVersion(ModelRule):
     """
 
     name = "ir-version"
-    order = 14
+    order = Phase.VERSIONS
     cures = (
         "in initializer but not in graph input",
         "is higher than the checker's",
@@ -43,9 +30,7 @@ class IrVersion(ModelRule):
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         declared = model.proto.ir_version
-        newest = min(
-            onnx.IR_VERSION, context.onnxruntime.newest_ir_version() if context.onnxruntime else onnx.IR_VERSION
-        )
+        newest = context.newest_ir_version(onnx.IR_VERSION)
         wanted, reason = declared, ""
         if declared > newest:
             wanted, reason = newest, f"the checker and the targets stop at {newest}"
@@ -60,7 +45,7 @@ class IrVersion(ModelRule):
             wanted, reason = 3, "opset imports need 3"
         if 0 < declared < onnx.IR_VERSION:
             needed, name = max(
-                ((_SINCE[name], name) for name in _stored_types(model) if name in _SINCE), default=(0, "")
+                ((dtypes.IR_VERSIONS.get(name, 0), name) for name in _stored_types(model)), default=(0, "")
             )
             wanted, reason = (needed, f"{name} needs {needed}") if wanted < needed <= newest else (wanted, reason)
         if reason:
@@ -74,4 +59,6 @@ def _stored_types(model: Model) -> set[str]:
         ports = (*scope.inputs, *scope.outputs, *scope.annotations)
         found |= {port.info.type.tensor_type.elem_type for port in ports if port.info}
         found |= {value.weight.data_type for value in scope.weights if isinstance(value.weight, onnx.TensorProto)}
+        tensors = (value for node in scope for value in node.attrs.values() if isinstance(value, onnx.TensorProto))
+        found |= {tensor.data_type for tensor in tensors}
     return set(map(dtypes.name, found))

@@ -6,7 +6,7 @@ from functools import partial
 
 import onnx
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Node, Problem, Repair, Scope, contracts, schemas
+from fixer.plugin import Context, Edit, Model, ModelRule, Node, Phase, Problem, Repair, Scope, contracts, schemas
 
 
 class MissingImport(ModelRule):
@@ -22,7 +22,7 @@ class MissingImport(ModelRule):
     """
 
     name = "missing-import"
-    order = 12
+    order = Phase.FORM
     cures = ("No opset import for domain", "model with IR version >= 3 must specify opset_import for ONNX")
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
@@ -55,7 +55,7 @@ def _problem(root: Scope, domain: str, nodes: list[Node], used: set[str], contex
 def _fitting_version(model: Model, domain: str, nodes: list[Node], context: Context) -> int:
     if domain not in schemas.STANDARD_DOMAINS:
         return 1
-    newest = context.onnxruntime.newest_opset(domain) if context.onnxruntime else schemas.newest_opset(domain)
+    newest = context.newest_opset(domain, schemas.newest_opset(domain))
 
     def misfits(version: int) -> int:
         found = ((node, schemas.find(node.op, domain, version)) for node in nodes)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Node, Problem, Repair, Scope, Value
+from fixer.plugin import Context, Edit, Model, ModelRule, Node, Phase, Problem, Repair, Scope, Value
 
 
 class NodeOrder(ModelRule):
@@ -19,7 +19,7 @@ class NodeOrder(ModelRule):
     """
 
     name = "node-order"
-    order = 30
+    order = Phase.OPERANDS
     cures = ("Nodes in a graph must be topologically sorted", "the graph is not acyclic")
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair, Scope
+from fixer.plugin import Context, Edit, Model, ModelRule, Phase, Problem, Repair, Scope
 
 
 class OuterValueOutput(ModelRule):
@@ -16,7 +16,7 @@ class OuterValueOutput(ModelRule):
     """
 
     name = "outer-value-output"
-    order = 25
+    order = Phase.PARAMETERS
     cures = ("is an outer scope value being returned directly", "is not an output of any node in graph")
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:

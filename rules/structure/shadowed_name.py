@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterator
 from functools import partial
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair, Scope
+from fixer.plugin import Context, Edit, Model, ModelRule, Phase, Problem, Repair, Scope
 
 
 class ShadowedName(ModelRule):
@@ -19,7 +19,7 @@ class ShadowedName(ModelRule):
     """
 
     name = "shadowed-name"
-    order = 35
+    order = Phase.WIDENING
     cures = ("has been used as output names multiple times",)
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fixer.plugin import Context, Model, ModelRule, Problem
+from fixer.plugin import Context, Model, ModelRule, Phase, Problem
 
 
 class UndefinedValue(ModelRule):
@@ -15,7 +15,7 @@ class UndefinedValue(ModelRule):
     """
 
     name = "undefined-value"
-    order = 40
+    order = Phase.WIDENING
     cures = ("is not output of any previous nodes", "is not a graph input, initializer, or output of a previous node")
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:

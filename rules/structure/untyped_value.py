@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from fixer.plugin import FAULTY, Context, Model, ModelRule, Port, Problem, Repair
+from fixer.plugin import FAULTY, Context, Model, ModelRule, Port, Phase, Problem, Repair
 
 
 class UntypedValue(ModelRule):
@@ -21,7 +21,7 @@ class UntypedValue(ModelRule):
 
     name = "untyped-value"
     stage = "facts"
-    order = 40
+    order = Phase.WIDENING
     cures = (
         "Field 'type' of 'value_info' is required but missing",
         "Field 'shape' of 'type' is required but missing",

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
 
 from ..casting import SELECTING, compute_in, describe, refused_type, tied_inputs, tied_outputs
 from ..evidence import expected_type
@@ -23,7 +23,7 @@ class BoolArithmetic(Rule):
     """
 
     name = "bool-arithmetic"
-    order = 40
+    order = Phase.WIDENING
     faults = ("type",)
     cures = ("typestr: T, has unsupported type: tensor(bool)",)
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, dtypes
 
 from ..evidence import expected_type
 from .promotion import common_types
@@ -18,7 +18,7 @@ class BranchTypes(Rule):
     """
 
     name = "branch-types"
-    order = 30
+    order = Phase.OPERANDS
     operators = ("If",)
     faults = ("type",)
     cures = ("Mismatched tensor element type", "Mismatched type for output")

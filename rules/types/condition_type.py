@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, Value, dtypes
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, Value, dtypes
 
 from ..evidence import expected_type
 
@@ -20,7 +20,7 @@ class ConditionType(Rule):
     """
 
     name = "condition-type"
-    order = 25
+    order = Phase.PARAMETERS
     faults = ("type",)
     cures = ("condition typestr: B, has unsupported type",)
 

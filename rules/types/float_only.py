@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
 
 from ..casting import SELECTING, compute_in, describe, refused_type, tied_inputs, tied_outputs
 from ..evidence import expected_type
@@ -19,7 +19,7 @@ class FloatOnly(Rule):
     """
 
     name = "float-only"
-    order = 70
+    order = Phase.SEARCH
     faults = ("type",)
     cures = ("typestr: T, has unsupported type: tensor(int64)",)
 

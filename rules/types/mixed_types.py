@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
 
 from ..casting import compute_in, describe, tied_inputs, tied_outputs
 from ..evidence import expected_type
@@ -21,7 +21,7 @@ class MixedTypes(Rule):
     """
 
     name = "mixed-types"
-    order = 30
+    order = Phase.OPERANDS
     faults = ("type",)
     cures = ("has inconsistent type tensor(double)", "Type parameter (T) of Optype (Add) bound to different types")
 

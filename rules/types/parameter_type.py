@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Problem, Repair, Rule, Value, algebra, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, Value, algebra, dtypes
 
 from ..casting import tied_inputs, tied_outputs
 
@@ -20,7 +20,7 @@ class ParameterType(Rule):
     """
 
     name = "parameter-type"
-    order = 25
+    order = Phase.PARAMETERS
     faults = ("type",)
     cures = ("typestr: tensor(int64), has unsupported type: tensor(int32)", "Type 'tensor(int32)' of input parameter")
 

@@ -25,6 +25,11 @@ def same_shape(call: Call) -> Fact:
     return _typed(call, call.fact(0))
 
 
+@infers("SimplifiedLayerNormalization")
+def simplified_layer_normalization(call: Call) -> list[Fact]:
+    return [_typed(call, call.fact(0), 1), Fact(call.attr("stash_type", dtypes.FLOAT))]
+
+
 @infers("QuantizeLinear DequantizeLinear", MICROSOFT)
 def quantization(call: Call) -> Fact:
     return _typed(call, call.fact(0), 2 if call.node.op == "QuantizeLinear" else 1)
@@ -124,5 +129,6 @@ def split_attention(call: Call) -> list[Fact]:
         value = call.shape(2) if call.given(2) else query
         width = value[2] if len(value) == 3 else algebra.mul(value[1], value[3])
     cache_heads = call.attr("kv_num_heads", heads)
-    caches = [call.fact(0).with_shape([query[0], cache_heads, call.fresh(), call.fresh()]) for _ in range(2)]
+    like = call.given(3) if call.node.op == "GroupQueryAttention" else None
+    caches = [(like or call.fact(0)).with_shape([query[0], cache_heads, call.fresh(), call.fresh()]) for _ in range(2)]
     return [call.fact(0).with_shape([*query[:2], width]), *caches]

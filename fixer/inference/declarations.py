@@ -1,0 +1,217 @@
+"""Holds what a model declares against the facts. A declaration is false only if some sizes show it to be."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import onnx
+
+from ..files.protos import copied
+from ..graph import facts
+from ..graph.facts import ASSUMED, FAULTY, Fact
+from ..graph.view import Model, Port, Scope
+from ..sizes import algebra, samples
+from ..sizes.algebra import Dim
+from ..sizes.conditions import Condition, decide
+from .symbols import Symbols
+
+Dimension = onnx.TensorShapeProto.Dimension
+_SAMPLE_SIZES = (2, 11, 96, 1021)
+
+
+def disagreement(declared: onnx.TypeProto, fact: Fact, symbols: Symbols) -> int:
+    """A quick measure for weighing repairs: 2 for a wrong type or rank, 1 for a wrong size."""
+    tensor = declared.tensor_type
+    if tensor.elem_type and fact.dtype and fact.kind == "tensor" and tensor.elem_type != fact.dtype:
+        return 2
+    if fact.shape is None or not tensor.HasField("shape"):
+        return 0
+    if len(tensor.shape.dim) != len(fact.shape):
+        return 2
+    for claim, dim in zip(tensor.shape.dim, fact.shape):
+        said = claim.dim_value if claim.dim_value > 0 else symbols.named.get(claim.dim_param)
+        if said is not None and said != dim and (isinstance(dim, int) or algebra.is_input_symbol(dim)):
+            return 1
+    return 0
+
+
+class Declarations:
+    def __init__(self, model: Model, symbols: Symbols, conditions: Sequence[Condition]) -> None:
+        self._model = model
+        self._symbols = symbols
+        self._conditions = conditions
+        self._samples: dict[tuple[Dim, ...], list[samples.Sizes]] = {}
+        self._verdicts: dict[tuple[Dim, Dim, tuple[Dim, ...]], bool] = {}
+        self._invented: dict[Dim, str] = {}
+        self._free_names = self._unused_names()
+
+    def _unused_names(self) -> Iterator[str]:
+        taken = {
+            dim.dim_param
+            for scope in self._model.scopes()
+            for port in (*scope.inputs, *scope.outputs, *scope.annotations)
+            if port.info is not None
+            for dim in port.info.type.tensor_type.shape.dim
+        }
+        # tract reads any other name as a size of its own, and this form as "unknown".
+        yield from (name for number in itertools.count() if (name := f"unk__{number}") not in taken)
+
+    def name_of(self, dim: Dim) -> str | None:
+        if algebra.is_input_symbol(dim):
+            name = algebra.text(dim)
+            return name if self._symbols.named.get(name) == dim else None
+        if dim not in self._invented:
+            self._invented[dim] = next(self._free_names)
+        return self._invented[dim]
+
+    def declaration(self, fact: Fact) -> onnx.TypeProto:
+        # The elements of a sequence may differ in size, so theirs stay unnamed.
+        return facts.to_type(fact, self.name_of if fact.element is None else lambda _: None)
+
+    def corrections(self) -> Iterator[tuple[Scope, Port, onnx.TypeProto]]:
+        for scope in self._model.scopes():
+            if scope.is_dead:
+                continue
+            guards = _guards(scope)
+            ports = [*(scope.inputs if scope.parent else ()), *scope.outputs, *scope.annotations]
+            names: list[dict[str, Dim]] = [dict(self._symbols.named) for _ in scope.visits or [{}]]
+            for port in ports:
+                value = port.value
+                if port.info is None or value.removed or not value.is_defined:
+                    continue
+                seen = [visit.get(value, facts.UNKNOWN) for visit in scope.visits] or [value.fact]
+                if any(fact.marks & FAULTY for fact in seen):
+                    continue
+                corrected = None
+                for fact, bound in zip(seen, names):
+                    found = self._corrected(corrected or port.info.type, fact, bound, guards, shared=len(seen) > 1)
+                    corrected = found or corrected
+                if corrected is not None and len(seen) > 1:
+                    _drop_what_differs(corrected, seen)
+                if corrected is not None and corrected != port.info.type:
+                    yield scope, port, corrected
+
+    def _corrected(
+        self, claim: onnx.TypeProto, fact: Fact, names: dict[str, Dim] | None, guards: tuple[Dim, ...], *, shared: bool
+    ) -> onnx.TypeProto | None:
+        kind = (claim.WhichOneof("value") or "").removesuffix("_type")
+        if not kind or fact.kind in ("unknown", "opaque") or kind == "sparse_tensor":
+            return None
+        if kind != fact.kind:
+            lenient = "optional" in (kind, fact.kind) or fact.type_name is None
+            return None if lenient else self.declaration(fact)
+        if fact.element is not None:
+            field = "value_type" if kind == "map" else "elem_type"
+            element = fact.element if fact.items != () else Fact(fact.element.dtype)
+            inner = self._corrected(getattr(getattr(claim, f"{kind}_type"), field), element, None, guards, shared=True)
+            if inner is None and not (kind == "map" and claim.map_type.key_type != fact.dtype):
+                return None
+            result = copied(claim)
+            if kind == "map":
+                result.map_type.key_type = fact.dtype
+            if inner is not None:
+                getattr(getattr(result, f"{kind}_type"), field).CopyFrom(inner)
+            return result
+        tensor = claim.tensor_type
+        retyped = tensor.elem_type and fact.dtype and tensor.elem_type != fact.dtype
+        dims = tensor.shape.dim
+        shape = fact.shape if tensor.HasField("shape") else None
+        if shape is None:
+            wrong = [axis for axis, dim in enumerate(dims) if dim.dim_value < 0]
+        elif len(shape) != len(dims):
+            wrong = list(range(len(shape) or 1))
+        else:
+            assumed = bool(fact.marks & ASSUMED)
+            wrong = [i for i, dim in enumerate(dims) if self._is_false(dim, shape[i], names, guards, assumed=assumed)]
+        if not retyped and not wrong:
+            return None
+        result = copied(claim)
+        if retyped:
+            result.tensor_type.elem_type = fact.dtype
+        dims = result.tensor_type.shape.dim
+        if shape is not None and len(shape) != len(dims):
+            kept = {names[d.dim_param]: d.dim_param for d in dims if names and d.dim_param in names}
+            del dims[:]
+            for dim in shape:
+                self._write(dims.add(), dim, kept.get(dim), shared=shared)
+        else:
+            for axis in wrong:
+                self._write(dims[axis], None if shape is None else shape[axis], None, shared=shared)
+        return result
+
+    def _write(self, claim: Dimension, dim: Dim | None, name: str | None, *, shared: bool) -> None:
+        claim.ClearField("value")
+        if isinstance(dim, int):
+            claim.dim_value = dim
+        elif dim is not None and not shared and (name := name or self.name_of(dim)):
+            claim.dim_param = name
+
+    def _is_false(
+        self, claim: Dimension, dim: Dim, names: dict[str, Dim] | None, guards: tuple[Dim, ...], *, assumed: bool
+    ) -> bool:
+        name = claim.dim_param
+        if not name:
+            if not claim.HasField("dim_value") or claim.dim_value == dim:
+                return False
+            return claim.dim_value < 0 or self._differ(claim.dim_value, dim, guards)
+        if name == "?" or names is None or (assumed and not algebra.is_input_symbol(dim)):
+            return False
+        # `past + seq` is right for that sum, even where an input has a dimension of this name.
+        if self._symbols.parsed(name) == dim:
+            return False
+        meant = names.setdefault(name, dim)
+        return meant != dim and self._differ(meant, dim, guards)
+
+    def _differ(self, claimed: Dim, dim: Dim, guards: tuple[Dim, ...]) -> bool:
+        if isinstance(claimed, int) and isinstance(dim, int):
+            return claimed != dim
+        key = claimed, dim, guards
+        if key not in self._verdicts:
+            bound = self._symbols.bounds.get(dim)
+            pairs: list[Any] = [
+                (algebra.evaluate(claimed, sizes), algebra.evaluate(dim if bound is None else bound, sizes))
+                for sizes in self._sizes(guards)
+            ]
+            self._verdicts[key] = any(a != b if bound is None else a > b for a, b in pairs if None not in (a, b))
+        return self._verdicts[key]
+
+    def _sizes(self, guards: tuple[Dim, ...]) -> list[samples.Sizes]:
+        """Sizes at which the model runs and the guarded scope is entered."""
+        if guards not in self._samples:
+            entered = [decide(">=", guard, 1) for guard in guards]
+            conditions = [*self._conditions, *(c for c in entered if isinstance(c, Condition))]
+            inputs = list(self._symbols.inputs)
+            chosen = (samples.choose(samples.spread(inputs, size), conditions) for size in _SAMPLE_SIZES)
+            self._samples[guards] = [
+                self._with_instances(s, which) for s in chosen if s is not None for which in (0, 1)
+            ]
+        return self._samples[guards]
+
+    def _with_instances(self, sizes: samples.Sizes, which: int) -> samples.Sizes:
+        sizes = dict(sizes)
+        for symbol, instances in self._symbols.instances.items():
+            if (size := algebra.evaluate(instances[which], sizes)) is not None:
+                sizes[symbol] = size
+        return sizes
+
+
+def _guards(scope: Scope | None) -> tuple[Dim, ...]:
+    if scope is None:
+        return ()
+    return _guards(scope.parent) + (() if isinstance(scope.guard, int | None) else (scope.guard,))
+
+
+def _drop_what_differs(declared: onnx.TypeProto, seen: list[Fact]) -> None:
+    """A declaration in a function must hold for every call."""
+    if not declared.HasField("tensor_type"):
+        return
+    if len({fact.dtype for fact in seen}) > 1:
+        declared.ClearField("value")
+    elif len({fact.rank for fact in seen}) > 1:
+        declared.tensor_type.ClearField("shape")
+    else:
+        for claim, *dims in zip(declared.tensor_type.shape.dim, *(fact.shape or () for fact in seen)):
+            if len(set(dims)) > 1:
+                claim.ClearField("value")

@@ -1,0 +1,1 @@
+"""Makes a valid model fit a demand: an opset, a set of operators, or a runtime."""

@@ -1,0 +1,2 @@
+def problems(bench, reference):
+    return ()

@@ -1,0 +1,79 @@
+"""What a rule may ask about the model and the run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from ..compatibility import ReleasedContext
+from ..graph import convert
+from ..graph.facts import Fact
+from ..graph.view import Fault, Model, Node, Value
+from ..inference.declarations import Declarations
+from ..inference.symbols import Symbols
+from ..inference.trial import Evidence, fault_at, trial
+from ..inference.walker import Inference
+from ..options import Options
+from ..runtimes import targets
+from ..runtimes.runtime import Runtime, Runtimes
+from ..sizes.conditions import Condition
+
+
+class Context(ReleasedContext):
+    """Lives for one sweep."""
+
+    def __init__(self, inference: Inference, options: Options, runtimes: Runtimes) -> None:
+        self._inference = inference
+        self._runtimes = runtimes
+        self._options = options
+        self._obstacles: dict[tuple[int, str], str | None] = {}
+        self.model: Model = inference.model
+        self.symbols: Symbols = inference.symbols
+        self.targets = options.targets
+        self.unsafe = options.unsafe
+        self.annotate = options.annotate
+        self.conditions: dict[Condition, Node] = {}
+        """What the nodes so far need of the sizes, and the first node that needs each."""
+
+    def trial(self, facts: Mapping[Value, Fact], reader: Node | None = None) -> Evidence:
+        """What would speak against the values having these facts, for one reader or for all."""
+        return trial(self._inference, facts, reader)
+
+    def infer(self, node: Node) -> None:
+        """Give a new node's outputs their facts."""
+        self._inference.infer(node)
+
+    def fault_at(self, node: Node, opset: int) -> Fault | None:
+        """The node's fault if it were written in another opset."""
+        return fault_at(self._inference, node, opset)
+
+    @cached_property
+    def claims(self) -> Declarations:
+        return Declarations(self.model, self.symbols, list(self.conditions))
+
+    def abilities(self, target: str) -> Any:
+        """What a target tells its own rules about its installed runtime. None where it is absent or no target."""
+        runtime = self._runtimes.of(target) if target in self._options.rule_targets else None
+        return runtime.target.abilities(runtime) if runtime and runtime.is_installed else None
+
+    @cached_property
+    def _strict_runtimes(self) -> list[Runtime]:
+        """A model that the baseline's runtime does not load cannot be compared, so its limits count from the start."""
+        baseline = self._runtimes.baseline
+        return [baseline] if baseline.is_installed and self._options.rule_targets - {targets.SPEC} else []
+
+    def newest_opset(self, domain: str = "", at_most: int = 1 << 31) -> int:
+        """The newest opset that a repair may call for."""
+        return min([at_most, *(runtime.newest_opset(domain, at_most) for runtime in self._strict_runtimes)])
+
+    def newest_ir_version(self, at_most: int) -> int:
+        return min([at_most, *(runtime.newest_ir_version(at_most) for runtime in self._strict_runtimes)])
+
+    def opset_obstacle(self, opset: int, domain: str = "") -> str | None:
+        """Why the model cannot be converted to this opset, if it cannot."""
+        if (opset, domain) not in self._obstacles:
+            newest = min(self.newest_opset(domain, opset), self.model.opset_limits.get(domain, opset))
+            too_new = f"the model must stay at opset {newest} or below" if opset > newest else None
+            self._obstacles[opset, domain] = too_new or convert.obstacle(self.model, domain, opset)
+        return self._obstacles[opset, domain]

@@ -1,0 +1,140 @@
+"""Runs rules on a model until nothing more changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from .. import limits
+from ..errors import LimitError
+from ..graph import convert
+from ..graph.attributes import Reference
+from ..graph.view import Model, Node
+from ..inference.symbols import Symbols
+from ..inference.walker import Inference
+from ..options import Options
+from ..results import Finding
+from ..runtimes.runtime import Runtimes
+from ..sizes.conditions import Condition, strongest
+from .context import Context
+from .contributed import Contributed
+from .functions import Copies
+from .repairs import Ledger, guarded
+from .rule import BaseRule, ModelRule, Problem, Repair, Rule
+from .sweep import Sweep
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The view holds the facts of a sweep that changed no node."""
+
+    model: Model
+    symbols: Symbols
+    findings: tuple[Finding, ...]
+    conditions: list[Condition]
+    same_results_if: list[Condition]
+    faulty: list[Node]
+    context: Context
+
+    @property
+    def repairs(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.status == "repaired"]
+
+    @property
+    def is_refused(self) -> bool:
+        return any(finding.remains for finding in self.findings)
+
+
+class Rewriter:
+    """Mends one model, in as many rounds as the phases need. All rounds write to one ledger."""
+
+    def __init__(
+        self,
+        model: Model,
+        options: Options,
+        runtimes: Runtimes,
+        progress: Callable[[str], None] = lambda _: None,
+        *,
+        trust_defaults: bool = True,
+    ) -> None:
+        self.model = model
+        self.ledger = Ledger(model, unsafe=options.unsafe, keeps_regions=options.verify == "run")
+        self._options, self._runtimes, self._progress = options, runtimes, progress
+        self._inference = Inference(model, trust_defaults=trust_defaults, foreign=Contributed(options, runtimes))
+        self._copies = Copies(model)
+
+    def context(self) -> Context:
+        return Context(self._inference, self._options, self._runtimes)
+
+    def mend(self, rules: Sequence[BaseRule], *, keeps_notes: bool = False) -> Outcome:
+        """`keeps_notes` carries over what the rules of earlier rounds, which are now absent, have noted."""
+        model, ledger = self.model, self.ledger
+        node_rules = [rule for rule in rules if isinstance(rule, Rule)]
+        called = {function for key, function in model.functions.items() if model.calls[key]}
+        names = {rule.name for rule in rules}
+        ledger.open = {note: None for note in ledger.open if keeps_notes and note.rule not in names}
+        _scan("structure", rules, self.context(), ledger)
+        structural = dict(ledger.open)
+        for number in range(1, limits.SWEEPS + 1):
+            ledger.open, repairs = dict(structural), len(ledger.repaired)
+            context = self.context()
+            sweep = Sweep(self._inference, node_rules, context, ledger, self._copies)
+            sweep.run(partial(_report, self._progress, number))
+            self._copies.drop_uncalled(called)
+            ledger.settle()
+            if ledger.wanted_opsets:
+                if not self._copies.separate_all(self._depends_on_its_call):
+                    self._raise_opsets()
+            elif repairs == len(ledger.repaired) and not _scan("facts", rules, context, ledger):
+                self._copies.merge()
+                conditions = strongest([condition for condition in context.conditions if condition.on_inputs])
+                findings = (*ledger.repaired, *ledger.open)
+                return Outcome(
+                    model, context.symbols, findings, conditions, ledger.same_results_if, list(sweep.faulty), context
+                )
+        raise LimitError(
+            f"the repairs did not settle in {limits.SWEEPS} sweeps; the last was by {ledger.repaired[-1].rule!r}"
+        )
+
+    def _depends_on_its_call(self, node: Node) -> bool:
+        """Whether converting a node of a function needs the attributes or the shapes of one call."""
+        opset = self.ledger.wanted_opsets.get(node.domain, (0,))[0]
+        passes_on = any(isinstance(value, Reference) for value in node.attrs.values())
+        return (passes_on and node.opset < opset) or convert.has_step(node, opset)
+
+    def _raise_opsets(self) -> None:
+        wanted, self.ledger.wanted_opsets = self.ledger.wanted_opsets, {}
+        for domain, (opset, rule) in wanted.items():
+            repair = Repair(
+                f"raise it to {opset}, and convert the other nodes so that they mean the same",
+                partial(convert.raise_opset, domain=domain, opset=opset),
+            )
+            declared = min(root.opsets.get(domain, opset) for root in self.model.roots)
+            message = f"the opset of {domain or 'the default domain'} is {declared}, too old for the model"
+            self.ledger.apply(rule, Problem(message, repair), None)
+
+
+def _report(progress: Callable[[str], None], sweep: int, share: float) -> None:
+    progress(f"sweep {sweep}, {share:.0%} of the nodes")
+
+
+def _scan(stage: str, rules: Sequence[BaseRule], context: Context, ledger: Ledger) -> bool:
+    """Whether the facts must be inferred again."""
+    for rule in rules:
+        if isinstance(rule, ModelRule) and rule.stage == stage:
+            stale = False
+            problems = guarded(rule, None, iter, guarded(rule, None, rule.scan, context.model, context))
+            while (problem := guarded(rule, None, _following, problems)) is not None:
+                if ledger.may_repair(problem):
+                    edit = ledger.apply(rule, problem, None)
+                    stale |= edit.changes_facts or bool(edit.wanted_opsets)
+                else:
+                    ledger.leave(rule, problem, None)
+            if stale and stage == "facts":
+                return True
+    return False
+
+
+def _following(problems: Iterator[Problem]) -> Problem | None:
+    return next(problems, None)

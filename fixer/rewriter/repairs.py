@@ -1,0 +1,165 @@
+"""Turns a rule's problem into a finding, applies its repair where that is allowed, and records the rewrite."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from ..errors import FixerError, Inapplicable, RuleError
+from ..graph import schemas
+from ..graph.edit import Edit
+from ..graph.snapshots import Snapshot, snapshot
+from ..graph.view import Model, Node, Scope
+from ..results import Finding
+from ..sizes.conditions import Condition
+from ..text import one_line
+from .change import Change
+from .rewrites import Draft, Rewrite, cut
+from .rule import BaseRule, ModelRule, Problem, Rule
+
+_T = TypeVar("_T")
+
+
+def guarded(rule: BaseRule, node: Node | None, work: Callable[..., _T], *arguments: object) -> _T:
+    try:
+        return work(*arguments)
+    except (FixerError, RecursionError, Inapplicable):
+        raise
+    except Exception as error:
+        place = f" at node {node.label!r}" if node else ""
+        origin = type(rule).__module__
+        raise RuleError(f"the rule {rule.name!r} of {origin} raised{place}: {one_line(repr(error))}") from error
+
+
+class Ledger:
+    """The repairs of a run, and the findings that the latest sweep left open."""
+
+    def __init__(self, model: Model, *, unsafe: bool, keeps_regions: bool) -> None:
+        self._model = model
+        self._unsafe = unsafe
+        self._keeps_regions = keeps_regions
+        self._waiting: list[Draft] = []
+        self._latest: dict[Node, Draft] = {}
+        self._rewrites: dict[Draft, Rewrite | None] = {}
+        self.repaired: list[Finding] = []
+        self.open: dict[Finding, None] = {}
+        self.same_results_if: list[Condition] = []
+        self.wanted_opsets: dict[str, tuple[int, BaseRule]] = {}
+        self.infer: Callable[[Node], None] = lambda _: None
+        self.conditions: Iterable[Condition] = ()
+
+    def may_repair(self, problem: Problem) -> bool:
+        return problem.repair is not None and (self._unsafe or not problem.repair.unsafe)
+
+    def leave(self, rule: BaseRule, problem: Problem, node: Node | None) -> None:
+        self.open[self.finding_for(rule, problem, node)] = None
+
+    def finding_for(self, rule: BaseRule, problem: Problem, node: Node | None) -> Finding:
+        """The finding for a problem that is not repaired."""
+        name, place, repair = (problem.by or rule).name, _place(problem, node), problem.repair
+        if repair is None:
+            advice = problem.advice or "correct the model where it was exported"
+            return Finding(name, "note" if problem.note else "refused", problem.message, advice, *place)
+        action = f"pass --unsafe to {repair.summary}"
+        return Finding(name, "note" if problem.note else "unsafe", problem.message, action, *place, repair.unsafe)
+
+    def apply(self, rule: BaseRule, problem: Problem, matched: Node | None) -> Edit:
+        repair, node, rule = problem.repair, problem.node or matched, problem.by or rule
+        assert repair is not None
+        place, before = _place(problem, node), dict[Node, Snapshot]()
+        fault = next((each.fault for each in (matched, node) if each and each.fault), None)
+        opsets = {root: root.opsets for root in self._model.roots} if self._keeps_regions else {}
+        unchanged = snapshot(node) if node and self._keeps_regions else None
+        edit = Edit(self._model, rule.name, node, lambda old: before.update({old: snapshot(old)}))
+        edit.infer = self.infer
+        guarded(rule, node, repair.apply, edit)
+        if node and unchanged and (node in edit.touched or snapshot(node).serialized != unchanged.serialized):
+            # A rule may have changed the node before, or without, saying so.
+            edit.touch(node)
+            before[node] = unchanged
+        edit.finish()
+        after = guarded(rule, node, lambda: {n: snapshot(n) for n in edit.touched if not n.removed})
+        change = Change(tuple(before.values()), tuple(after.values()), tuple(edit.declarations), tuple(edit.constants))
+        finding = Finding(rule.name, "repaired", problem.message, repair.summary, *place, repair.unsafe, change)
+        self.repaired.append(finding)
+        self.same_results_if += repair.same_results_if
+        for domain, opset in edit.wanted_opsets.items():
+            if domain not in self.wanted_opsets or opset > self.wanted_opsets[domain][0]:
+                self.wanted_opsets[domain] = opset, rule
+        if self._keeps_regions and not getattr(rule, "is_checked_whole", False):
+            whole = Draft(finding, repair, [], [], node, frozenset([fault.kind] if fault else []), edit.swapped_results)
+            whole.unread = frozenset(edit.unread)
+            whole.may_refuse_empty = rule.is_workaround or not isinstance(rule, Rule | ModelRule)
+            for draft in (*_parts(whole, edit, before, after), *_restamped(whole, edit, opsets)):
+                self._record(draft, is_inferred=not (isinstance(rule, ModelRule) and rule.stage == "structure"))
+        return edit
+
+    def _record(self, draft: Draft, *, is_inferred: bool) -> None:
+        earlier = self._latest.get(draft.matched) if draft.matched and draft.faults else None
+        if earlier is not None and (earlier in self._rewrites or earlier in self._waiting):
+            # The earlier rewrite left this node broken, so alone it cannot run.
+            self._rewrites.pop(earlier, None)
+            self._waiting = [other for other in self._waiting if other is not earlier]
+            draft = earlier.followed_by(draft) if earlier.faults or earlier.matched else draft
+        self._latest.update({node.node: draft for node in draft.after})
+        if is_inferred:
+            self._rewrites[draft] = cut(draft, self._model, self.conditions)
+        else:
+            self._waiting.append(draft)
+
+    def settle(self) -> None:
+        """Cut out the rewrites that were made before anything was inferred."""
+        waiting, self._waiting = self._waiting, []
+        self._rewrites.update({draft: cut(draft, self._model, self.conditions) for draft in waiting})
+
+    def distinct_rewrites(self) -> list[Rewrite]:
+        """One of each kind, with the number of its like."""
+        kinds: dict[Hashable, Rewrite] = {}
+        for rewrite in filter(None, self._rewrites.values()):
+            first = kinds.setdefault(rewrite.signature, rewrite)
+            first.count += first is not rewrite
+        self._rewrites = {}
+        return list(kinds.values())
+
+
+def _parts(whole: Draft, edit: Edit, before: Mapping[Node, Snapshot], after: Mapping[Node, Snapshot]) -> Iterator[Draft]:
+    """One draft for each part of the edit and each scope. A node's snapshot covers its bodies."""
+    touched = list(edit.touched)
+    order = {node: index for index, node in enumerate(touched)}
+
+    def is_covered(scope: Scope, index: int) -> bool:
+        owner = scope.owner
+        return owner is not None and (order.get(owner, index) < index or is_covered(owner.scope, index))
+
+    for start, end in itertools.pairwise([0, *edit.part_ends, len(touched)]):
+        drafts: dict[Scope, Draft] = {}
+        for index, node in enumerate(touched[start:end], start):
+            for side, snapshots in (("before", before), ("after", after)):
+                taken = snapshots.get(node)
+                if taken is not None and not is_covered(taken.scope, index if edit.part_ends == [] else start):
+                    draft = drafts.setdefault(taken.scope, dataclasses.replace(whole, before=[], after=[]))
+                    getattr(draft, side).append(taken)
+        yield from drafts.values()
+    if whole.swapped and not touched:
+        yield whole
+
+
+def _restamped(whole: Draft, edit: Edit, opsets: Mapping[Scope, Mapping[str, int]]) -> Iterator[Draft]:
+    """A node that stays as it is written may still mean something else under another import."""
+    for root, old in opsets.items():
+        for node in (node for scope in (root.nested() if old != root.opsets else ()) for node in scope):
+            was, now = schemas.find(node.op, node.domain, old.get(node.domain, 0)), node.schema
+            is_plain = node not in edit.touched and not node.fault and not node.read_as
+            if was and now and is_plain and not was.deprecated and schemas.differ(was, now):
+                taken = snapshot(node)
+                earlier = dataclasses.replace(taken, opsets=old)
+                yield dataclasses.replace(whole, before=[earlier], after=[taken], matched=None, faults=frozenset())
+
+
+def _place(problem: Problem, node: Node | None) -> tuple[str, str, str]:
+    node = problem.node or node
+    if node is not None:
+        return node.label, node.op, node.scope.path
+    return problem.subject, "", problem.scope.path if problem.scope else ""

@@ -1,0 +1,1 @@
+"""Pins and frees the dimensions of the inputs."""

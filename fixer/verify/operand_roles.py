@@ -1,0 +1,85 @@
+"""Tells which inputs of a region take only some values, such as indices and scales."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+
+from ..graph import dtypes, schemas
+from ..graph.region import Region
+from ..inference.contracts import OPERANDS
+from ..sizes import algebra, samples
+from ..sizes.algebra import Dim
+
+PASSING = ("Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Concat", "Expand")
+_LOOKUPS = ("Gather", "GatherElements", "ScatterElements", "Scatter", "GatherBlockQuantized")
+_COUNTED = ("input_ids", "segment_ids", "position_ids", "target", "labels", "batch_indices", "write_indices", "position")
+
+
+@dataclass(frozen=True)
+class Role:
+    kind: Literal["index", "places", "count", "positive", "scales", "flag", "divisor", "cast"]
+    bounds: tuple[Dim, ...] = ()
+
+    def draw(self, random: np.random.Generator, shape: tuple[int, ...], sizes: samples.Sizes, *, negative: bool) -> Any:
+        """None where the role only narrows the usual values."""
+        bound = max(1, min((algebra.evaluate(dim, sizes) or 1 for dim in self.bounds), default=2))
+        if self.kind == "index":
+            return random.integers(-bound * negative, bound, shape)
+        if self.kind == "places":
+            # Writing twice to one place has no defined result, so places repeat as late as they can.
+            return np.resize(random.permutation(bound), math.prod(shape)).reshape(shape)
+        if self.kind == "scales":
+            return np.where(np.arange(math.prod(shape)).reshape(shape) < 2, 1, random.choice([0.5, 0.7, 1.5, 2], shape))
+        if self.kind == "positive":
+            return random.uniform(0.2, 0.9, shape)
+        return {"count": random.integers(1, 3, shape), "flag": random.integers(0, 2, shape)}.get(self.kind)
+
+
+def roles_of(regions: Sequence[Region]) -> dict[str, Role]:
+    roles: dict[str, Role] = {}
+    for region in regions:
+        for node in reversed(region.nodes):
+            for index, name in enumerate(node.input):
+                passed = roles.get(node.output[0]) if node.op_type in PASSING and node.output else None
+                role = (passed if index == 0 or node.op_type == "Concat" else None) or _role(node, index, region)
+                if name and role is not None and (name not in roles or region is regions[0]):
+                    known = roles.get(name)
+                    roles[name] = Role(role.kind, known.bounds + role.bounds) if known and known.kind == role.kind else known or role
+    return roles
+
+
+def _role(node: onnx.NodeProto, index: int, region: Region) -> Role | None:
+    op, fact = node.op_type, region.fact(node.input[index])
+    shape = region.fact(node.input[0]).shape or ()
+    attrs = {attribute.name: attribute.i for attribute in node.attribute}
+    if index == 1 and op in (*_LOOKUPS, "ArrayFeatureExtractor", "GatherND", "ScatterND"):
+        axis = -1 if op == "ArrayFeatureExtractor" else attrs.get("axis", attrs.get("gather_axis", 0))
+        bounds = shape[attrs.get("batch_dims", 0) :][: _depth(fact.shape)] if op.endswith("ND") else shape[axis:][:1]
+        return Role("index" if op in ("Gather", "GatherElements", "GatherND") else "places", tuple(bounds))
+    if index == 1 and op in ("Div", "Mod"):
+        return Role("divisor")
+    if index == 0 and op in ("Cast", "CastLike", "OneHot") and fact.dtype in dtypes.FLOATS:
+        return Role("cast") if op == "OneHot" or region.fact(node.output[0]).dtype not in dtypes.FLOATS else None
+    schema = schemas.find(op, node.domain, region.opsets.get(node.domain, 0))
+    if schema is None or not schema.inputs:
+        is_scale = index and fact.dtype in dtypes.FLOATS and (op.startswith("Q") or "Integer" in op) and fact.size == 1
+        return Role("positive") if is_scale else Role("flag") if fact.dtype in (dtypes.INT32, dtypes.INT64) else None
+    formal = schema.input(index).name
+    if formal == "scales":
+        return Role("scales")
+    if formal.endswith(("_scale", "var", "ratio", "threshold")):
+        return Role("positive")
+    if formal in _COUNTED:
+        return Role("flag")
+    is_parameter = formal in OPERANDS.get(op, ()) and not formal.endswith(("zero_point", "value")) and op != "Clip"
+    return Role("count") if is_parameter and (fact.dtype in dtypes.INTEGERS or op in ("Range", "OneHot")) else None
+
+
+def _depth(shape: Sequence[Dim] | None) -> int | None:
+    return shape[-1] if shape and isinstance(shape[-1], int) else None

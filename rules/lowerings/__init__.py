@@ -1,0 +1,1 @@
+"""Other nodes for one node, by operator. No lowering knows a target."""

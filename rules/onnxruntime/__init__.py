@@ -1,1 +1,0 @@
-"""Valid models that onnxruntime's CPU provider does not load."""

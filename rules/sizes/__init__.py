@@ -1,0 +1,1 @@
+"""Dimensions that are pinned, freed, or baked in by a trace."""

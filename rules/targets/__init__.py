@@ -1,0 +1,1 @@
+"""One folder for each runtime: how to call it, how to read its errors, and its own rules."""

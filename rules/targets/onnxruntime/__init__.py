@@ -1,0 +1,48 @@
+"""onnxruntime's CPU provider: the default target, and the baseline for the others."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from fixer.target import Complaint, Target, one_line
+
+if TYPE_CHECKING:
+    from fixer.plugin import Node, Runtime
+
+
+class OnnxRuntime(Target):
+    name = "onnxruntime"
+    module = "onnxruntime"
+    is_baseline = True
+    suspects = ("TreeEnsemble",)
+    operators = ("SimplifiedLayerNormalization",)
+
+    @property
+    def refusal(self) -> str:
+        return "no-kernel"
+
+    def read_error(self, message: str) -> Complaint:
+        named = re.search(r"Name:'(.+?)' Status|node with name '(.+?)'|Node \((.+?)\) Op", message)
+        message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", message)
+        # Source places and C++ signatures tell a user nothing.
+        message = re.sub(
+            r"\S+\.(?:cc|h|cpp):\d+ (?:[^\n]*?onnxruntime::[^\n]*?\)(?: const)?(?: \[with [^\]]*\])? )?", "", message
+        )
+        unknown = re.search(r"(\S+):\S+\(-?\d+\) is not a registered function/op", message)
+        is_custom = unknown is not None and not unknown[1].startswith(("ai.onnx.ml", "ai.onnx.preview", "error"))
+        return Complaint(one_line(message, 600), next(filter(None, named.groups()), "") if named else "", is_custom)
+
+    def objection(self, node: Node, runtime: Runtime) -> str | None:
+        from .kernels import Kernels, lacks_kernel
+
+        if node.is_op("Conv", "ConvInteger", "QLinearConv") and max(node.attr("dilations") or [1]) > 1:
+            mode = node.attr("auto_pad")
+            if mode.startswith("SAME"):
+                return f"onnxruntime does not take auto_pad {mode} with dilation"
+        return None if not runtime.is_installed or Kernels(runtime).runs(node) else lacks_kernel(node)
+
+    def abilities(self, runtime: Runtime) -> object:
+        from .kernels import Kernels
+
+        return Kernels(runtime)

@@ -1,0 +1,48 @@
+"""Calls onnxruntime's CPU provider."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import onnxruntime
+from onnxruntime.capi import _pybind_state
+
+
+def version() -> str:
+    return str(onnxruntime.__version__)
+
+
+def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not request.get("optimize"):
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Packing copies every weight and the arena keeps every buffer. Both pay only over many runs.
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.enable_cpu_mem_arena = False
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+    session.disable_fallback()
+    return lambda feeds: list(session.run(None, feeds))
+
+
+def kernels() -> list[tuple[str, str, tuple[int, int], dict[str, list[str]]]]:
+    """Empty before release 1.17, which cannot list them."""
+    found: list[Any] = getattr(_pybind_state, "get_all_opkernel_def", list)()
+    return [
+        (k.domain, k.op_name, k.version_range, k.type_constraints)
+        for k in found
+        if k.provider == "CPUExecutionProvider"
+    ]
+
+
+def type_variables() -> dict[tuple[str, str], list[list[str]]]:
+    """For each contributed operator, the type variables of its inputs and of its outputs."""
+    found: list[Any] = getattr(_pybind_state, "get_all_operator_schema", list)()
+    return {
+        (schema.domain, schema.name): [[formal.typeStr for formal in side] for side in (schema.inputs, schema.outputs)]
+        for schema in found
+        if schema.domain.startswith("com.")
+    }

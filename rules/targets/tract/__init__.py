@@ -1,0 +1,31 @@
+"""tract, with its workarounds for symbolic sizes."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from fixer.target import Complaint, Target, one_line
+
+if TYPE_CHECKING:
+    from fixer.plugin import Node, Runtime
+
+
+class Tract(Target):
+    name = "tract"
+    module = "tract"
+    implies = ("onnxruntime",)
+
+    def read_error(self, message: str) -> Complaint:
+        message = message.partition("Stack backtrace:")[0]
+        named = re.findall(r'#\d+ "(.*?)" \w+', message) or re.findall(r"Building node (.*?) \(\w+\)", message)
+        lines = (line.strip() for line in message.splitlines())
+        sentence = ": ".join(re.sub(r"^\d+: ", "", line) for line in lines if line not in ("", "Caused by:"))
+        if unknown := re.search(r"Unimplemented\((\w+)\)", message):
+            sentence = f"it has no operator {unknown[1]} ({sentence})"
+        return Complaint(one_line(sentence, 1000), named[-1] if named else "")
+
+    def objection(self, node: Node, runtime: Runtime) -> str | None:
+        from .objections import objection
+
+        return objection(node)

@@ -1,0 +1,38 @@
+"""Tells where tract holds an int64 in its type for symbolic sizes, and makes real integers of it."""
+
+from __future__ import annotations
+
+from fixer.plugin import Context, Edit, Node, Value, dtypes
+
+from ...casting import tied_outputs
+
+_CAST_LIKE = 15
+
+
+def is_symbolic(start: Value) -> bool:
+    """Shape and Cast give that type, and it spreads to each result that has its operands' type."""
+    pending, seen = [start], {start}
+    while pending:
+        value = pending.pop()
+        node = value.producer
+        if node is None or node.schema is None or value.fact.dtype != dtypes.INT64 or node.is_op("Range"):
+            continue
+        if node.is_op("Shape", "Size", "Cast"):
+            return True
+        place = node.outputs.index(value)
+        found = {v for i, v in enumerate(node.inputs) if v and v not in seen and place in tied_outputs(node, i)}
+        pending += found
+        seen |= found
+    return False
+
+
+def has_cast_like(node: Node, context: Context) -> bool:
+    return node.opset >= _CAST_LIKE or context.opset_obstacle(_CAST_LIKE) is None
+
+
+def as_integers(edit: Edit, value: Value) -> Value:
+    """CastLike takes its type from a real int64. An older model is raised to the opset that has it."""
+    result = edit.add("CastLike", value, edit.constant(0))
+    if result.producer is not None and result.producer.opset < _CAST_LIKE:
+        edit.require_opset(_CAST_LIKE, node=result.producer)
+    return result

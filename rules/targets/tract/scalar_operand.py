@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+from fixer.plugin import Context, Node, Phase, Problem, Rule
+
+from ...ranks.operand_rank import conformed, mendable_bends
+
+
+class ScalarOperand(Rule):
+    """A vector of one element stands for a scalar. The checker and onnxruntime take that, and tract does not.
+
+    All versions of tract need this.
+
+        before: y = CumSum(x, int64[1] {1})
+        after:  y = CumSum(x, int64 {1})
+
+    Safety: safe.
+    """
+
+    name = "scalar-operand"
+    target = "tract"
+    is_workaround = True
+    order = Phase.OPERANDS
+    operators = ("Clip", "CumSum", "NonMaxSuppression", "OneHot", "Pad", "Range", "STFT", "Trilu")
+    faults = (None,)
+    cures = ("Impossible to unify 1 with 0",)
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        bends = mendable_bends(node)
+        return conformed(node, bends) if bends else None

@@ -1,1 +1,0 @@
-"""Valid models that tract does not load, or computes wrongly."""

@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+from functools import partial
+
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
+
+from ..casting import compute_in, describe, refused_type, tied_inputs
+
+
+class DoubleAsFloat(Rule):
+    """An operator is given doubles, and the spec or a target has it for float32 only.
+
+        before: y = Conv(x: double, w: double)
+        after:  y = Cast<to = double>(Conv(Cast<to = float>(x), w: float))
+
+    Safety: unsafe. The node's result has the precision of float32.
+    """
+
+    name = "double-as-float"
+    order = Phase.LAST_RESORT
+    faults = ("type",)
+    cures = ("Could not find an implementation for Conv", "typestr: T, has unsupported type: tensor(double)")
+
+    def match(self, node: Node, context: Context) -> Problem | None:
+        refused = refused_type(node)
+        if node.fault is None or refused is None or refused[1] != dtypes.DOUBLE or dtypes.FLOAT not in refused[2]:
+            return None
+        inputs = tied_inputs(node, refused[0])
+        apply = partial(compute_in, node=node, inputs=inputs, dtype=dtypes.FLOAT, result=dtypes.DOUBLE)
+        repair = Repair(describe(dtypes.FLOAT, dtypes.DOUBLE), apply, "the node loses the precision of double")
+        return Problem(node.fault.message, repair)

@@ -1,1 +1,0 @@
-"""Repairs that override what the graph says."""
