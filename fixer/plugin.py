@@ -13,7 +13,7 @@ from .runtimes.worker import RunError
 from .graph.dtypes import Array
 from .graph import convert, dtypes, operands, schemas
 from .graph.edit import Edit, counting
-from .graph.facts import FAULTY, FED, OVERRIDABLE, Fact, declared_text, shape_text
+from .graph.facts import FAULTY, FED, OVERRIDABLE, Fact, declared_text, shape_text, to_type
 from .graph.view import Model, Node, Port, Scope, Value
 from .inference import contracts
 from .inference.fallback import needs_contents
@@ -72,5 +72,6 @@ __all__ = [
     "operands",
     "schemas",
     "shape_text",
+    "to_type",
     "windows",
 ]

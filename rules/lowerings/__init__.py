@@ -1,1 +1,1 @@
-"""Other nodes for one node, by operator. No lowering knows a target."""
+"""Lowerings, by family of operator, each beside the steps between that operator's versions."""

@@ -1,0 +1,72 @@
+"""Small formulas that several lowerings share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from fixer.plugin import END, Builder, Node, Value, dtypes, require
+
+
+def along(op: Builder, vector: Value, axis: int, rank: int) -> Value:
+    """The vector, shaped to broadcast along one axis of a tensor."""
+    trailing = rank - 1 - axis % rank
+    if trailing and (numbers := vector.constant) is not None:
+        return op.constant(numbers.reshape(-1, *[1] * trailing))
+    return op.unsqueeze(vector, range(1, 1 + trailing))
+
+
+def flipped(op: Builder, x: Value, axis: int) -> Value:
+    return op.slice(x, axis, -1, -END, -1)
+
+
+def gelu(op: Builder, x: Value, *, by_tanh: bool = False) -> Value:
+    if by_tanh:
+        cubic = op.Add(x, op.Mul(op.Mul(op.Mul(x, x), x), 0.044715))
+        gate = op.Tanh(op.Mul(cubic, math.sqrt(2 / math.pi)))
+    else:
+        gate = op.Erf(op.Mul(x, math.sqrt(0.5)))
+    return op.Mul(op.Mul(x, 0.5), op.Add(gate, 1))
+
+
+def gemm(op: Builder, node: Node, left: Value, right: Value, bias: Value | None) -> Value:
+    alpha, beta = node.attr("alpha", 1.0), node.attr("beta", 1.0)
+    is_whole = float(alpha).is_integer() and float(beta).is_integer()
+    require(is_whole or op.dtype(left) in dtypes.FLOATS, "a fraction of an integer product has no plain meaning")
+    left, right = (op.transpose(v, (1, 0)) if node.attr(flag) else v for v, flag in ((left, "transA"), (right, "transB")))
+    result = op.MatMul(left, right)
+    result = result if alpha == 1 else op.Mul(result, alpha)
+    return op.Add(result, bias if beta == 1 else op.Mul(bias, beta)) if bias and beta else result
+
+
+def layer_norm(
+    op: Builder,
+    x: Value,
+    axes: Iterable[int],
+    epsilon: float,
+    scale: Value | None = None,
+    bias: Value | None = None,
+    *,
+    is_centred: bool = True,
+) -> tuple[Value, Value, Value]:
+    """The result, the mean and the inverse deviation. The squares of a half type are taken in float32."""
+    axes, dtype = list(axes), op.dtype(scale or x)
+    wide = x if op.dtype(x) == dtypes.DOUBLE else op.cast(x, dtypes.FLOAT)
+    mean = op.reduce("Mean", wide, axes)
+    centred = op.Sub(wide, mean) if is_centred else wide
+    deviation = op.Sqrt(op.Add(op.reduce("Mean", op.Mul(centred, centred), axes), epsilon))
+    result = op.Div(centred, deviation)
+    result = op.Mul(result, op.cast(scale, op.dtype(wide))) if scale else result
+    result = op.Add(result, op.cast(bias, op.dtype(wide))) if bias else result
+    return op.cast(result, dtype), mean, op.Div(1, deviation)
+
+
+def activation(op: Builder, name: str, x: Value, alpha: float | None = None, beta: float | None = None) -> Value:
+    """One that a recurrent or fused operator names in an attribute."""
+    names = "Relu Tanh Sigmoid Softsign Softplus LeakyRelu ThresholdedRelu Elu HardSigmoid HardSwish Clip".split()
+    found = next((each for each in names if each.lower() == name.lower()), "")
+    require(found, f"the activation {name!r} is not known")
+    if found == "Clip":
+        return op.Clip(x, alpha, beta)
+    takes = {"LeakyRelu": 1, "ThresholdedRelu": 1, "Elu": 1, "HardSigmoid": 2}.get(found, 0)
+    return op.node(found, x, **dict([("alpha", alpha), ("beta", beta)][:takes]))

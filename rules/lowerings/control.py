@@ -1,0 +1,43 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+from fixer.plugin import Builder, Node, Scope, Value, known, lowering, require
+
+from ..unrolling import unrolled_loop, unrolled_scan
+
+# A branch that holds one of these may stop on the inputs that its condition keeps from it.
+_MAY_STOP = ("Gather", "Scatter", "Div", "Mod", "Loop", "Sequence", "Optional", "TopK", "Random", "OneHot")
+
+
+@lowering("If")
+def constant_if(op: Builder, node: Node) -> list[Value]:
+    """An If that always takes the same branch is replaced by that branch.
+
+    Exporters write such an If for `squeeze`, `diagonal` and checks of a rank.
+    """
+    return op.inline(known(next((body for body in node.bodies if body.guard == 1), None), "its condition"), [])
+
+
+def _always_runs(body: Scope) -> bool:
+    for node in (node for scope in body.nested() for node in scope):
+        is_plain = all(v.constant is not None or v.dtype is None or v.dtype.kind == "f" for v in node.inputs[1:])
+        if node.conditions or node.fault or node.schema is None or (node.op.startswith(_MAY_STOP) and not is_plain):
+            return False
+    return True
+
+
+@lowering("If")
+def both_branches(op: Builder, node: Node) -> list[Value]:
+    """Both branches of an If are computed and a Where chooses, if they give equal shapes and neither can stop."""
+    branches = node.attrs["then_branch"], node.attrs["else_branch"]
+    require(all(map(_always_runs, branches)), "a branch may stop on some inputs")
+    pairs = list(zip(*(op.inline(branch, []) for branch in branches)))
+    require(all(op.shape(left) == op.shape(right) for left, right in pairs), "its branches give other shapes")
+    return [op.Where(op.reshape(node.inputs[0], []), left, right) for left, right in pairs]
+
+
+@lowering("Loop Scan", recurses=True)
+def unrolled_turns(op: Builder, node: Node) -> list[Value]:
+    """A Loop or Scan with a constant count becomes that many copies of its body."""
+    return unrolled_loop(op, node) if node.op == "Loop" else unrolled_scan(op, node)

@@ -1,0 +1,83 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fixer.plugin import Builder, Node, Value, known, lowering, require, windows
+
+from ..windows import kernel_of, padded, pads_of, static_pads
+
+_SLIDING = "Conv ConvTranspose MaxPool AveragePool LpPool"
+
+
+@lowering("Conv ConvInteger QLinearConv MaxPool AveragePool LpPool")
+def dilated_auto_pad(op: Builder, node: Node) -> list[Value]:
+    """`auto_pad` is written out as pads, which onnxruntime needs for a dilated convolution.
+
+    With a stride over a dynamic size the pads depend on that size, and a Pad before the node computes them.
+    """
+    mode = node.attr("auto_pad")
+    require(mode not in ("NOTSET", ""))
+    kernel = kernel_of(op, node)
+    if (pads := static_pads(node, kernel)) is not None:
+        return op.copy(node, auto_pad=None, pads=pads)
+    require(node.op == "Conv", "its pads depend on a dynamic size")
+    slides, image = windows(node, kernel), node.inputs[0]
+    last, steps = op.Sub(op.Shape(image), 1), [1, 1, *(window.stride for window in slides)]
+    total = op.Sub([0, 0, *(window.extent - 1 for window in slides)], op.Sub(last, op.Mul(op.Div(last, steps), steps)))
+    total = op.Max(total, 0) if any(window.extent < window.stride for window in slides) else total
+    small = op.Div(total, 2)
+    sides = [small, op.Sub(total, small)][:: 1 if mode == "SAME_UPPER" else -1]
+    return op.copy(node, [op.Pad(image, op.concat(sides, 0)), node.inputs[1], node.input(2)], auto_pad=None, pads=None)
+
+
+@lowering("Conv")
+def padding_before(op: Builder, node: Node) -> list[Value]:
+    """A convolution leaves its padding to a Pad, and states its kernel's size."""
+    kernel = kernel_of(op, node)
+    pads = pads_of(node, kernel)
+    require(any(pads) or "kernel_shape" not in node.attrs)
+    inputs = [padded(op, node.inputs[0], pads), node.inputs[1], node.input(2)]
+    return op.copy(node, inputs, auto_pad=None, pads=None, kernel_shape=kernel)
+
+
+@lowering(_SLIDING)
+def signal_as_image(op: Builder, node: Node) -> Value:
+    """A convolution or pool over one axis runs over an image that is one row high."""
+    require(op.rank(node.inputs[0]) == 3 and not any(node.outputs[1:]))
+    fillers = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0, "output_shape": 1}
+    attrs = {name: [filler, *node.attr(name)] for name, filler in fillers.items() if node.attr(name)}
+    attrs |= {"pads": [0, pads[0], 0, pads[1]]} if (pads := node.attr("pads")) else {}
+    inputs = [*(op.unsqueeze(value, [2]) for value in node.inputs[:2]), *node.inputs[2:]]
+    return op.squeeze(op.copy(node, inputs, **attrs)[0], [2])
+
+
+@lowering("ConvTranspose")
+def transposed_as_plain(op: Builder, node: Node) -> Value:
+    """ConvTranspose becomes a Conv, with the mirrored weight, over the input with zeros between its elements."""
+    x, kernel, groups = node.inputs[0], kernel_of(op, node), node.attr("group")
+    slides, rank = windows(node, kernel), len(kernel)
+    extra, mode = node.attr("output_padding") or [0] * rank, node.attr("auto_pad")
+    starts, ends = [], []
+    for axis, window in enumerate(slides):
+        before, after = window.before, window.after
+        if node.attr("output_shape") or mode.startswith("SAME"):
+            total = window.extent - window.stride + extra[axis]
+            if wanted := node.attr("output_shape"):
+                total += window.stride * op.static(x, axis + 2) - wanted[axis - rank]
+            half = max(total, 0) // 2
+            before = half if mode == "SAME_UPPER" else max(total, 0) - half
+            after = (total if wanted else max(total, 0)) - before
+        starts.append(window.extent - 1 - before)
+        ends.append(window.extent - window.stride - after + extra[axis])
+    for axis, window in enumerate(slides, 2):
+        if window.stride > 1:
+            sizes, pads = op.sizes(x), np.zeros((2, rank + 3), np.int64)
+            pads[1, axis + 1], sizes[axis] = window.stride - 1, op.product([sizes[axis], window.stride])
+            x = op.reshape(op.Pad(op.unsqueeze(x, [axis + 1]), pads.ravel()), sizes)
+    weight = known(op.array(node.inputs[1]), "the weight")
+    grouped = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+    mirrored = np.flip(grouped.reshape(-1, *grouped.shape[2:]), tuple(range(2, rank + 2)))
+    attrs = {"group": groups, "dilations": node.attr("dilations"), "kernel_shape": kernel}
+    return op.Conv(padded(op, x, starts + ends), op.constant(mirrored), node.input(2), **attrs)

@@ -1,0 +1,194 @@
+"""Operators that read or write at computed places."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from fixer.plugin import Builder, Form, Node, Size, Value, dtypes, known, lowering, require, step_down
+
+from ..formulas import along
+
+_MATCHED_ELEMENTS = 1 << 26
+_JOINS = {"add": ("Add", "Sum", 0.0), "mul": ("Mul", "Prod", 1.0), "max": ("Max", "Max", None), "min": ("Min", "Min", None)}
+
+
+def _from_front(op: Builder, indices: Value, size: Size) -> Value:
+    """As int64, with the negative ones counted from the end."""
+    if (numbers := indices.constant) is not None and isinstance(size, int):
+        return op.constant(np.where(numbers < 0, numbers + size, numbers), dtypes.INT64)
+    indices, count = op.cast(indices, dtypes.INT64), op.squeeze(op.vector([size]), [0])
+    return op.Add(indices, op.Mul(op.cast(op.Less(indices, 0), dtypes.INT64), count))
+
+
+def _flat_places(op: Builder, coordinates: list[Value], sizes: list[Size]) -> Value:
+    places = coordinates[0]
+    for coordinate, size in zip(coordinates[1:], sizes[1:]):
+        places = op.Add(op.Mul(places, size), coordinate)
+    return places
+
+
+def _element_places(op: Builder, node: Node) -> Value:
+    """For GatherElements and ScatterElements, the place of each index in the flattened data."""
+    data, indices = node.inputs[:2]
+    rank, sizes = op.rank(data), op.sizes(data)
+    axis = node.attr("axis") % rank
+    coordinates = [
+        _from_front(op, indices, sizes[own]) if own == axis else along(op, op.arange(op.size(indices, own)), own, rank)
+        for own in range(rank)
+    ]
+    return _flat_places(op, coordinates, sizes)
+
+
+def _row_places(op: Builder, data: Value, indices: Value, batch: int = 0) -> tuple[Value, Value]:
+    """For GatherND and ScatterND, the data as rows, and the row that each tuple of indices names."""
+    sizes, depth, rank = op.sizes(data), op.static(indices, -1), op.rank(indices)
+    require(depth)
+    coordinates = [along(op, op.arange(sizes[axis]), axis, rank) for axis in range(batch)]
+    coordinates += [_from_front(op, op.slice(indices, -1, own, own + 1), sizes[batch + own]) for own in range(depth)]
+    rows = op.reshape(data, [op.product(sizes[: batch + depth]), *sizes[batch + depth :]])
+    return rows, op.squeeze(_flat_places(op, coordinates, sizes), [-1])
+
+
+@lowering("Gather", variants=("Slice", "vector", "front", "first axis"))
+def plain_gather(op: Builder, node: Node, form: str) -> Value:
+    """A Gather becomes a Slice, or gets a vector of indices that are not negative, along the first axis."""
+    data, indices = node.inputs
+    axis, numbers = node.attr("axis") % op.rank(data), indices.constant
+    if form == "Slice":
+        require(numbers is not None and numbers.size == 1 and numbers.ndim <= 1)
+        place = int(known(numbers, "the index").item())
+        return op.squeeze(op.slice(data, axis, place, place + 1 or (1 << 63) - 1), [axis] * (op.rank(indices) == 0))
+    if form == "front":
+        return op.Gather(data, _from_front(op, indices, op.size(data, axis)), axis=axis)
+    sizes = op.sizes(data)
+    places = op.reshape(indices, [op.product(op.sizes(indices))])
+    if form == "vector":
+        require(op.rank(indices) != 1)
+        taken = op.Gather(data, places, axis=axis)
+    else:
+        rest = sizes[:axis] + sizes[axis + 1 :]
+        rows = op.Gather(op.reshape(op.move_axis(data, axis, 0), [sizes[axis], op.product(rest)]), places)
+        taken = op.move_axis(op.reshape(rows, [op.size(places, 0), *rest]), 0, axis)
+    return op.reshape(taken, [*sizes[:axis], *op.sizes(indices), *sizes[axis + 1 :]])
+
+
+@lowering("GatherElements GatherND")
+def flat_gather(op: Builder, node: Node) -> Value:
+    """GatherElements and GatherND become a Gather from the flattened data."""
+    data, indices = node.inputs
+    if node.op == "GatherND":
+        return op.Gather(*_row_places(op, data, indices, node.attr("batch_dims", 0)))
+    return op.Gather(op.reshape(data, [op.product(op.sizes(data))]), _element_places(op, node))
+
+
+@step_down("ScatterND ScatterElements", 18)
+def _no_extremes(form: Form) -> None:
+    require(form.attrs.get("reduction") not in ("max", "min"), "before opset 18 a scatter has no max or min")
+
+
+def _scattered_rows(op: Builder, node: Node) -> tuple[Value, Value, Value]:
+    """The data as rows, a vector of row numbers, and a row of updates for each."""
+    data, indices, updates = node.inputs
+    if node.op == "ScatterND":
+        rows, places = _row_places(op, data, indices)
+    else:
+        rows, places = op.reshape(data, [op.product(op.sizes(data))]), _element_places(op, node)
+    count = op.product(op.sizes(places))
+    return rows, op.reshape(places, [count]), op.reshape(updates, [count, *op.sizes(rows)[1:]])
+
+
+@lowering("ScatterElements ScatterND")
+def flat_scatter(op: Builder, node: Node) -> Value:
+    """A scatter becomes a ScatterND of whole rows."""
+    rows, places, updates = _scattered_rows(op, node)
+    reduction = node.attr("reduction") if node.attr("reduction", "none") != "none" else None
+    return op.reshape(op.ScatterND(rows, op.unsqueeze(places, [1]), updates, reduction=reduction), op.sizes(node.inputs[0]))
+
+
+@lowering("ScatterElements ScatterND")
+def scatter_by_matching(op: Builder, node: Node) -> Value:
+    """A scatter compares every row with every index. That takes memory for all such pairs."""
+    rows, places, updates = _scattered_rows(op, node)
+    require((rows.fact.size or 1) * (places.fact.size or 1) <= _MATCHED_ELEMENTS, "it has too many places to compare")
+    rank, reduction = op.rank(rows), node.attr("reduction", "none")
+    hits = op.Equal(op.unsqueeze(places, [1]), op.arange(op.size(rows, 0)))
+    if reduction == "none":
+        # The last update of a row wins, and 0 stands for none.
+        numbers = op.unsqueeze(op.cast(op.Add(op.arange(op.size(places, 0)), 1), dtypes.FLOAT), [1])
+        last = op.reduce("Max", op.Mul(op.cast(hits, dtypes.FLOAT), numbers), [0], keep=False)
+        chosen = op.Gather(updates, op.cast(op.Relu(op.Sub(last, 1)), dtypes.INT64))
+        result = op.Where(along(op, op.Greater(last, 0), 0, rank), chosen, rows)
+    else:
+        pair, kind, neutral = _JOINS[reduction]
+        spread = op.Where(op.unsqueeze(hits, range(2, rank + 1)), op.unsqueeze(updates, [1]), rows if neutral is None else neutral)
+        result = op.node(pair, rows, op.reduce(kind, spread, [0], keep=False))
+    return op.reshape(result, op.sizes(node.inputs[0]))
+
+
+@lowering("TensorScatter")
+def cache_update(op: Builder, node: Node) -> Value:
+    """TensorScatter becomes a ScatterElements."""
+    cache, update = node.inputs[:2]
+    rank, axis = op.rank(cache), node.attr("axis") % op.rank(cache)
+    places = along(op, op.arange(op.size(update, axis)), axis, rank)
+    if (starts := node.input(2)) is not None:
+        places = op.Add(places, along(op, starts, 0, rank))
+    if node.attr("mode") == "circular":
+        places = op.Mod(places, op.size(cache, axis))
+    return op.ScatterElements(cache, op.Expand(places, op.Shape(update)), update, axis=axis)
+
+
+@lowering("OneHot")
+def one_hot_by_comparison(op: Builder, node: Node) -> Value:
+    """OneHot compares the indices with every class."""
+    indices, depth, values = node.inputs
+    numbers = depth.constant
+    count: Size = op.reshape(op.cast(depth, dtypes.INT64), [1]) if numbers is None else int(numbers.item())
+    rank = op.rank(indices) + 1
+    axis = node.attr("axis") % rank
+    hits = op.Equal(op.unsqueeze(_from_front(op, indices, count), [axis]), along(op, op.arange(count), axis, rank))
+    return op.Where(hits, op.Gather(values, 1), op.Gather(values, 0))
+
+
+@lowering("Compress")
+def compress_by_places(op: Builder, node: Node) -> Value:
+    """Compress gathers at the places that NonZero finds."""
+    data, condition = node.inputs
+    data = op.Reshape(data, [-1]) if node.attr("axis") is None else data
+    numbers = condition.constant
+    places = op.squeeze(op.NonZero(condition), [0]) if numbers is None else op.constant(np.flatnonzero(numbers))
+    return op.Gather(data, places, axis=node.attr("axis", 0))
+
+
+@lowering("ReverseSequence")
+def reverse_by_places(op: Builder, node: Node) -> Value:
+    """ReverseSequence becomes a GatherElements."""
+    x, lengths = node.inputs
+    rank, time = op.rank(x), node.attr("time_axis")
+    steps, ends = along(op, op.arange(op.size(x, time)), time, rank), along(op, lengths, node.attr("batch_axis"), rank)
+    places = op.Where(op.Less(steps, ends), op.Sub(op.Sub(ends, 1), steps), steps)
+    return op.GatherElements(x, op.Expand(places, op.vector(op.sizes(x))), axis=time)
+
+
+@lowering("Col2Im")
+def fold_by_gathers(op: Builder, node: Node) -> Value:
+    """Col2Im with constant shapes gathers, for each place in the block, what that place adds to the image."""
+    x = node.inputs[0]
+    image, block = (known(node.integers(name), "its shapes") for name in ("image_shape", "block_shape"))
+    rank = len(image)
+    pads = node.attr("pads") or [0] * 2 * rank
+    strides, dilations = (node.attr(name) or [1] * rank for name in ("strides", "dilations"))
+    counts = [(image[a] + pads[a] + pads[rank + a] - dilations[a] * (block[a] - 1) - 1) // strides[a] + 1 for a in range(rank)]
+    per_channel = int(np.prod(block) * np.prod(counts))
+    channels = op.static(x, 1) // int(np.prod(block))
+    # One zero behind each channel serves the pixels that a place does not reach.
+    flat = op.Pad(op.reshape(x, [0, channels, per_channel]), [0, 0, 0, 0, 0, 1])
+    sources, parts = np.arange(per_channel).reshape(*block, *counts), []
+    for offset in np.ndindex(*block):
+        table = np.full([image[a] + pads[a] + pads[rank + a] for a in range(rank)], per_channel)
+        table[tuple(slice(o * d, o * d + n * s, s) for o, d, n, s in zip(offset, dilations, counts, strides))] = sources[offset]
+        inner = table[tuple(slice(pads[a], pads[a] + image[a]) for a in range(rank))]
+        parts.append(op.Gather(flat, op.constant(inner.ravel()), axis=2))
+    return op.reshape(functools.reduce(op.Add, parts), [0, channels, *image])

@@ -1,0 +1,130 @@
+"""Matrix products and Einsum."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import string
+
+import numpy as np
+
+from fixer.plugin import Builder, Node, Size, Value, dtypes, lowering, require
+
+Term = tuple[Value, str]
+# Stand-ins for the axes under an ellipsis, which no equation can hold.
+_SPARE_LABELS = string.digits + "αβγδεζηθικλμ"
+_EXPANDED_DETERMINANT = 5
+
+
+def _terms(op: Builder, node: Node) -> tuple[list[Term], str]:
+    """Each operand with a label for every axis, and the labels of the result."""
+    left, arrow, result = node.attr("equation").replace(" ", "").partition("->")
+    texts = left.split(",")
+    hidden = [op.rank(value) - len(text.replace("...", "")) for value, text in zip(node.inputs, texts)]
+    spare = _SPARE_LABELS[: max(hidden)]
+    terms = [(v, t.replace("...", spare[len(spare) - count :])) for v, t, count in zip(node.inputs, texts, hidden)]
+    if not arrow:
+        result = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
+    return terms, result.replace("...", spare)
+
+
+def _diagonal(op: Builder, value: Value, labels: str) -> Term:
+    while repeated := next((label for label in labels if labels.count(label) > 1), None):
+        pair = [labels.index(repeated), labels.rindex(repeated)]
+        others, sizes = [axis for axis in range(len(labels)) if axis not in pair], op.sizes(value)
+        side = sizes[pair[0]]
+        flat = op.reshape(op.transpose(value, others + pair), [*(sizes[a] for a in others), op.product([side, side])])
+        places = op.Mul(op.arange(side), side + 1 if isinstance(side, int) else op.Add(side, 1))
+        value, labels = op.Gather(flat, places, axis=len(others)), "".join(labels[a] for a in others) + repeated
+    return value, labels
+
+
+def _summed(op: Builder, term: Term, needed: str) -> Term:
+    value, labels = term
+    axes = [axis for axis, label in enumerate(labels) if label not in needed]
+    return op.reduce("Sum", value, axes, keep=False), "".join(label for label in labels if label in needed)
+
+
+def _aligned(op: Builder, term: Term, order: str) -> Value:
+    value, labels = term
+    moved = op.transpose(value, [labels.index(label) for label in order if label in labels])
+    return op.unsqueeze(moved, [axis for axis, label in enumerate(order) if label not in labels])
+
+
+def _contracted(op: Builder, left: Term, right: Term, needed: str) -> Term:
+    left, right = _summed(op, left, needed + right[1]), _summed(op, right, needed + left[1])
+    shared = [label for label in left[1] if label in right[1]]
+    batch, inner = ("".join(label for label in shared if (label in needed) == kept) for kept in (True, False))
+    rows, columns = ("".join(label for label in side[1] if label not in shared) for side in (left, right))
+    extents = [[op.shape(value)[labels.index(label)] == 1 for label in inner] for value, labels in (left, right)]
+    if not inner or extents[0] != extents[1]:
+        order = batch + rows + columns + inner
+        return _summed(op, (op.Mul(_aligned(op, left, order), _aligned(op, right, order)), order), needed)
+
+    def sizes(term: Term, labels: str) -> list[Size]:
+        return [op.size(term[0], term[1].index(label)) for label in labels]
+
+    def matrices(term: Term, first: str, second: str) -> Value:
+        if len(first) <= 1 and len(second) <= 1:
+            return _aligned(op, term, batch + (first or "<") + (second or ">"))
+        sides = [op.product(sizes(term, first)), op.product(sizes(term, second))]
+        return op.reshape(_aligned(op, term, batch + first + second), [*sizes(term, batch), *sides])
+
+    product = op.MatMul(matrices(left, rows, inner), matrices(right, inner, columns))
+    if len(rows) <= 1 and len(columns) <= 1:
+        return op.squeeze(product, [-2] * (not rows) + [-1] * (not columns)), batch + rows + columns
+    whole = [*op.sizes(product)[: len(batch)], *sizes(left, rows), *sizes(right, columns)]
+    return op.reshape(product, whole), batch + rows + columns
+
+
+@lowering("Einsum")
+def einsum_by_products(op: Builder, node: Node) -> Value:
+    """Any Einsum becomes Transposes, MatMuls and sums, one pair of operands at a time."""
+    terms, result = _terms(op, node)
+    current, *others = (_diagonal(op, *term) for term in terms)
+    for index, term in enumerate(others):
+        current = _contracted(op, current, term, result + "".join(labels for _, labels in others[index + 1 :]))
+    return _aligned(op, _summed(op, current, result), result)
+
+
+def _as_matrices(op: Builder, node: Node) -> tuple[Value, Value, list[int]]:
+    """The operands with two axes at least, and the axes that this adds to their product."""
+    left, right = node.inputs
+    added = [-2] * (op.rank(left) == 1) + [-1] * (op.rank(right) == 1)
+    return op.unsqueeze(left, [0] * (-2 in added)), op.unsqueeze(right, [1] * (-1 in added)), added
+
+
+@lowering("MatMul")
+def matmul_of_equal_ranks(op: Builder, node: Node) -> Value:
+    """A vector becomes a matrix, and both operands of a MatMul get the same batch axes."""
+    left, right, added = _as_matrices(op, node)
+    require(added or op.shape(left)[:-2] != op.shape(right)[:-2])
+    if op.rank(right) == 2 < op.rank(left):
+        *batch, inner = op.sizes(left)
+        flat = op.MatMul(op.reshape(left, [op.product(batch), inner]), right)
+        return op.squeeze(op.reshape(flat, [*batch, op.size(right, 1)]), added)
+    if op.shape(left)[:-2] != op.shape(right)[:-2]:
+        left = op.Expand(left, op.vector([*op.sizes(right)[:-2], 1, 1]))
+        right = op.Expand(right, op.vector([*op.sizes(left)[:-2], 1, 1]))
+    return op.squeeze(op.MatMul(left, right), added)
+
+
+@lowering("MatMul")
+def matmul_by_sums(op: Builder, node: Node) -> Value:
+    """A MatMul in a type that the target multiplies only elementwise becomes Mul and ReduceSum."""
+    require(op.dtype(node.inputs[0]) in dtypes.INTEGERS)
+    left, right, added = _as_matrices(op, node)
+    products = op.Mul(op.unsqueeze(left, [-1]), op.unsqueeze(right, [-3]))
+    return op.squeeze(op.reduce("Sum", products, [-2], keep=False), added)
+
+
+@lowering("Det")
+def determinant_by_permutations(op: Builder, node: Node) -> Value:
+    """The determinant of a matrix of up to 5 rows is the signed sum over its permutations."""
+    x, side = node.inputs[0], op.static(node.inputs[0], -1)
+    require(0 < side <= _EXPANDED_DETERMINANT, "the matrix is too large")
+    orders = np.array(list(itertools.permutations(range(side))))
+    signs = [(-1) ** sum(a > b for a, b in itertools.combinations(order, 2)) for order in orders]
+    flat = op.reshape(x, [*op.sizes(x)[:-2], side * side])
+    factors = (op.Gather(flat, orders[:, row] + row * side, axis=-1) for row in range(side))
+    return op.reduce("Sum", functools.reduce(op.Mul, factors, op.like(x, signs)), [-1], keep=False)

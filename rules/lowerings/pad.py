@@ -1,0 +1,105 @@
+"""Pad."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fixer.plugin import END, Builder, Form, Node, Phase, Value, algebra, dtypes, known, lowering, require, step_down
+
+from ..padding import amounts
+
+
+@step_down("Pad", 19)
+def _no_wrapping(form: Form) -> None:
+    require(form.attrs.get("mode") != "wrap", "before opset 19 a Pad does not wrap")
+
+
+def _padded(op: Builder, node: Node, x: Value, found: list[tuple[int, int, int]]) -> Value:
+    pads = np.zeros((2, op.rank(x)), np.int64)
+    for axis, before, after in found:
+        pads[:, axis] = max(before, 0), max(after, 0)
+    fill = node.input(2) or node.attr("value")
+    return op.Pad(x, pads.ravel(), fill, mode=node.attr("mode"), opset=max(node.opset, 19)) if pads.any() else x
+
+
+@lowering("Pad", order=Phase.SPECIFIC)
+def negative_pad(op: Builder, node: Node) -> Value:
+    """A Pad that crops by negative amounts leaves the cropping to Slice."""
+    found = amounts(node)
+    crops = [(axis, max(-start, 0), end if end < 0 else END) for axis, start, end in found if min(start, end) < 0]
+    require(crops)
+    axes, starts, ends = map(list, zip(*crops))
+    # A crop may reach into the filling at the other end. The other modes copy from what the crop leaves.
+    if node.attr("mode") == "constant":
+        return op.Slice(_padded(op, node, node.inputs[0], found), starts, ends, axes)
+    return _padded(op, node, op.Slice(node.inputs[0], starts, ends, axes), found)
+
+
+@lowering("Pad")
+def pad_of_all_axes(op: Builder, node: Node) -> Value:
+    """A Pad with `axes` gets amounts for every axis."""
+    require(node.input("axes"))
+    rank = op.rank(node.inputs[0])
+    axes = [axis % rank for axis in known(node.integers("axes"), "the axes")]
+    places = [axes.index(a) + side * len(axes) if a in axes else -1 for side in (0, 1) for a in range(rank)]
+    pads = op.Gather(op.concat([node.inputs[1], op.constant([0])], 0), places)
+    return op.copy(node, [node.inputs[0], pads if pads.constant is None else op.constant(pads.constant), node.input(2)])[0]
+
+
+def _wrapped_edge(op: Builder, x: Value, axis: int, count: int) -> Value:
+    """The first `count` elements of the endless repetition, or for a negative count the last."""
+    if algebra.at_least(op.shape(x)[axis], abs(count)):
+        return op.slice(x, axis, count) if count < 0 else op.slice(x, axis, 0, count)
+    # Some runtimes' Mod takes the sign of the dividend, so the places are counted from the near end.
+    steps = op.constant(np.arange(abs(count))[:: -1 if count < 0 else 1], dtypes.INT32)
+    places = op.Mod(steps, op.cast(op.vector([op.size(x, axis)]), dtypes.INT32))
+    return op.Gather(x, op.Sub(-1, places) if count < 0 else places, axis=axis)
+
+
+@lowering("Pad")
+def wrap_pad(op: Builder, node: Node) -> Value:
+    """A Pad that wraps around joins the ends on with Concat, also where the padding is longer than the axis."""
+    x, found = node.inputs[0], amounts(node)
+    require(node.attr("mode") == "wrap" and found and min(min(each[1:]) for each in found) >= 0)
+    for axis, before, after in found:
+        head, tail = ([_wrapped_edge(op, x, axis, count)] if count else [] for count in (-before, after))
+        x = op.concat([*head, x, *tail], axis)
+    return x
+
+
+@lowering("Pad")
+def pad_by_concat(op: Builder, node: Node) -> Value:
+    """A Pad by constant amounts joins on a filling, or the elements that it copies."""
+    x, found, mode = node.inputs[0], amounts(node), node.attr("mode")
+    require(mode != "wrap" and found and min(min(each[1:]) for each in found) >= 0)
+    for axis, before, after in found:
+        size = op.shape(x)[axis]
+        if mode == "constant":
+            fill = op.reshape(node.input(2) or op.like(x, node.attr("value", 0)), [])
+            shapes = ([count if a == axis else op.size(x, a) for a in range(op.rank(x))] for count in (before, after))
+            head, tail = (op.Expand(fill, op.vector(shape)) for shape in shapes)
+        else:
+            steps = np.arange(max(before, after) + 1) * (mode == "reflect")
+            if isinstance(size, int):
+                steps = np.pad(np.arange(size), (0, len(steps)), "reflect")[steps]
+            head, tail = (op.Gather(x, places, axis=axis) for places in (steps[before:0:-1], -1 - steps[1 : after + 1]))
+        x = op.concat([*[head] * bool(before), x, *[tail] * bool(after)], axis)
+    return x
+
+
+@lowering("Pad")
+def pad_by_places(op: Builder, node: Node) -> Value:
+    """A Pad by computed amounts that copies elements becomes a Gather along each axis."""
+    x, mode = node.inputs[0], node.attr("mode")
+    require(mode != "constant" and node.input(1) and not node.input("axes") and not amounts(node))
+    rank, pads = op.rank(x), node.inputs[1]
+    for axis in range(rank):
+        if pads.fact.value is not None and pads.fact.value[axis] == 0 == pads.fact.value[rank + axis]:
+            continue
+        before, after = (op.slice(pads, 0, place, place + 1) for place in (axis, rank + axis))
+        size = op.vector([op.size(x, axis)])
+        places, last = op.Sub(op.arange(op.Add(op.Add(size, before), after)), before), op.Sub(size, 1)
+        if mode == "reflect":
+            places = op.Sub(last, op.Abs(op.Sub(last, op.Abs(places))))
+        x = op.Gather(x, op.Mod(places, size) if mode == "wrap" else op.Min(op.Max(places, 0), last), axis=axis)
+    return x

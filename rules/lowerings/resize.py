@@ -1,0 +1,158 @@
+"""Resize."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from fixer.plugin import Array, Builder, Form, Node, Value, dtypes, known, lowering, require, step_down
+
+from ..formulas import along
+
+
+@step_down("Resize", 19)
+def _no_symmetric_half_pixels(form: Form) -> None:
+    mode = form.attrs.get("coordinate_transformation_mode")
+    require(mode != "half_pixel_symmetric", f"before opset 19 a Resize has no {mode}")
+
+
+@step_down("Resize", 13)
+def _with_empty_operands(form: Form) -> None:
+    form.inputs += [None] * (3 - len(form.inputs))
+    form.inputs[1:3] = [np.zeros(0, np.float32) if item is None else item for item in form.inputs[1:3]]
+
+
+def _operand(node: Node, name: str) -> Value | None:
+    value = node.input(name)
+    return value if value is not None and value.fact.size != 0 else None
+
+
+def _axes(op: Builder, node: Node) -> list[int]:
+    rank = op.rank(node.inputs[0])
+    return [axis % rank for axis in node.attr("axes") or range(rank)]
+
+
+@lowering("Resize")
+def resize_of_all_axes(op: Builder, node: Node) -> list[Value]:
+    """A Resize with `axes` gets a scale or a size for every axis."""
+    require(node.attr("axes") and node.attr("keep_aspect_ratio_policy") == "stretch" and not _operand(node, "roi"))
+    x, axes, scales, sizes = node.inputs[0], _axes(op, node), _operand(node, "scales"), _operand(node, "sizes")
+    rest = op.Shape(x) if scales is None else op.constant([1] * op.rank(x), dtypes.FLOAT)
+    places = [axes.index(axis) if axis in axes else len(axes) + axis for axis in range(op.rank(x))]
+    full = op.Gather(op.concat([known(scales or sizes, "the size"), rest], 0), places)
+    full = full if full.constant is None else op.constant(full.constant)
+    return op.copy(node, [x, None, *([None, full] if scales is None else [full])], axes=None)
+
+
+def _scales(op: Builder, node: Node) -> dict[int, float]:
+    """For each axis that changes."""
+    x, axes = node.inputs[0], _axes(op, node)
+    if (scales := _operand(node, "scales")) is not None:
+        found = dict(zip(axes, op.array(scales).tolist()))
+    else:
+        axes = [axis for axis in axes if op.shape(x)[axis] != op.shape(node.outputs[0])[axis]]
+        found = {axis: op.static(node.outputs[0], axis) / op.static(x, axis) for axis in axes}
+        if (policy := node.attr("keep_aspect_ratio_policy", "stretch")) != "stretch":
+            wishes = zip(_axes(op, node), known(node.integers("sizes"), "the size"))
+            ratio = (min if policy == "not_larger" else max)(size / op.static(x, axis) for axis, size in wishes)
+            found = dict.fromkeys(_axes(op, node), ratio)
+    is_cropping = node.attr("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return dict.fromkeys(_axes(op, node), 1.0) | found if is_cropping else {a: s for a, s in found.items() if s != 1}
+
+
+def _sources(node: Node, size: int, count: int, scale: float, crop: Array | None) -> Array:
+    """Where in the input each output element lies. Runtimes compute this in float32, which decides ties."""
+    places, ratio = np.arange(count, dtype=np.float32), np.float32(scale)
+    match node.attr("coordinate_transformation_mode", "asymmetric"):
+        case "asymmetric":
+            return places / ratio
+        case "align_corners":
+            return places * np.float32(size - 1) / np.float32(max(count - 1, 1))
+        case "tf_half_pixel_for_nn":
+            return (places + 0.5) / ratio
+        case "pytorch_half_pixel" if count == 1:
+            return places
+        case "half_pixel_symmetric":
+            return np.float32(size / 2 * (1 - count / (scale * size))) + (places + 0.5) / ratio - 0.5
+        case "tf_crop_and_resize":
+            start, end = known(crop, "the region")
+            share = places / np.float32(count - 1) if count > 1 else places + 0.5
+            return np.asarray((start + share * (end - start)) * np.float32(size - 1))
+    return (places + 0.5) / ratio - 0.5
+
+
+def _taps(node: Node, sources: Array, size: int, scale: float) -> tuple[Array, Array]:
+    """For each output element, the places that it mixes and their weights."""
+    sources = sources.astype(np.float64)[:, None]
+    if node.attr("mode") == "nearest":
+        rounding = {
+            "round_prefer_floor": np.ceil(sources - 0.5),
+            "round_prefer_ceil": np.floor(sources + 0.5),
+            "floor": np.floor(sources),
+            "ceil": np.ceil(sources),
+        }[node.attr("nearest_mode", "floor" if scale > 1 else "ceil")]
+        return rounding.clip(0, size - 1).astype(np.int64), np.ones_like(sources)
+    is_cubic, stretch = node.attr("mode") == "cubic", min(scale, 1) if node.attr("antialias") else 1
+    reach = math.ceil((2 if is_cubic else 1) / stretch)
+    places = np.floor(sources) + np.arange(1 - reach, reach + 1)
+    gap, a = np.abs(places - sources) * stretch, node.attr("cubic_coeff_a", -0.75)
+    near, far = ((a + 2) * gap - (a + 3)) * gap**2 + 1, a * (((gap - 5) * gap + 8) * gap - 4)
+    weights = np.where(gap <= 1, near, np.where(gap < 2, far, 0)) if is_cubic else np.maximum(1 - gap, 0)
+    if node.attr("exclude_outside"):
+        weights = np.where((places < 0) | (places >= size), 0, weights)
+    totals = weights.sum(1, keepdims=True)
+    return places.clip(0, size - 1).astype(np.int64), weights / np.where(totals == 0, 1, totals)
+
+
+@lowering("Resize")
+def resize_of_an_image(op: Builder, node: Node) -> Value:
+    """A Resize of a signal runs on an image that is one row high."""
+    x = node.inputs[0]
+    require(op.rank(x) == 3 and not node.attr("axes") and not _operand(node, "roi") and node.opset >= 11)
+
+    def widened(value: Value | None) -> Value | None:
+        whole = value and op.concat([op.slice(value, 0, 0, 2), op.like(value, [1]), op.slice(value, 0, 2)], 0)
+        return whole if whole is None or whole.constant is None else op.constant(whole.constant)
+
+    attrs = {name: node.attr(name) for name in node.attrs}
+    operands = (widened(_operand(node, name)) for name in ("scales", "sizes"))
+    return op.squeeze(op.Resize(op.unsqueeze(x, [2]), None, *operands, opset=max(node.opset, 13), **attrs), [2])
+
+
+@lowering("Resize")
+def resize_by_gathers(op: Builder, node: Node) -> Value:
+    """Any Resize of static axes gathers and weighs its neighbours, one axis at a time."""
+    x, axes, roi = node.inputs[0], _axes(op, node), _operand(node, "roi")
+    rank, is_cropping = op.rank(x), node.attr("coordinate_transformation_mode") == "tf_crop_and_resize"
+    require(op.dtype(x) in dtypes.FLOATS or node.attr("mode") == "nearest")
+    outside = []
+    for axis, scale in _scales(op, node).items():
+        crop = op.array(roi).reshape(2, -1)[:, axes.index(axis)] if roi and is_cropping else None
+        if scale == 1 and crop is not None and crop.tolist() == [0, 1]:
+            continue
+        size, count = op.static(x, axis), op.shape(node.outputs[0])[axis]
+        count = count if isinstance(count, int) else int(np.float32(size) * np.float32(scale))
+        sources = _sources(node, size, count, scale, crop)
+        places, weights = _taps(node, sources, size, scale)
+        parts = [op.Gather(x, op.constant(column), axis=axis) for column in places.T]
+        if node.attr("mode") != "nearest":
+            parts = [op.Mul(part, along(op, op.like(x, column), axis, rank)) for part, column in zip(parts, weights.T)]
+        x = functools.reduce(op.Add, parts)
+        outside += [along(op, op.constant((sources < 0) | (sources > size - 1)), axis, rank)] if is_cropping else []
+    return op.Where(functools.reduce(op.Or, outside), node.attr("extrapolation_value"), x) if outside else x
+
+
+@lowering("Resize")
+def resize_by_repeats(op: Builder, node: Node) -> Value:
+    """A nearest Resize by whole scales repeats each element, at any size."""
+    x, scales = node.inputs[0], _scales(op, node)
+    modes = node.attr("coordinate_transformation_mode", "asymmetric"), node.attr("nearest_mode", "floor")
+    is_repeating = modes == ("asymmetric", "floor") or (modes[0] == "half_pixel" and modes[1].startswith("round"))
+    require(node.attr("mode") == "nearest" and is_repeating and all(scale.is_integer() for scale in scales.values()))
+    for axis, scale in scales.items():
+        sizes = op.sizes(x)
+        sizes[axis] = op.product([sizes[axis], int(scale)])
+        x = op.reshape(op.concat([op.unsqueeze(x, [axis + 1])] * int(scale), axis + 1), sizes)
+    return x

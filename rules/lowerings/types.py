@@ -1,0 +1,110 @@
+"""The same operator in another element type, and the Casts between types."""
+
+from __future__ import annotations
+
+import itertools
+
+from fixer.plugin import Builder, Form, Node, Phase, Value, dtypes, lowering, require, step_down
+
+from ..casting import SELECTING, WIDER
+
+# These read the bits of a type, or its range.
+_BOUND_TO_TYPE = ("BitCast", "BitShift", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "CastLike")
+
+
+def _types(node: Node) -> list[int]:
+    return list(dict.fromkeys(value.fact.dtype for value in node.inputs if value and value.fact.kind == "tensor"))
+
+
+def _computed_in(op: Builder, node: Node, found: int, dtype: int) -> list[Value]:
+    schema = node.schema
+    require(schema and not node.fault and not node.is_op(*_BOUND_TO_TYPE) and found != dtype)
+    assert schema is not None
+    places = [i for i, v in enumerate(node.inputs) if v.fact.dtype == found and dtype in schema.input(i).dtypes]
+    require(places and all(value.fact.kind == "tensor" for value in node.outputs if value))
+    inputs = [op.cast(v, dtype) if i in places else node.input(i) for i, v in enumerate(node.inputs)]
+    results = zip(op.copy(node, inputs), node.outputs)
+    return [op.cast(result, op.dtype(output)) if output else result for result, output in results]
+
+
+@lowering(variants=list(itertools.product((0, 1), WIDER)), retypes=True, order=Phase.GENERAL + 1)
+def missing_kernel(op: Builder, node: Node, variant: tuple[int, int]) -> list[Value]:
+    """The node runs in a wider type that holds its values."""
+    which, dtype = variant
+    require(which < len(_types(node)) and node.op != "Cast")
+    found = _types(node)[which]
+    keeps_kind = (dtype in dtypes.FLOATS) == (found in dtypes.FLOATS) or node.op in SELECTING
+    require(keeps_kind and dtypes.holds(dtype, found))
+    return _computed_in(op, node, found, dtype)
+
+
+@lowering(retypes=True, unsafe="the node loses the precision of double", order=Phase.LAST_RESORT)
+def double_as_float(op: Builder, node: Node) -> list[Value]:
+    """A node that is given doubles computes in float32."""
+    require(node.op != "Cast")
+    return _computed_in(op, node, dtypes.DOUBLE, dtypes.FLOAT)
+
+
+@lowering(retypes=True, unsafe="integers beyond 32 bits are lost", order=Phase.LAST_RESORT)
+def int64_as_int32(op: Builder, node: Node) -> list[Value]:
+    """A node that is given int64 computes in int32.
+
+    Safety: unsafe, but for a target that computes in 32 bits anyway.
+    """
+    require(node.op != "Cast")
+    return _computed_in(op, node, dtypes.INT64, dtypes.INT32)
+
+
+@lowering("EyeLike RandomUniform RandomNormal RandomUniformLike RandomNormalLike Bernoulli", retypes=True)
+def float_result(op: Builder, node: Node) -> Value:
+    """An operator that is told its result's type gives float32, which is then cast."""
+    dtype = op.dtype(node.outputs[0])
+    require(dtype != dtypes.FLOAT and (dtype != dtypes.DOUBLE or node.is_op("EyeLike", "Bernoulli")))
+    return op.cast(op.copy(node, dtype=dtypes.FLOAT)[0], dtype)
+
+
+@lowering("CastLike")
+def plain_cast(op: Builder, node: Node) -> Value:
+    """CastLike becomes a Cast to the type that inference found."""
+    dtype = op.dtype(node.inputs[1])
+    if dtypes.name(dtype).startswith("float8"):
+        attrs = {name: node.attr(name) for name in node.attrs}
+        return op.node("Cast", node.inputs[0], to=dtype, opset=node.opset, **attrs)
+    return op.cast(node.inputs[0], dtype)
+
+
+@lowering("Cast", variants=(dtypes.INT32, dtypes.FLOAT, dtypes.INT64))
+def cast_in_steps(op: Builder, node: Node, middle: int) -> Value:
+    """A Cast goes by way of a third type that holds the values."""
+    value, dtype = node.inputs[0], node.attr("to")
+    found = op.dtype(value)
+    if found == dtype:
+        return value
+    both_whole = {middle, dtype} <= dtypes.INTEGERS or (found in dtypes.INTEGERS and dtype in dtypes.INTEGERS)
+    is_kept = dtypes.holds(middle, found) or (both_whole and dtypes.holds(middle, dtype))
+    require(middle not in (found, dtype) and is_kept and dtype != dtypes.STRING)
+    return op.Cast(op.Cast(value, to=middle), to=dtype)
+
+
+@lowering("Cast")
+def cast_by_arithmetic(op: Builder, node: Node) -> Value:
+    """A Cast to bool compares with 0, one from bool chooses 1 or 0, and one to an integer truncates first."""
+    value, dtype = node.inputs[0], node.attr("to")
+    found = op.dtype(value)
+    if dtype == dtypes.BOOL and found in dtypes.NUMBERS:
+        return op.Not(op.Equal(value, 0))
+    if found == dtypes.BOOL and dtype in dtypes.NUMBERS:
+        return op.Where(value, op.constant(1, dtype), op.constant(0, dtype))
+    require(found in dtypes.FLOATS and dtype in dtypes.INTEGERS)
+    return op.Cast(op.Where(op.Less(value, 0), op.Ceil(value), op.Floor(value)), to=dtype)
+
+
+@step_down("Cast CastLike QuantizeLinear", 19)
+def _without_saturation(form: Form) -> None:
+    """It concerns only the float8 types, which came with it."""
+    form.attrs.pop("saturate", None)
+
+
+@step_down("Cast CastLike", 24)
+def _without_round_mode(form: Form) -> None:
+    form.attrs.pop("round_mode", None)
