@@ -83,6 +83,7 @@ class _Search:
     budget: int = limits.LOWERINGS_PER_NODE
     reasons: dict[str, None] = field(default_factory=dict)
     blockers: dict[Demand, None] = field(default_factory=dict)
+    needed_opset: int = _ROOMY_OPSET
 
 
 class Legalizer(Rule):
@@ -157,7 +158,8 @@ class Legalizer(Rule):
             if may_rise and self._opset in search.blockers:
                 break
         if may_rise and (not searches or self._opset in searches[0].blockers) and self._has_lowering(node):
-            wanted = context.newest_opset(at_most=_OLDEST_FOR_LOWERING if opset < _OLDEST_FOR_LOWERING else _ROOMY_OPSET)
+            roomy = _ROOMY_OPSET if opset < _ROOMY_OPSET or not searches else searches[0].needed_opset
+            wanted = context.newest_opset(at_most=_OLDEST_FOR_LOWERING if opset < _OLDEST_FOR_LOWERING else roomy)
             if wanted > opset and not context.opset_obstacle(wanted):
                 repair = Repair(f"use opset {wanted}, which can replace it", partial(_rise, node, wanted))
                 return Problem(reason, repair, by=self._opset)
@@ -252,7 +254,8 @@ class Legalizer(Rule):
                 inner = self._search(made, found[0], search, above) if is_deep else None
                 if inner is None:
                     search.blockers.update({found[0]: None} if is_deep else {})
-                    raise Inapplicable(f"{above[-1][0].name} needs {made.op}, and {found[1]}")
+                    search.needed_opset = max(search.needed_opset, made.read_as)
+                    raise Inapplicable("" if made.op == node.op else f"{above[-1][0].name} needs {made.op}, and {found[1]}")
                 used += inner[0]
                 edit.before(made).replace(made, *inner[1])
             _prune(edit, _between(start, node), given)

@@ -83,16 +83,16 @@ class _Maker:
         if fact.dtype == dtypes.STRING:
             return np.asarray(self._random.choice([*_known_texts(value), "a", "b", "c d"], shape)).astype(object)
         is_whole = fact.dtype in dtypes.INTEGERS or fact.dtype == dtypes.BOOL or _is_mask(value)
-        array = self._integers(value, shape) if is_whole else self._floats(fact, shape)
-        return np.asarray(array, dtypes.to_numpy(fact.dtype))
+        array = self._integers(value, fact.dtype, shape) if is_whole else self._floats(fact, shape)
+        return dtypes.converted(np.asarray(array), fact.dtype)
 
-    def _integers(self, value: Value, shape: list[int]) -> Any:
+    def _integers(self, value: Value, dtype: int, shape: list[int]) -> Any:
         if self._fill in ("ones", "zeros"):
             return np.full(shape, self._fill == "ones")
-        if value.fact.dtype == dtypes.BOOL and value.fact.size == 1:
+        if dtype == dtypes.BOOL and value.fact.size == 1:
             # A switch takes each way in turn.
             return np.full(shape, self._seed % 2)
-        array = self._random.integers(*self._integer_range(value), shape)
+        array = self._random.integers(*self._integer_range(value, dtype), shape)
         if _is_mask(value) and shape and array.size:
             # A row without any 1 divides by zero in most models.
             array[..., 0] = 1
@@ -108,10 +108,10 @@ class _Maker:
             return np.where(self._random.random(shape) < 0.15, np.nan, array)
         return array * 25 if self._fill == "large" else np.round(array * 2) / 2 if self._fill == "ties" else array
 
-    def _integer_range(self, value: Value) -> tuple[int, int]:
-        if value.fact.dtype == dtypes.BOOL or _is_mask(value):
+    def _integer_range(self, value: Value, dtype: int) -> tuple[int, int]:
+        if dtype == dtypes.BOOL or _is_mask(value):
             return 0, 2
-        limits = np.iinfo(dtypes.to_numpy(value.fact.dtype))
+        limits = np.iinfo(dtypes.to_numpy(dtype))
         if bounds := [bound for node, read in _readers(value) if (bound := self._index_bound(node, read))]:
             return 0, min(*bounds, int(limits.max))
         if "len" in value.name.lower() and self._sizes:

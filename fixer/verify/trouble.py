@@ -60,6 +60,8 @@ def baseline_for(bench: Bench, index: int, *, of_result: bool = True) -> Baselin
 
 
 _REFERENCE_BYTES = 1 << 28
+# What cancels to nearly 0 does so differently in other operators.
+_LOWERED_FLOOR = 1e-4
 
 
 def held(
@@ -125,7 +127,7 @@ def against_baseline(
     def rerun(feeds: Sequence[Feeds]) -> Runs:
         return bench.run(baseline.runs.runtime, baseline.version, feeds)
 
-    found = held(got, wanted, tolerance, rerun, sample.feeds)
+    found = held(got, wanted, tolerance, rerun, sample.feeds, floor=_LOWERED_FLOOR * bench.has_lowered)
     return mismatch_of(bench, (f"the result in {runtime}", baseline.title), sample, found)
 
 

@@ -30,10 +30,10 @@ def computed_constant(op: Builder, node: Node) -> list[Value]:
     require(given and node.schema and not node.fault and not node.bodies and not node.op.startswith(_RANDOM))
     require(all(value.stored_tensor is not None or value.constant is not None for value in given))
     require(all((value.fact.size or math.inf) <= _FOLDED_ELEMENTS for value in node.outputs if value))
-    require(not node.scope.root.is_function)
     feeds = {value.name: op.array(value) for value in given}
+    proto = node_proto(node, [value.name for value in node.inputs])
     try:
-        arrays = ReferenceEvaluator(node_proto(node), opsets={node.domain: node.opset}).run(None, feeds)
+        arrays = ReferenceEvaluator(proto, opsets={node.domain: node.opset}).run(None, feeds)
     except Exception:  # It raises anything for what it lacks.
         arrays = None
     found = zip(known(arrays, "its result"), node.outputs)

@@ -33,7 +33,7 @@ def schema_function(op: Builder, node: Node) -> list[Value]:
         body = raw.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     else:
         types = [to_type(value.fact, lambda _: None).SerializeToString() for value in node.inputs]
-        proto = node_proto(node).SerializeToString()
+        proto = node_proto(node, [value.name for value in node.inputs]).SerializeToString()
         body = raw.get_context_dependent_function_with_opset_version(version, proto, types)  # type: ignore[attr-defined]
     function = onnx.FunctionProto.FromString(body)
     return op.function(known(function if function.node else None, "what its function body depends on"), node)
