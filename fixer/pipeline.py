@@ -27,7 +27,7 @@ from .rewriter import registry
 from .rewriter.mend import Rewriter
 from .rewriter.rule import BaseRule
 from .runtimes.runtime import Runtimes
-from .signature import interface, rows
+from .signature import interface, rows, shaping
 from .verify import arrays, refuted, running, sampling, static, strict
 from .verify.arrays import Arrays
 from .verify.bench import Bench
@@ -113,7 +113,8 @@ def _mended(job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule
     options, log = bench.options, bench.log
     interface.require_known_names(rewriter.model, options)
     legalizer = Legalizer(options, baseline_demands(options, bench.runtimes))
-    repairing = sorted([*(r for r in rules if not r.is_workaround), legalizer], key=lambda rule: (rule.order, rule.name))
+    own = [legalizer, *shaping.rules_for(rewriter.model, options)]
+    repairing = sorted([*(r for r in rules if not r.is_workaround), *own], key=lambda rule: (rule.order, rule.name))
     bench.update(rewriter.mend(repairing))
     if bench.outcome.is_refused:
         interface.require_met_conditions(bench)

@@ -15,11 +15,12 @@ from .graph import convert, dtypes, operands, schemas
 from .graph.edit import Edit, counting
 from .graph.facts import FAULTY, FED, OVERRIDABLE, Fact, declared_text, shape_text, to_type
 from .graph.view import Model, Node, Port, Scope, Value
-from .inference import contracts
+from .inference import attribute_values, contracts
 from .inference.fallback import needs_contents
 from .inference.operators.spatial import windows
 from .inference.symbols import is_placeholder
 from .inference.trial import Evidence
+from .signature.freeing import Stuck, batch_among
 from .sizes import algebra
 from .sizes.algebra import Dim
 from .sizes.conditions import Condition
@@ -37,6 +38,8 @@ __all__ = [
     "RunError",
     "Runtime",
     "Size",
+    "Stuck",
+    "batch_among",
     "known",
     "lowering",
     "node_proto",
@@ -62,6 +65,7 @@ __all__ = [
     "Scope",
     "Value",
     "algebra",
+    "attribute_values",
     "contracts",
     "convert",
     "counting",

@@ -14,6 +14,15 @@ SELECTING = frozenset({
 })  # fmt: skip
 """Operators that only compare or move elements, so that any type which holds them gives the same result."""
 
+SENSITIVE = frozenset({
+    "Pow", "Exp", "Log", "Sqrt", "Reciprocal", "Softmax", "LogSoftmax", "CumSum", "ReduceMean", "ReduceSum", "ReduceL2",
+    "ReduceSumSquare", "ReduceLogSumExp", "LayerNormalization", "RMSNormalization", "GroupNormalization",
+    "InstanceNormalization",
+})  # fmt: skip
+"""Operators for which authors cast up to float32, as their operands or results outgrow float16."""
+
+FRACTIONAL = ("Div", "Mean", "ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "Erf")
+
 WIDER = (dtypes.BY_NAME["uint8"], dtypes.INT32, dtypes.INT64, dtypes.FLOAT, dtypes.DOUBLE)
 
 

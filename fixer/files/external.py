@@ -25,7 +25,8 @@ class Reference:
         for key, number in numbers.items():
             if not (number.isascii() and number.isdigit() and len(number) < 20):
                 raise ReadError(f"tensor {tensor.name!r} has the external data {key} {number!r}, which is no size")
-        length = int(numbers["length"]) if "length" in numbers else None
+        # onnxruntime takes a length of 0 for none.
+        length = int(numbers.get("length", 0)) or None
         return cls(entries.get("location", ""), int(numbers.get("offset", 0)), length)
 
 
@@ -49,7 +50,7 @@ def locate(tensor: TensorProto, model_path: Path | None) -> tuple[str, Path]:
     ):
         raise ReadError(f"{subject} is refused: it is a link that leaves the model's folder; copy the file there")
     needed = byte_size(tensor) or 0
-    if reference.length is not None and reference.length < needed:
+    if reference.length not in (None, needed):
         raise ReadError(f"{subject} has length {reference.length}, and the tensor's shape needs {needed} bytes")
     end, size = reference.offset + max(reference.length or 0, needed), path.stat().st_size
     if end > size:

@@ -29,27 +29,28 @@ def bodies(model: onnx.ModelProto) -> Iterator[Body]:
     while pending:
         body = pending.pop()
         yield body
-        for node in body.node:
-            for attribute in node.attribute:
-                if attribute.HasField("g"):
-                    pending.append(attribute.g)
-                pending.extend(attribute.graphs)
+        for attribute in _attributes(body):
+            if attribute.HasField("g"):
+                pending.append(attribute.g)
+            pending.extend(attribute.graphs)
+
+
+def _attributes(body: Body) -> list[onnx.AttributeProto]:
+    return [*(attribute for node in body.node for attribute in node.attribute), *getattr(body, "attribute_proto", ())]
 
 
 def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
     for body in bodies(model):
-        attributes = [attribute for node in body.node for attribute in node.attribute]
         sparse: list[onnx.SparseTensorProto] = []
         if isinstance(body, onnx.GraphProto):
             yield from body.initializer
             sparse += body.sparse_initializer
-        else:
-            attributes += body.attribute_proto
-        for attribute in attributes:
+        for attribute in _attributes(body):
             if attribute.HasField("t"):
                 yield attribute.t
             if attribute.HasField("sparse_tensor"):
                 sparse.append(attribute.sparse_tensor)
+            sparse += attribute.sparse_tensors
             yield from attribute.tensors
         for tensor in sparse:
             yield from (tensor.values, tensor.indices)

@@ -18,6 +18,7 @@ from .view import Model, Node, Port, Scope, Value
 Build = Callable[[Value], Value]
 Operand = Value | float | Sequence[Any] | Array | np.generic | None
 _FIRST_IMPORT = 15
+_SMALL_WEIGHT = 256
 
 
 def counting(count: int) -> Array:
@@ -268,7 +269,8 @@ class Edit:
     def store(self, value: Value, array: Array) -> None:
         """Change a stored constant for all its readers."""
         old = value.stored_tensor or value.weight
-        assert isinstance(old, onnx.TensorProto)
+        old = old.values if isinstance(old, onnx.SparseTensorProto) else old
+        assert old is not None
         for reader in value.readers:
             self.touch(reader)
         tensor = onnx.numpy_helper.from_array(array)
@@ -281,7 +283,7 @@ class Edit:
             value.weight = tensor
         else:
             value.producer.attrs["value"] = tensor
-        value.fact = facts.of_array(array)
+        value.fact = facts.of_array(array).with_marks(value.fact.marks)
 
     def set_operand(self, node: Node, name: str, values: Sequence[int]) -> None:
         """Set a list of integers, as the attribute or the input that this opset has for it."""
@@ -300,8 +302,12 @@ class Edit:
             self.before(node).set_input(node, index, build(value))
 
     def cast_input(self, node: Node, index: int, dtype: int) -> None:
-        if node.inputs[index].fact.dtype != dtype:
-            self.change_input(node, index, lambda v: self.cast(v, dtype), lambda a: dtypes.converted(a, dtype))
+        fact = node.inputs[index].fact
+        if fact.dtype != dtype:
+            # A weight in float16 is there to keep the file small.
+            is_weight = fact.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16) and (fact.size or 0) > _SMALL_WEIGHT
+            fold = None if is_weight else lambda array: dtypes.converted(array, dtype)
+            self.change_input(node, index, lambda value: self.cast(value, dtype), fold)
 
     def unsqueeze_input(self, node: Node, index: int, axes: Sequence[int]) -> None:
         self.change_input(node, index, lambda v: self.unsqueeze(v, axes), lambda a: np.expand_dims(a, tuple(axes)))
@@ -336,10 +342,11 @@ class Edit:
         value.claims += () if port.info is None else (port.info,)
 
     def _swap_result(self, old: Value, new: Value) -> None:
-        if old.scope.owner is None:
+        owner = old.scope.owner or new.scope.owner
+        if owner is None:
             self.swapped_results.append((old, new))
         else:
-            self.touch(old.scope.owner)
+            self.touch(owner)
 
     def redirect(self, old: Value, new: Value, readers: Iterable[Node]) -> None:
         for reader in readers:

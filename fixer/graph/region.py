@@ -55,7 +55,7 @@ class Region:
             [info.name for info in graph.output],
             {tensor.name: tensor for tensor in graph.initializer},
             {value.name: value.fact for value in main.definitions()},
-            {entry.domain: entry.version for entry in proto.opset_import},
+            main.opsets,
             proto.ir_version,
             list(proto.functions),
         )

@@ -120,6 +120,8 @@ class Node(gs.Node):  # type: ignore[misc]
     previous: Node | None = None
     following: Node | None = None
     fault: Fault | None = None
+    was_mistyped = False
+    """A repair has changed the types that it computes in."""
     is_opaque = False
     """Nothing can infer the node, so its outputs are taken as declared."""
     conditions: tuple[Condition, ...] = ()
@@ -323,6 +325,8 @@ class Model:
         self.function_scopes: list[Scope] = []
         self.functions: dict[FunctionKey, Scope] = {}
         self.calls: Counter[FunctionKey] = Counter()
+        self.freeings: list[Any] = []
+        """The plans by which traced sizes were freed, for the check of their rows."""
         self.opset_limits: dict[str, int] = {}
         """The opsets that a demand has set, and that no repair may pass."""
         self.possible_opsets: dict[str, tuple[int, int]] = {}

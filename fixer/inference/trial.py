@@ -32,7 +32,8 @@ class Evidence:
 
 
 @contextlib.contextmanager
-def _undone(inference: Inference) -> Iterator[None]:
+def undone(inference: Inference) -> Iterator[None]:
+    """What is inferred meanwhile is forgotten afterwards."""
     frames = inference.frames
     journal = inference.journal = []
     try:
@@ -45,7 +46,7 @@ def _undone(inference: Inference) -> Iterator[None]:
 
 def fault_at(inference: Inference, node: Node, opset: int) -> Fault | None:
     """The node's fault if it were written in another opset."""
-    with _undone(inference):
+    with undone(inference):
         inference.record(node, "read_as", opset)
         inference.infer(node)
         return node.fault
@@ -56,7 +57,7 @@ def trial(inference: Inference, facts: Mapping[Value, Fact], reader: Node | None
 
     Without a reader, the values must be outputs of one node or inputs of one scope.
     """
-    with _undone(inference):
+    with undone(inference):
         before = {value: value.fact for value in facts}
         for value, fact in facts.items():
             inference.record(value, "fact", fact)

@@ -17,7 +17,7 @@ from ..graph.facts import ASSUMED, FAULTY, FED, OVERRIDABLE, UNKNOWN, Fact
 from ..graph.view import Fault, Model, Node, Scope, Value
 from ..sizes import algebra
 from ..sizes.algebra import Dim
-from . import contracts, operators
+from . import attribute_values, contracts, operators
 from .call import HANDLERS, Broken, Call, Undecided
 from .fallback import ask_onnx
 from .symbols import Symbols
@@ -161,6 +161,8 @@ class Inference:
         if schema is None and (function := node.function) is not None:
             return None, self._call_function(call, function), ()
         fault = contracts.operator_fault(node, schema) or (contracts.form_fault(node, schema) if schema else None)
+        if fault is None and schema and node.attrs and node.op != "Constant":
+            fault = attribute_values.fault(node)
         if fault and not (schema is None and self.foreign and node.op in self.foreign.operators):
             return fault, (), ()
         fault = None

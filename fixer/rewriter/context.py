@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..compatibility import ReleasedContext
 from ..graph import convert
-from ..graph.facts import Fact
+from ..graph.facts import Fact, Shape
 from ..graph.view import Fault, Model, Node, Value
 from ..inference.declarations import Declarations
 from ..inference.symbols import Symbols
@@ -18,6 +18,10 @@ from ..options import Options
 from ..runtimes import targets
 from ..runtimes.runtime import Runtime, Runtimes
 from ..sizes.conditions import Condition
+from ..sizes.algebra import Expr
+
+if TYPE_CHECKING:
+    from ..signature.freeing import Freeing
 
 
 class Context(ReleasedContext):
@@ -32,6 +36,8 @@ class Context(ReleasedContext):
         self.symbols: Symbols = inference.symbols
         self.targets = options.targets
         self.unsafe = options.unsafe
+        self.freed_names = {dim for dims in options.shapes.values() for dim in dims if isinstance(dim, str)}
+        """The dimensions that the user asks to be free."""
         self.annotate = options.annotate
         self.conditions: dict[Condition, Node] = {}
         """What the nodes so far need of the sizes, and the first node that needs each."""
@@ -43,6 +49,14 @@ class Context(ReleasedContext):
     def infer(self, node: Node) -> None:
         """Give a new node's outputs their facts."""
         self._inference.infer(node)
+
+    def freeing(self, traced: Mapping[Expr, int], shapes: Mapping[Value, Shape] | None = None) -> Freeing:
+        """How the model works at every size of dimensions that were traced at these. Raises Stuck."""
+        from ..signature import freeing
+
+        inputs = (port.value for port in self.model.main.inputs if port.value.weight is None)
+        own = {value: value.fact.shape for value in inputs if value.fact.shape}
+        return freeing.plan(self._inference, own | dict(shapes or {}), traced)
 
     def fault_at(self, node: Node, opset: int) -> Fault | None:
         """The node's fault if it were written in another opset."""

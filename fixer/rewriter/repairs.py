@@ -17,7 +17,7 @@ from ..sizes.conditions import Condition
 from ..text import one_line
 from .change import Change
 from .rewrites import Draft, Rewrite, cut
-from .rule import BaseRule, ModelRule, Problem, Rule
+from .rule import BaseRule, Meaning, ModelRule, Problem, Rule
 
 _T = TypeVar("_T")
 
@@ -70,6 +70,8 @@ class Ledger:
         assert repair is not None
         place, before = _place(problem, node), dict[Node, Snapshot]()
         fault = next((each.fault for each in (matched, node) if each and each.fault), None)
+        if node and fault and fault.kind == "type":
+            node.was_mistyped = True
         opsets = {root: root.opsets for root in self._model.roots} if self._keeps_regions else {}
         unchanged = snapshot(node) if node and self._keeps_regions else None
         edit = Edit(self._model, rule.name, node, lambda old: before.update({old: snapshot(old)}))
@@ -88,7 +90,7 @@ class Ledger:
         for domain, opset in edit.wanted_opsets.items():
             if domain not in self.wanted_opsets or opset > self.wanted_opsets[domain][0]:
                 self.wanted_opsets[domain] = opset, rule
-        if self._keeps_regions and not getattr(rule, "is_checked_whole", False):
+        if self._keeps_regions and repair.meaning is not Meaning.WHOLE_MODEL:
             whole = Draft(finding, repair, [], [], node, frozenset([fault.kind] if fault else []), edit.swapped_results)
             whole.unread = frozenset(edit.unread)
             whole.may_refuse_empty = rule.is_workaround or not isinstance(rule, Rule | ModelRule)

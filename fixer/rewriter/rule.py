@@ -44,6 +44,8 @@ class Meaning(enum.Enum):
 
     EXACT = "the operator computed exactly"
     SAME_ELEMENTS = "the same elements in the same order"
+    WHOLE_MODEL = "the runs of the whole model"
+    """For a change of names or spelling, and for one that no region shows, such as a freed batch."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops._op import OpRunBinary
+from onnx.reference.ops.aionnxml.op_tree_ensemble import TreeEnsemble as _Trees
 
 _strict_run = OpRunBinary.run
 
@@ -19,13 +20,31 @@ def _promoting_run(self: Any, left: Any, right: Any) -> Any:
     return _strict_run(self, left.astype(common), right.astype(common))
 
 
+class TreeEnsemble(_Trees):
+    """`onnx.reference` leaves the transform out."""
+
+    op_domain = "ai.onnx.ml"
+
+    def _run(self, *operands: Any, **attributes: Any) -> Any:
+        (scores,) = super()._run(*operands, **attributes)  # type: ignore[no-untyped-call]
+        transform = attributes["post_transform"]
+        if transform in (1, 3):
+            powers = np.exp(scores - scores.max(1, keepdims=True)) * ((scores != 0) | (transform == 1))
+            scores = powers / powers.sum(1, keepdims=True)
+        elif transform == 2:
+            scores = 1 / (1 + np.exp(-scores))
+        elif transform:
+            raise NotImplementedError("PROBIT")
+        return (scores,)
+
+
 def version() -> str:
     return onnx.__version__
 
 
 def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
     warnings.simplefilter("ignore")
-    evaluator = ReferenceEvaluator(onnx.load(path, format="protobuf"))
+    evaluator = ReferenceEvaluator(onnx.load(path, format="protobuf"), new_ops=[TreeEnsemble])
     # A subgraph with mixed types is computed in the wider one, as its exact meaning.
     OpRunBinary.run = _promoting_run if request.get("promote") else _strict_run  # type: ignore[method-assign]
     return lambda feeds: list(evaluator.run(None, feeds))

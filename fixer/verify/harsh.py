@@ -34,6 +34,9 @@ _ELEMENTWISE = frozenset(
 )
 _STEPWISE = frozenset({"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "Binarizer", "Imputer"})
 
+UNDEFINED_WHEN_EMPTY = ("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM")
+"""onnxruntime leaves their last state unwritten after no steps."""
+
 
 class Values(enum.Enum):
     ORDINARY = "ordinary numbers"

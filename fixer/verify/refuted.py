@@ -37,6 +37,8 @@ def refuted_declarations(bench: Bench) -> Iterator[Problem]:
             if shape is None:
                 continue
             sizes = {name: bench.samples[index].sizes.get(s) for name, s in bench.outcome.symbols.named.items()}
+            parsed = {dim.dim_param: bench.outcome.symbols.parsed(dim.dim_param) for dim in dims if dim.dim_param}
+            sizes |= {name: None for name, meant in parsed.items() if meant is not None}
             if len(shape) != len(dims):
                 # A rank that changes from run to run cannot be declared at all.
                 if len({len(each.get(port.value.name, shape)) for each in seen}) == 1:

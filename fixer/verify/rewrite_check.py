@@ -22,7 +22,7 @@ from ..text import one_line
 from . import compare, meanings, noise
 from .bench import Bench
 from .compare import Mismatch, Tolerance
-from .harsh import Case, Cases, Values, has_sums
+from .harsh import UNDEFINED_WHEN_EMPTY, Case, Cases, Values, has_sums
 from .meanings import Exact
 from .tolerances import QUANTIZING
 
@@ -87,7 +87,7 @@ class RewriteCheck:
         compared = 0
         for index, (case, wanted) in enumerate(zip(self._cases, baseline.outputs)):
             got = runs.outputs(index)
-            if wanted is None:
+            if wanted is None or (case.is_empty and any(n.op_type in UNDEFINED_WHEN_EMPTY for n in self._before.nodes)):
                 continue
             try:
                 if got is None:

@@ -60,7 +60,7 @@ def _against_earlier(bench: Bench, runs: Runs) -> None:
         tolerance = tolerances.between_runs(
             bench.outcome.model, same_kernels=is_same_runtime and not is_lowered, in_float32=is_lowered or loses_precision
         )
-        tolerance = tolerance if bench.options.tolerance is None else Tolerance(bench.options.tolerance)
+        tolerance = tolerances.chosen(bench.options, tolerance)
         comparison, wrong = trouble.against_baseline(bench, runs, baseline, tolerance)
         shows = any(map(compare.is_informative, baseline.runs.outputs(index) or ()))
         if sample.is_empty and is_lowered and not shows:
@@ -90,7 +90,7 @@ def _against_expected(bench: Bench, runs: Runs) -> None:
             bench.log.refuse("mismatch", "the expected outputs could not be compared, as the model did not run", advice)
             return
         tolerance = tolerances.against_source(bench.outcome.model)
-        tolerance = tolerance if bench.options.tolerance is None else Tolerance(bench.options.tolerance)
+        tolerance = tolerances.chosen(bench.options, tolerance)
         wanted = [sample.expected.get(value.name, ...) for value in bench.outputs]
         found = trouble.held(got, wanted, tolerance, None, sample.feeds, exact_type=False)
         names = f"the result in {runs.runtime.name}", "the expected outputs"

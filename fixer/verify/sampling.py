@@ -14,6 +14,7 @@ from ..sizes.conditions import Condition
 from ..text import unknown_name
 from . import compare, inputs
 from .bench import Bench
+from .harsh import UNDEFINED_WHEN_EMPTY
 from .inputs import NoInput, Sample
 from .side_by_side import run_side_by_side
 
@@ -42,6 +43,9 @@ class SizeChooser:
                 self.conditions.append(Condition("==", named[name], meant))
 
     def near(self, wishes: samples.Sizes, also: Sequence[Condition] = ()) -> samples.Sizes | None:
+        # A size that is a sum of others is chosen after them.
+        sums = {condition.left for condition in self.conditions if condition.relation == "==" and not condition.certain}
+        wishes = dict(sorted(wishes.items(), key=lambda wish: wish[0] in sums))
         found = samples.choose(wishes, [*self.conditions, *also], self.fixed)
         return found and {symbol: found[symbol] for symbol in self.symbols}
 
@@ -102,6 +106,9 @@ def _usual(outcome: Outcome, chooser: SizeChooser) -> list[Sample]:
     found = [sizes for index, sizes in enumerate(chosen) if sizes is not None and sizes not in chosen[:index]]
     found = found or ([] if smallest is None else [smallest])
     if not found:
+        images = (chooser.near(wish) for wish in _image_sizes(outcome, chooser))
+        found = list({str(sizes): sizes for sizes in images if sizes}.values())[:2]
+    if not found:
         unmet = f"no sizes were found that meet {', '.join(c.brief for c in chooser.conditions[:5])}"
         raise UsageError(f"with the given dimensions, {unmet}") if chooser.is_bound else NoInput(unmet)
     made = [inputs.generate(outcome, sizes, seed) for seed, sizes in enumerate(found * 2 if len(found) == 1 else found)]
@@ -121,17 +128,27 @@ def _extra(bench: Bench, made: Sequence[Sample]) -> Iterator[Sample]:
         fills: list[inputs.Fill] = ["large", "ties"]
         fills += ["missing"] if any(node.is_op("IsNaN", "Imputer") for node in outcome.model.nodes()) else []
         yield from (inputs.generate(outcome, sizes, 10 + seed, fill, is_stress=True) for seed, fill in enumerate(fills))
-    for symbol in list(sizes)[:2] if has_other_target or outcome.repairs else ():
+    may_change = has_other_target or outcome.repairs
+    for symbol in list(sizes)[:2] if may_change and not any(n.op in UNDEFINED_WHEN_EMPTY for n in outcome.model.nodes()) else ():
         empty = sizes | {symbol: 0}
         if str(symbol) not in options.dims and all(c.met_by(empty) for c in outcome.conditions if c.certain):
             yield inputs.generate(outcome, empty, 0, is_edge=True)
 
 
+def _batches(outcome: Outcome) -> set[Expr]:
+    return {value.fact.shape[0] for value in inputs.fed_values(outcome) if value.fact.shape and value.fact.shape[1:]}
+
+
+def _image_sizes(outcome: Outcome, chooser: SizeChooser) -> list[samples.Sizes]:
+    batches = _batches(outcome)
+    return [{s: 1 + (size < 64) if s in batches else size for s in chooser.symbols} for size in _OTHER_SIZES]
+
+
 def _others(outcome: Outcome, chooser: SizeChooser, first: samples.Sizes) -> Iterator[Sample]:
     """For a model whose needs inference does not see: plainer values, equal sizes, and the sizes of images."""
-    batches: set[Expr] = {v.fact.shape[0] for v in inputs.fed_values(outcome) if v.fact.shape and v.fact.shape[1:]}
+    batches = _batches(outcome)
     wishes = [dict.fromkeys(chooser.symbols, size) for size in (2, 3, 4)]
-    wishes += [{s: 1 + (size < 64) if s in batches else size for s in chooser.symbols} for size in _OTHER_SIZES]
+    wishes += _image_sizes(outcome, chooser)
     wishes += [{s: 0 if "past" in str(s) else 1 if s in batches else size for s in chooser.symbols} for size in (1, 4)]
     sizes = list({str(found): found for wish in wishes if (found := chooser.near(wish))}.values())
     tries: list[tuple[samples.Sizes, inputs.Fill]] = [(first, fill) for fill in ("ones", "zeros", "large")]

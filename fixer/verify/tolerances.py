@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..graph import dtypes
 from ..graph.view import Model, Node
+from ..options import Options
 from .compare import Tolerance
 
 QUANTIZING = frozenset(
@@ -42,3 +43,7 @@ def against_source(model: Model) -> Tolerance:
     """For a model and the one that it was exported or converted from. The coarsest type decides."""
     bits = min(filter(None, map(quantized_bits, model.nodes())), default=None)
     return _BY_BITS[bits] if bits else Tolerance.of(float_types(model), same_runtime=False)
+
+
+def chosen(options: Options, usual: Tolerance) -> Tolerance:
+    return usual if options.tolerance is None else Tolerance(options.tolerance)

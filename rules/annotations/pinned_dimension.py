@@ -8,7 +8,7 @@ from fixer.plugin import Context, Model, ModelRule, Phase, Problem
 class PinnedDimension(ModelRule):
     """A note: an input declares a dimension dynamic, and a node works at one size of it only.
 
-    `baked-batch` offers a repair where that node is a Reshape.
+    `baked-batch` frees it under `--unsafe`, where it is a traced size.
 
         before: (float[N, width] x) { y = MatMul(x, w[4, 2]) }
         after:  unchanged

@@ -7,9 +7,8 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, attribute_values, dtypes
 
-_PER_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 1, "pads": 2}
 
 
 class AttributeType(Rule):
@@ -28,7 +27,6 @@ class AttributeType(Rule):
     faults = ("form",)
     cures = (
         "Mismatched attribute type in",
-        "type field and data field mismatch in attribute",
         "Attribute expected to have a one-dim tensor",
     )
 
@@ -80,7 +78,7 @@ def _converted(node: Node, name: str, value: Any, kind: int) -> Any:
     items = dtypes.converted(array, dtypes.INT64 if whole else dtypes.FLOAT).ravel().tolist()
     if kind in (AttributeProto.INT, AttributeProto.FLOAT):
         return items[0] if len(items) == 1 else None
-    if name in _PER_AXIS and not array.ndim and node.schema and "kernel_shape" in node.schema.attributes:
+    if name in attribute_values.PER_AXIS and not array.ndim and node.schema and "kernel_shape" in node.schema.attributes:
         rank = node.inputs[0].fact.rank if node.inputs else None
-        return None if rank is None else tuple(items * (rank - 2) * _PER_AXIS[name])
+        return None if rank is None else tuple(items * (rank - 2) * attribute_values.PER_AXIS[name])
     return tuple(items) if kind in (AttributeProto.INTS, AttributeProto.FLOATS) else None

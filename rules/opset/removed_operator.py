@@ -1,16 +1,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, Value, dtypes
+from fixer.plugin import Array, Context, Edit, Node, Phase, Problem, Repair, Rule, Value, dtypes
 
 _END = (1 << 63) - 1
 
 
 def _apply(edit: Edit, node: Node, op: str, value: Value, number: object) -> Value:
-    return edit.add(op, value, edit.constant(number, node.inputs[0].fact.dtype or dtypes.FLOAT))
+    dtype = node.inputs[0].fact.dtype
+    if dtype in dtypes.INTEGERS and value is node.inputs[0]:
+        value = edit.cast(value, dtypes.FLOAT)
+    return edit.add(op, value, edit.constant(number, dtype if dtype in dtypes.FLOATS else dtypes.FLOAT))
 
 
 def _image_scaler(edit: Edit, node: Node) -> Value:
@@ -94,15 +99,41 @@ class RemovedOperator(Rule):
         ):
             return None
 
+        attrs = {name: node.attr(name) for name in node.attrs}
+
         def replace(edit: Edit) -> None:
             edit.replace(node, build(edit, node))
             # The new nodes broadcast as numpy does, which older opsets do not.
             for made in edit.made if node.opset < 7 else ():
                 edit.require_opset(7, node=made)
 
-        return Problem(
-            f"{node.op} was experimental, and ONNX has removed it", Repair("write it in standard operators", replace)
-        )
+        repair = Repair("write it in standard operators", replace, meaning=partial(_meaning, node.op, attrs))
+        return Problem(f"{node.op} was experimental, and ONNX has removed it", repair)
+
+
+def _meaning(op: str, attrs: dict[str, Any], *arrays: Array) -> Array:
+    if op == "ConstantFill":
+        shape = attrs.get("shape", ()) if not arrays else arrays[0] if attrs.get("input_as_shape") else arrays[0].shape
+        filled = np.full((*shape, *attrs.get("extra_shape", ())), attrs.get("value", 0.0))
+        return dtypes.converted(filled, attrs.get("dtype", dtypes.FLOAT))
+    data = arrays[0]
+    if op == "DynamicSlice":
+        cuts = [slice(None)] * data.ndim
+        for start, end, axis in zip(*(*arrays[1:], range(data.ndim))[:3]):
+            cuts[axis] = slice(start, end)
+        return data[tuple(cuts)]
+    if op == "Crop":
+        left, top, right, bottom = attrs["border"]
+        height, width = attrs.get("scale", (data.shape[2] - top - bottom, data.shape[3] - left - right))
+        return data[:, :, top : top + height, left : left + width]
+    data = data if data.dtype.kind == "f" else data.astype(np.float32)
+    alpha, beta = attrs.get("alpha", 1.0), attrs.get("beta", float(op != "Affine"))
+    if op in ("Scale", "ImageScaler"):
+        bias = np.array(attrs["bias"], data.dtype)[:, None, None] if attrs.get("bias") else 0
+        return np.asarray(data * attrs.get("scale", 1.0) + bias)
+    if op == "Affine":
+        return np.asarray(alpha * data + beta)
+    return np.asarray(alpha * (np.tanh(beta * data) if op == "ScaledTanh" else np.logaddexp(beta * data, 0)))
 
 
 def _is_well_formed(node: Node, name: str) -> bool:

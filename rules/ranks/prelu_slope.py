@@ -1,6 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Condition, Context, Node, Phase, Problem, Repair, Rule
+import numpy as np
+
+from fixer.plugin import Array, Condition, Context, Node, Phase, Problem, Repair, Rule
 
 
 class PreluSlope(Rule):
@@ -11,7 +13,7 @@ class PreluSlope(Rule):
         before: y = PRelu(x[N, 3, 4, 4], slope[3])
         after:  y = PRelu(x, slope[3, 1, 1])
 
-    Safety: safe. The last axis has another size, or a dynamic one.
+    Safety: safe. The last axis has another size, or a dynamic one that no other node ties to the slope's.
     """
 
     name = "prelu-slope"
@@ -27,10 +29,29 @@ class PreluSlope(Rule):
             return None
         if not isinstance(shape[1], int):
             return None
+        if not isinstance(shape[-1], int) and _is_pinned_to_slope(node, context):
+            return None
         # Where a dynamic last axis happens to fit, the original computes something else.
         never = () if isinstance(shape[-1], int) else (Condition("==", shape[-1], 0),)
         axes = range(1, len(shape) - 1)
         repair = Repair(
-            "align it with the channels", lambda edit: edit.unsqueeze_input(node, 1, axes), same_results_if=never
+            "align it with the channels",
+            lambda edit: edit.unsqueeze_input(node, 1, axes),
+            same_results_if=never,
+            meaning=_by_channel,
         )
         return Problem(f"the slope is {slope}, which fits the channels of {data} and not its last axis", repair)
+
+
+def _by_channel(data: Array, slope: Array) -> Array:
+    return np.where(data < 0, (data.swapaxes(1, -1) * slope).swapaxes(1, -1), data)
+
+
+def _is_pinned_to_slope(node: Node, context: Context) -> bool:
+    output, shape = node.outputs[0], node.inputs[0].fact.shape or ()
+    if any(condition.pin == (shape[-1], shape[1]) for condition in context.conditions):
+        return True
+    same, other = (
+        context.trial({output: output.fact.with_shape((*shape[:-1], size))}) for size in (shape[1], shape[1] + 1)
+    )
+    return (same.faults, same.outputs) < (other.faults, other.outputs)

@@ -33,6 +33,6 @@ class DomainAlias(ModelRule):
             for entry in imports:
                 entry.domain = ""
 
-        alone = any({_ALIAS} == {e.domain for e in model.imports_of(root)} & {"", _ALIAS} for root in model.roots)
-        if count or alone:
+        # The checker reads the alias in the model's import, and not in a function's.
+        if count or (imports and model.functions):
             yield Problem(f"the default domain is spelled {_ALIAS!r}", Repair("write it as the empty name", respell))

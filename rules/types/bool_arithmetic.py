@@ -1,12 +1,11 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, dtypes
 
-from ..casting import SELECTING, compute_in, describe, refused_type, tied_inputs, tied_outputs
+from ..casting import FRACTIONAL, SELECTING, compute_in, describe, refused_type, tied_inputs, tied_outputs
 from ..evidence import expected_type
 
 _LOGICAL = {"Add": "Or", "Mul": "And", "BitwiseAnd": "And", "BitwiseOr": "Or", "BitwiseXor": "Xor", "BitwiseNot": "Not"}
-_FRACTIONAL = ("Div", "Mean", "ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "Erf")
 
 
 class BoolArithmetic(Rule):
@@ -19,7 +18,7 @@ class BoolArithmetic(Rule):
         before: n = CumSum(mask: bool, axis)
         after:  n = CumSum(Cast<to = int32>(mask), axis)
 
-    Safety: safe. No count is cast back to bool.
+    Safety: safe. A count is cast back to bool only where it is a matrix product that is declared so, as in numpy.
     """
 
     name = "bool-arithmetic"
@@ -32,7 +31,7 @@ class BoolArithmetic(Rule):
         if refused is None or refused[1] != dtypes.BOOL or node.fault is None:
             return None
         index, _, allowed = refused
-        numbers = [dtypes.INT32, dtypes.INT64] * (node.op not in _FRACTIONAL) + [
+        numbers = [dtypes.INT32, dtypes.INT64] * (node.op not in FRACTIONAL) + [
             dtypes.FLOAT,
             dtypes.DOUBLE,
             dtypes.FLOAT16,
@@ -43,9 +42,12 @@ class BoolArithmetic(Rule):
         outputs = [node.outputs[place] for place in tied_outputs(node, index)]
         stays_bool = node.op in SELECTING or node.op in _LOGICAL or node.op == "ReduceProd"
         choices = [dtypes.BOOL] * stays_bool + (numbers if dtypes.INT32 in allowed else usable)
+        choices += [dtypes.BOOL] if node.op in ("MatMul", "Einsum") else []
         result = expected_type(context, outputs[0], outputs[0].fact, choices) if outputs else usable[0]
         if result == dtypes.BOOL and node.op in _LOGICAL:
             repair = Repair(f"use {_LOGICAL[node.op]}", lambda edit: edit.set_op(node, _LOGICAL[node.op]))
+        elif result == dtypes.BOOL and node.op == "ReduceMax":
+            repair = Repair(describe(usable[0], result), lambda edit: _any(edit, node, usable[0]))
         else:
             # tract multiplies no int64 matrices, and float16 cannot count far.
             dtype = result if result in usable and result not in (dtypes.INT64, dtypes.FLOAT16) else usable[0]
@@ -56,3 +58,9 @@ class BoolArithmetic(Rule):
                 describe(dtype, result), lambda edit: compute_in(edit, node, tied_inputs(node, index), dtype, result)
             )
         return Problem(node.fault.message, repair)
+
+
+def _any(edit: Edit, node: Node, dtype: int) -> None:
+    """The largest of no numbers is the lowest of their type, which a Cast would make true."""
+    edit.cast_input(node, 0, dtype)
+    edit.change_output(node, 0, lambda value: edit.add("Greater", value, edit.constant(0, dtype)))

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import copy
 from functools import partial
 
 from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, dtypes
@@ -40,3 +41,8 @@ def _cast(node: Node, index: int, dtype: int, edit: Edit) -> None:
     for body in node.bodies:
         if body.outputs[index].value.fact.dtype != dtype:
             edit.change_result(body, index, lambda value: edit.cast(value, dtype))
+            # No other rule corrects the declarations of a branch that is never taken.
+            if (info := body.outputs[index].info) is not None and info.type.tensor_type.elem_type:
+                declared = copy.deepcopy(info.type)
+                declared.tensor_type.elem_type = dtype
+                edit.declare(body.outputs[index], declared)

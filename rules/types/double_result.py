@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Problem, Repair, Rule, dtypes, schemas
+from fixer.plugin import Context, Meaning, Node, Problem, Repair, Rule, dtypes, schemas
 
 
 class DoubleResult(Rule):
@@ -31,5 +31,9 @@ class DoubleResult(Rule):
         now, then = (context.trial({output: output.fact.with_dtype(dtype)}) for dtype in (dtypes.FLOAT, dtypes.DOUBLE))
         if (then.outputs, then.faults) >= (now.outputs, now.faults):
             return None
-        repair = Repair("cast the result to double", lambda edit: edit.cast_output(node, index, dtypes.DOUBLE))
+        repair = Repair(
+            "cast the result to double",
+            lambda edit: edit.cast_output(node, index, dtypes.DOUBLE),
+            meaning=Meaning.SAME_ELEMENTS,
+        )
         return Problem(f"{node.op} yields float, and the model expects {output.name!r} as double", repair)

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
 
-from ..casting import compute_in, describe, tied_inputs, tied_outputs
+from ..casting import SELECTING, SENSITIVE, compute_in, describe, tied_inputs, tied_outputs
 from ..evidence import expected_type
 from .promotion import common_types, exact_for_comparison
 
@@ -17,7 +17,8 @@ class MixedTypes(Rule):
         before: y = Mul(x: float, scale: double constant)
         after:  y = Mul(x, scale: float constant)
 
-    Safety: safe. No integer is narrowed, and only constants are rounded before the operator.
+    Safety: safe. No data is narrowed, a quotient by a float stays a fraction, and only constants are rounded before
+    the operator.
     """
 
     name = "mixed-types"
@@ -33,13 +34,16 @@ class MixedTypes(Rule):
         tied = [index for index in tied_inputs(node, node.fault.operand) if node.inputs[index].fact.dtype]
         values = [node.inputs[index] for index in tied]
         found = {value.fact.dtype for value in values}
-        choices = common_types(values) if len(found) > 1 and allowed != {dtypes.BOOL} else []
+        computes = node.op not in SELECTING
+        choices = common_types(values, computes=computes) if len(found) > 1 and allowed != {dtypes.BOOL} else []
         outputs = [node.outputs[place] for place in tied_outputs(node, node.fault.operand)]
         if not choices or (not outputs and not found <= allowed and allowed <= dtypes.INTEGERS):
             return None
         choices = [dtype for dtype in choices if dtype in allowed] or choices
         if outputs:
-            narrower = [dtype for dtype in sorted(found & dtypes.FLOATS & allowed) if choices[0] in dtypes.FLOATS]
+            choices = [dtype for dtype in choices if not computes or _holds_result(node, dtype, choices[0])]
+            may_round = choices[0] in dtypes.FLOATS and not any(reader.is_op(*SENSITIVE) for reader in outputs[0].readers)
+            narrower = sorted(found & dtypes.FLOATS & allowed) if may_round else []
             result = expected_type(context, outputs[0], outputs[0].fact, [*choices, *narrower], by_constants=False)
             dtype = result if result in choices else choices[0]
         else:
@@ -48,3 +52,12 @@ class MixedTypes(Rule):
             node.fault.message,
             Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result)),
         )
+
+
+def _holds_result(node: Node, dtype: int, usual: int) -> bool:
+    """That the operands fit an integer type says nothing about their quotient, or about a narrow product."""
+    if dtype == usual or dtype in dtypes.FLOATS:
+        return True
+    is_declared = any(claim.type.tensor_type.elem_type == dtype for claim in node.outputs[0].claims)
+    stays_whole = usual not in dtypes.FLOATS or node.op in ("Add", "Sub", "Mul", "Sum", "Range", "MatMul")
+    return stays_whole and (is_declared or dtype in (dtypes.INT32, dtypes.INT64))

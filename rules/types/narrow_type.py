@@ -2,22 +2,21 @@ from __future__ import annotations
 
 from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
 
-from ..casting import compute_in, describe, refused_type, tied_inputs, tied_outputs
+from ..casting import FRACTIONAL, SELECTING, compute_in, describe, refused_type, tied_inputs, tied_outputs
 from ..evidence import expected_type
 
-_ACCUMULATING = ("ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare", "CumSum", "CumProd")
 
 
 class NarrowType(Rule):
     """An operator does not take a narrow integer or a 16-bit float, and takes a wider type that holds it.
 
-    The trees of sk2torch multiply and compare int8. A sum or a product along an axis stays wide, unless its readers
-    expect the narrow type.
+    The trees of sk2torch multiply and compare int8. A computed integer stays wide, unless its readers or its
+    declaration expect the narrow type.
 
         before: y = MatMul(a: int8, b: int8)
         after:  y = Cast<to = int8>(MatMul(Cast<to = int32>(a), b: int32))
 
-    Safety: safe. Integers give the same bits.
+    Safety: safe. The wider type holds the result.
     """
 
     name = "narrow-type"
@@ -30,15 +29,27 @@ class NarrowType(Rule):
         if refused is None or refused[1] not in dtypes.NUMBERS or node.fault is None:
             return None
         index, found, allowed = refused
-        wider = (dtypes.INT32, dtypes.INT64) if found in dtypes.INTEGERS else (dtypes.FLOAT, dtypes.DOUBLE)
+        wider = _wider_types(node, found)
         dtype = next((wide for wide in wider if wide in allowed and dtypes.holds(wide, found)), None)
         tied = tied_inputs(node, index)
         if dtype is None or any(node.inputs[place].fact.dtype not in (found, 0) for place in tied):
             return None
         result = found
-        if node.op in _ACCUMULATING and found in dtypes.INTEGERS and tied_outputs(node, index):
-            result = expected_type(context, node.outputs[0], node.outputs[0].fact, (dtype, found, dtypes.INT64))
+        if node.op not in SELECTING and tied_outputs(node, index):
+            is_fraction = node.op in FRACTIONAL and node.op != "Div" and dtypes.FLOAT in allowed
+            choices = [dtypes.FLOAT] * is_fraction + [dtype, found, dtypes.INT32, dtypes.INT64]
+            output = node.outputs[0]
+            result = expected_type(context, output, output.fact, choices if found in dtypes.INTEGERS else (found, dtype))
+            dtype = result if is_fraction and result == dtypes.FLOAT else dtype
         return Problem(
             node.fault.message,
             Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result)),
         )
+
+
+def _wider_types(node: Node, found: int) -> tuple[int, ...]:
+    if found not in dtypes.INTEGERS:
+        return dtypes.FLOAT, dtypes.DOUBLE
+    has_short_result = dtypes.to_numpy(found).itemsize == 1 and not node.op.startswith(("Reduce", "Cum", "Pow"))
+    is_roomy = has_short_result or node.op in SELECTING or node.op in ("Add", "Sub", "Div", "Neg")
+    return (dtypes.INT32, dtypes.INT64) if is_roomy else (dtypes.INT64, dtypes.INT32)

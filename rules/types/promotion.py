@@ -16,11 +16,11 @@ def _origin(value: Value) -> int:
     return source if source and dtypes.holds(dtype, source) else dtype
 
 
-def _survives(value: Value, dtype: int) -> bool:
+def _survives(value: Value, dtype: int, *, computes: bool) -> bool:
     found = value.fact.dtype
-    if dtypes.holds(dtype, _origin(value)) or (
-        found in dtypes.INTEGERS and dtype in dtypes.FLOATS and not is_fixed(value)
-    ):
+    # A Cast up before arithmetic makes room for the result.
+    held = found if computes else _origin(value)
+    if dtypes.holds(dtype, held) or (found in dtypes.INTEGERS and dtype in dtypes.FLOATS and not is_fixed(value)):
         return True
     if not is_fixed(value) or dtype == dtypes.BOOL:
         return False
@@ -28,8 +28,11 @@ def _survives(value: Value, dtype: int) -> bool:
     return dtype in dtypes.FLOATS if array is None else dtypes.fits(array, dtype)
 
 
-def common_types(values: Sequence[Value]) -> list[int]:
-    """The types that lose nothing but a constant's rounding, the usual one first."""
+def common_types(values: Sequence[Value], *, computes: bool = False) -> list[int]:
+    """The types that lose nothing but a constant's rounding, the usual one first.
+
+    `computes` is for an operator that does more than select or compare its operands.
+    """
     found = [value.fact.dtype for value in values]
     widest = dtypes.promote(*found)
     if widest is None or any(value.fact.kind != "tensor" for value in values):
@@ -38,7 +41,7 @@ def common_types(values: Sequence[Value]) -> list[int]:
     of_data = dtypes.promote(*data) if data else None
     same_kind = of_data in dtypes.FLOATS if widest in dtypes.FLOATS else of_data == widest
     ordered = dict.fromkeys([*([of_data] if of_data and same_kind else []), widest, *found])
-    return [dtype for dtype in ordered if all(_survives(value, dtype) for value in values)] or [widest]
+    return [dtype for dtype in ordered if all(_survives(value, dtype, computes=computes) for value in values)] or [widest]
 
 
 def exact_for_comparison(values: Sequence[Value], choices: Sequence[int]) -> int:

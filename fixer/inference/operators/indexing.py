@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...graph.facts import Fact
+from ...graph.facts import Array, Fact, Shape
 from ...sizes import algebra
 from ...sizes.algebra import Dim
 from ..call import Call, infers, replaced, shaped
@@ -24,6 +24,8 @@ def slice_(call: Call) -> Fact:
     starts, ends, steps = (part if part is not None else [None] * len(axes) for part in (starts, ends, steps))
     if not len(starts) == len(ends) == len(steps) == len(axes) or 0 in steps:
         call.fail("shape", "starts, ends, axes and steps must have one length, and no step may be 0")
+    if len(set(call.axes(axes, len(shape)))) < len(axes):
+        call.fail("shape", f"the axes {list(axes)} name one axis twice")
     dims, cuts = list(shape), [slice(None)] * len(shape)
     for axis, start, end, step in zip(call.axes(axes, len(shape)), starts, ends, steps):
         if start is None or end is None or not isinstance(step, int):
@@ -69,10 +71,8 @@ def gather(call: Call) -> Fact:
     dims = replaced(shape, axis, *call.shape(1))
     if indices is None:
         return shaped(dims)
-    if indices.size and not (call.fact(0).size == 0 and 0 in dims):
-        low, high = int(indices.min()), int(indices.max())
-        index = high if high >= -low else low
-        call.need(shape[axis], ">=", max(high + 1, -low), f"axis {axis} must be long enough for the index {index}")
+    if not (call.fact(0).size == 0 and 0 in dims):
+        _need_room_for(call, indices, shape, axis)
     return values.moved(call.fact(0), dims, lambda array: array.take(indices, axis))
 
 
@@ -82,6 +82,10 @@ def gather_elements(call: Call) -> Fact:
         rank = len(call.ranked(0, 1))
         call.axis(call.attr("axis"), rank)
         call.ranked(1, rank, rank)
+        _need_room_for(call, call.fact(1).numbers, call.shape(0), call.attr("axis"))
+        for axis, (size, taken) in enumerate(zip(call.shape(0), call.shape(1))):
+            if axis != call.attr("axis") % rank:
+                call.need(size, ">=", taken, f"the indices must not outgrow the data on axis {axis}")
     return shaped(call.shape(1))
 
 
@@ -92,6 +96,7 @@ def gather_nd(call: Call) -> Fact:
         return shaped(None)
     used = call.attr("batch_dims", 0) + indices[-1]
     call.ranked(0, used)
+    _need_room_for_tuples(call, shape, call.attr("batch_dims", 0))
     return shaped(indices[:-1] + shape[used:])
 
 
@@ -102,11 +107,34 @@ def scatter_elements(call: Call) -> Fact:
     for index in (1, 2):
         if call.fact(index).shape is not None:
             call.ranked(index, len(shape), len(shape))
+    for places, updates in zip(call.fact(1).shape or (), call.fact(2).shape or ()):
+        call.need(places, "==", updates, "one update for each index")
+    _need_room_for(call, call.fact(1).numbers, shape, call.attr("axis"))
     return shaped(shape)
+
+
+def _need_room_for(call: Call, indices: Array | None, shape: Shape, axis: int) -> None:
+    if indices is not None and indices.size:
+        low, high = int(indices.min()), int(indices.max())
+        index = high if high >= -low else low
+        call.need(shape[axis], ">=", max(high + 1, -low), f"axis {axis} must be long enough for the index {index}")
+
+
+def _need_room_for_tuples(call: Call, shape: Shape, first: int) -> None:
+    indices = call.fact(1).numbers
+    for place in range(indices.shape[-1]) if indices is not None and indices.ndim else ():
+        _need_room_for(call, indices[..., place] if indices is not None else None, shape, first + place)
 
 
 @infers("ScatterND")
 def scatter_nd(call: Call) -> Fact:
+    shape, places, given = (call.fact(index).shape for index in range(3))
+    if shape is not None and places and isinstance(places[-1], int):
+        call.ranked(0, places[-1])
+        _need_room_for_tuples(call, shape, 0)
+        wanted = places[:-1] + shape[places[-1] :]
+        for size, update in zip(wanted, () if given is None else call.ranked(2, len(wanted), len(wanted))):
+            call.need(size, "==", update, "one update for each index")
     data, indices, updates = values.padded(call.fact(0)), call.fact(1).numbers, values.padded(call.fact(2))
     if data is None or indices is None or updates is None or call.attr("reduction", "none") != "none":
         return shaped(call.fact(0).shape)
@@ -174,5 +202,8 @@ def unique(call: Call) -> list[Fact]:
 
 @infers("NonMaxSuppression")
 def non_max_suppression(call: Call) -> Fact:
-    call.ranked(0, 3, 3)
-    return shaped([call.fresh(at_most=algebra.product(call.ranked(1, 3, 3))), 3])
+    boxes, scores = call.ranked(0, 3, 3), call.ranked(1, 3, 3)
+    call.need(boxes[2], "==", 4, "a box has four coordinates")
+    call.need(boxes[0], "==", scores[0], "the boxes and the scores must have one batch")
+    call.need(boxes[1], "==", scores[2], "one score for each box")
+    return shaped([call.fresh(at_most=algebra.product(scores)), 3])

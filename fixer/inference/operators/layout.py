@@ -213,6 +213,8 @@ def tile(call: Call) -> Fact:
     if repeats is None:
         return call.unknown(len(call.shape(0)))
     shape = call.ranked(0, len(repeats), len(repeats))
+    if any(isinstance(count, int) and count < 0 for count in repeats):
+        call.fail("shape", f"the repeats {repeats} hold a negative count")
     dims = tuple([algebra.mul(dim, call.or_fresh(count)) for dim, count in zip(shape, repeats)])
     return values.moved(call.fact(0), dims, lambda array: np.tile(array, repeats))
 

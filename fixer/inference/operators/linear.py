@@ -67,6 +67,9 @@ def recurrent(call: Call) -> list[Fact]:
             call.need(
                 shape[first if is_state else 0], "==", directions, f"{name} must have one entry for each direction"
             )
+            if name in ("W", "R", "B"):
+                rows = algebra.mul(hidden, {"RNN": 1, "GRU": 3, "LSTM": 4}[call.node.op] * (2 if name == "B" else 1))
+                call.need(shape[1], "==", rows, f"{name} must match hidden_size")
             if name == "W":
                 call.need(width, "==", shape[2], "the input's width must match W")
             elif is_state:

@@ -70,6 +70,9 @@ def _image_and_weight(call: Call, weight_at: int) -> tuple[Shape, Shape]:
 @infers("Conv ConvInteger QLinearConv DeformConv")
 def conv(call: Call) -> Fact:
     image, weight = _image_and_weight(call, 3 if call.node.op == "QLinearConv" else 1)
+    call.need(weight[0], "%", call.attr("group", 1), "the filters must split into the groups")
+    for stated, size in zip(call.attr("kernel_shape", ()), weight[2:]):
+        call.need(size, "==", stated, "kernel_shape must match the weight")
     call.need(image[1], "==", algebra.mul(weight[1], call.attr("group", 1)), "the channels must match the weight")
     if (bias := call.given("B")) is not None and bias.shape:
         call.need(bias.shape[0], "==", weight[0], "one bias for each filter")
@@ -80,6 +83,8 @@ def conv(call: Call) -> Fact:
 def conv_transpose(call: Call) -> Fact:
     image, weight = _image_and_weight(call, 1)
     call.need(image[1], "==", weight[0], "the channels must match the weight")
+    if (bias := call.given("B")) is not None and bias.shape:
+        call.need(bias.shape[0], "==", algebra.mul(weight[1], call.attr("group")), "one bias for each filter")
     sides = list(call.attr("output_shape", ())[2 - len(image) :])
     extras = call.attr("output_padding") or [0] * len(image)
     for side, window, extra in zip(() if sides else image[2:], windows(call.node, weight[2:]), extras):
@@ -128,6 +133,8 @@ def resize(call: Call) -> Fact:
         raise Undecided
     if len(targets) != len(axes):
         call.fail("rank", f"{len(targets)} sizes or scales are given for {call.describe(0)}", 0)
+    if any(isinstance(target, int | float) and (target < 0 if by_size else target <= 0) for target in targets):
+        call.fail("shape", f"the {'sizes' if by_size else 'scales'} {targets} must be positive")
     cropped = call.attr("coordinate_transformation_mode") == "tf_crop_and_resize"
     for axis, target in zip(axes, targets):
         dims[axis] = call.or_fresh(target if by_size else None if cropped else _scaled(dims[axis], target))

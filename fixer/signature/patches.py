@@ -1,0 +1,253 @@
+"""The ways in which a node may hold a traced size, each with the patch that takes it out."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from ..graph import dtypes
+from ..graph.facts import FED, Fact, Shape
+from ..graph.view import Node, Value
+from ..inference.operators import values
+from ..sizes.algebra import Dim
+from . import factors
+from .factors import Factor, Factors, quotient
+from .sizes_at_run_time import Formula, SizeWriter, formula_for
+
+_END = (1 << 63) - 1
+_MOST_OPERANDS = 6
+
+Write = Callable[[SizeWriter], None]
+
+
+@dataclass(frozen=True)
+class Patch:
+    """`operands` are the facts that the node will read. A patch that knows its result gives `shape` instead."""
+
+    operands: Mapping[Value, Fact] = field(default_factory=dict)
+    writes: tuple[Write, ...] = ()
+    shape: Shape | None = None
+    factors: Factors | None = None
+    is_guess: bool = False
+    """Whether the graph allows another meaning, which only a baseline rules out."""
+    adds_nodes: bool = True
+
+    def __or__(self, other: Patch) -> Patch:
+        return Patch({**self.operands, **other.operands}, self.writes + other.writes, is_guess=True)
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node whose operands have their freed facts, with what is known of the traced model."""
+
+    node: Node
+    traced: Mapping[Value, Fact]
+    found: Mapping[Value, Factors]
+    inputs: Sequence[Value]
+    batch: Dim | None
+
+    def shape(self, value: Value) -> Shape:
+        return self.traced.get(value, value.fact).shape or ()
+
+    def numbers(self, value: Value | None) -> list[int] | None:
+        array = value and self.traced.get(value, value.fact).numbers
+        return None if array is None or isinstance(array, Value) else [int(item) for item in array.flat]
+
+    def formulas(self, sizes: Sequence[Dim]) -> list[Formula | None]:
+        return [formula_for(size, [*self.inputs, *self.node.inputs]) for size in sizes]
+
+    def with_vector(self, index: int, sizes: Sequence[Dim]) -> Patch | None:
+        formulas = [formula for formula in self.formulas(sizes) if formula]
+        fact = Fact(dtypes.INT64, (len(sizes),), values.array_of(sizes, (len(sizes),), dtypes.INT64))
+        write = partial(_set_vector, self.node, index, formulas)
+        return Patch({self.node.inputs[index]: fact}, (write,)) if len(formulas) == len(sizes) else None
+
+
+def _set_vector(node: Node, index: int, formulas: Sequence[Formula], writer: SizeWriter) -> None:
+    if any(formula.axes for formula in formulas):
+        writer.edit.before(node).set_input(node, index, writer.vector(formulas))
+    else:
+        writer.edit.set_constant(node, index, np.array([formula.times for formula in formulas], np.int64))
+
+
+def reshapes(site: Site, native: Shape | None) -> Iterator[Patch]:
+    """`native` is the shape that the node gives as it stands, if it runs at every size."""
+    node, (data, *rest), output = site.node, site.node.inputs, site.node.outputs[0]
+    target = site.shape(output)
+    options = [(p, factors.freed_shape(target, p)) for p in factors.placements(site.shape(data), site.found[data], target)]
+    follows_data = not rest or rest[0].fact.numbers is None or 0 in rest[0].fact.numbers
+    for places, shape in sorted(options, key=lambda option: not (follows_data and option[1] == native)):
+        is_guess = len(options) > 1 and not (follows_data and shape == native)
+        if shape is not None and shape == native:
+            yield Patch(shape=shape, factors=places, is_guess=is_guess)
+        elif shape is not None and node.op == "Reshape" and rest:
+            formulas = site.formulas(shape)
+            open_axes = [axis for axis, formula in enumerate(formulas) if formula is None]
+            computed = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
+            if len(open_axes) <= 1:
+                formulas[(open_axes or computed)[0]] = Formula(-1)
+                writes = partial(_set_vector, node, 1, [each for each in formulas if each]), partial(_without_zeros, node)
+                yield Patch({}, writes, shape, places, is_guess, adds_nodes=len(computed) > 1)
+
+
+def _without_zeros(node: Node, writer: SizeWriter) -> None:
+    if node.attr("allowzero"):
+        writer.edit.set_attr(node, "allowzero", 0)
+
+
+def of_parameters(site: Site) -> Iterator[Patch | None]:
+    """For sizes in the parameters of a node that reads a freed value."""
+    node, data = site.node, site.node.inputs[0]
+    if not site.found.get(data) or data.fact.shape is None:
+        return
+    old, new, freed = site.shape(data), site.shape(node.outputs[0]), data.fact.shape
+    axes = {factor.axis for factor in site.found[data]}
+    if node.is_op("Expand"):
+        yield site.with_vector(1, [1 if axis - len(new) + len(old) in axes else size for axis, size in enumerate(new)])
+    elif node.is_op("Resize") and node.input("sizes") and len(old) == len(new):
+        sizes = [freed[axis] if axis in axes and old[axis] == size else size for axis, size in enumerate(new)]
+        yield site.with_vector(3, [sizes[axis] for axis in node.attr("axes", range(len(new)))])
+    elif node.is_op("Squeeze") and node.integers("axes") is None:
+        ones = [axis for axis, size in enumerate(freed) if size == 1]
+        write: Write = lambda writer: writer.edit.set_operand(node, "axes", ones)  # noqa: E731
+        yield Patch({}, (write,), tuple(size for size in freed if size != 1), is_guess=True) if ones else None
+    elif node.is_op("Split") and (lengths := site.numbers(node.input("split"))):
+        scaled = _scaled(site, data, node.attr("axis") % len(old), lengths)
+        yield site.with_vector(1, scaled) if scaled else None
+    elif node.is_op("Slice"):
+        yield _slice(site)
+
+
+def _scaled(site: Site, data: Value, axis: int, counts: Sequence[int]) -> list[Dim] | None:
+    """Places on an axis that lie between whole copies of its freed factor, at the freed size."""
+    own = tuple(Factor(0, 1, each.size, each.traced) for each in site.found[data] if each.axis == axis)
+    outer = next((each.outer for each in site.found[data] if each.axis == axis), None)
+    block = outer and quotient(site.shape(data)[axis], outer)
+    if not block or any(quotient(count, block) is None for count in counts if count):
+        return None
+    return [count and (factors.freed_shape((count,), own) or (0,))[0] for count in counts]
+
+
+def _slice(site: Site) -> Patch | None:
+    node, data = site.node, site.node.inputs[0]
+    starts, ends, axes, steps = (site.numbers(node.input(index)) for index in range(1, 5))
+    old = site.shape(data)
+    if starts is None or ends is None or (node.input(3) and axes is None) or set(steps or [1]) != {1}:
+        return None
+    bounds: list[Sequence[Dim]] = []
+    for start, end, axis in zip(starts, ends, (axis % len(old) for axis in axes or range(len(starts)))):
+        if all(factor.axis != axis for factor in site.found[data]) or not isinstance(old[axis], int):
+            bounds.append((start, end))
+            continue
+        span = slice(start, end).indices(old[axis])[:2]
+        if (scaled := (0, _END) if span == (0, old[axis]) else _scaled(site, data, axis, span)) is None:
+            return None
+        bounds.append(scaled)
+    if node.inputs[1] is node.inputs[2] or {value.fact.dtype for value in node.inputs[1:] if value} != {dtypes.INT64}:
+        return None
+    first, last = (site.with_vector(1 + side, [pair[side] for pair in bounds]) for side in (0, 1))
+    return first and last and first | last
+
+
+def of_index_tables(site: Site) -> Iterator[Patch | None]:
+    """For indices that count through the traced batch, as `x[arange(batch), places]` leaves them."""
+    node = site.node
+    if not node.is_op("Gather", "GatherND", "ScatterND") or site.found.get(node.inputs[1]):
+        return
+    data, table = node.inputs[:2]
+    shape = site.shape(table)
+    rows = [(value, f) for value in (data, *node.inputs[2:]) for f in site.found.get(value, ()) if f.size == site.batch]
+    if not rows or rows[0][1].outer != 1 or not all(isinstance(size, int) for size in shape):
+        return
+    (holder, factor), is_flat = rows[0], node.op == "Gather"
+    places = [axis for axis, size in enumerate(shape if is_flat else shape[:-1]) if size == factor.traced]
+    if is_flat:
+        step = quotient(site.shape(data)[factor.axis], factor.traced)
+        if factor.axis == node.attr("axis") % len(site.shape(data)) and isinstance(step, int):
+            yield from (_counted(site, factor, axis, np.array(step)) for axis in places)
+        return
+    first = node.attr("batch_dims", 0)
+    for axis, column in itertools.product(places, range(shape[-1])):
+        is_meant = factor.axis == (first + column if holder is data else axis)
+        if is_meant and site.shape(data)[first + column] == factor.traced:
+            patch = _counted(site, factor, axis, np.eye(shape[-1], dtype=np.int64)[column])
+            for value, place in zip((data, *node.inputs[2:]), (column, axis)):
+                if patch and not site.found.get(value):
+                    repeated = _repeated(site, value, place, Factor(place, 1, factor.size, factor.traced))
+                    patch = repeated and patch | repeated
+            yield patch
+
+
+def _counted(site: Site, factor: Factor, axis: int, step: np.typing.NDArray[np.int64]) -> Patch | None:
+    node, table = site.node, site.node.inputs[1]
+    shape, numbers = site.shape(table), site.traced.get(table, table.fact).numbers
+    (count,) = site.formulas([factor.size])
+    if count is None or (numbers is not None and not (np.diff(numbers, axis=axis) == step).all()):
+        return None
+
+    def write(writer: SizeWriter) -> None:
+        edit = writer.edit.before(node)
+        rows = edit.add("Range", edit.constant(0), edit.squeeze(writer.size(count), [0]), edit.constant(1))
+        others = [other for other in range(len(shape)) if other != axis]
+        offsets = edit.add("Mul", edit.unsqueeze(rows, others) if others else rows, edit.constant(step, dtypes.INT64))
+        first = table if factor.traced == 1 else edit.slice(table, axis, 0, 1)
+        edit.set_input(node, 1, edit.add("Add", first if table.fact.dtype == dtypes.INT64 else edit.cast(first, dtypes.INT64), offsets))
+
+    freed = (*shape[:axis], factor.size, *shape[axis + 1 :])
+    return Patch({table: Fact(dtypes.INT64, freed, marks=FED)}, (write,), is_guess=True)
+
+
+def of_constants(site: Site) -> Iterator[Patch]:
+    """For operands that were made for the traced size, such as a class token, a state or a mask."""
+    node = site.node
+    fixed = [value for value in dict.fromkeys(node.inputs) if value and not site.found.get(value)]
+    for holder, factor in ((value, each) for value in node.inputs for each in site.found.get(value, ())):
+        size, rank = site.shape(holder)[factor.axis], len(site.shape(holder))
+        aligned, others = list[Patch](), list[Patch]()
+        for value in fixed:
+            for axis, own in enumerate(site.shape(value)):
+                if own == size and (patch := _repeated(site, value, axis, factor)):
+                    (aligned if axis - len(site.shape(value)) == factor.axis - rank else others).append(patch)
+        few = aligned[:_MOST_OPERANDS]
+        yield from aligned
+        yield from (left | right for left, right in itertools.combinations(few, 2))
+        if len(aligned) > 2:
+            yield Patch({v: f for p in aligned for v, f in p.operands.items()}, sum((p.writes for p in aligned), ()), is_guess=True)
+        yield from others
+        yield from (a | b for a, b in itertools.combinations(others[:_MOST_OPERANDS], 2) if a.operands.keys() != b.operands.keys())
+
+
+def _repeated(site: Site, value: Value, axis: int, factor: Factor) -> Patch | None:
+    """The value with its first row in the place of every row, if its rows are alike."""
+    node, shape = site.node, site.shape(value)
+    outer, traced = factor.outer, factor.traced
+    (count,) = site.formulas([factor.size])
+    if count is None or not all(isinstance(size, int) for size in (outer, traced, shape[axis])):
+        return None
+    inner = shape[axis] // (outer * traced)
+    if traced > 1:
+        array = site.traced.get(value, value.fact).numbers if value.stored_tensor is None else value.constant
+        if array is None and (factor.size != site.batch or value.stored_tensor):
+            return None
+        rows = None if array is None else array.reshape(math.prod(shape[:axis]) * outer, traced, -1)
+        if rows is not None and not (rows == rows[:, :1]).all():
+            return None
+
+    def write(writer: SizeWriter) -> None:
+        edit = writer.edit.before(node)
+        if outer == inner == 1:
+            row = value if traced == 1 else edit.slice(value, axis, 0, 1)
+            sizes = [count, *[Formula(1)] * (len(shape) - axis - 1)]
+            edit.redirect(value, edit.add("Expand", row, writer.vector(sizes)), [node])
+            return
+        first_row = np.arange(shape[axis]).reshape(outer, traced, inner)[:, :1]
+        places = edit.add("Expand", edit.constant(first_row), writer.vector([count, Formula(1)]))
+        edit.redirect(value, edit.add("Gather", value, edit.add("Reshape", places, edit.constant([-1])), axis=axis), [node])
+
+    freed = factors.freed_shape(shape, (Factor(axis, outer, factor.size, traced),))
+    return Patch({value: Fact(value.fact.dtype, freed, marks=value.fact.marks)}, (write,), is_guess=True)

@@ -1,0 +1,78 @@
+"""Writes nodes that compute a size from the shapes of other values."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..graph.edit import Edit
+from ..graph.view import Value
+from ..sizes import algebra
+from ..sizes.algebra import Dim
+from .factors import quotient
+
+_MOST_SOURCES = 10
+
+
+@dataclass(frozen=True)
+class Formula:
+    """`times` the product of some axes, divided by `over`."""
+
+    times: int
+    axes: tuple[tuple[Value, int], ...] = ()
+    over: int = 1
+
+
+def formula_for(size: Dim, sources: Sequence[Value]) -> Formula | None:
+    if isinstance(size, int):
+        return Formula(size)
+    axes: dict[Dim, tuple[Value, int]] = {}
+    for value in sources:
+        for axis, dim in enumerate(value.fact.shape or ()):
+            if not isinstance(dim, int) and algebra.symbols_in(dim) <= algebra.symbols_in(size):
+                axes.setdefault(dim, (value, axis))
+    for count in (1, 2, 3):
+        for dims in itertools.combinations_with_replacement(list(axes)[:_MOST_SOURCES], count):
+            product, places = algebra.product(dims), tuple(axes[dim] for dim in dims)
+            if isinstance(times := quotient(size, product), int):
+                return Formula(times, places)
+            if isinstance(over := quotient(product, size), int):
+                return Formula(1, places, over)
+    return None
+
+
+class SizeWriter:
+    """Nodes must be patched in their order, as later ones share what was written for earlier ones."""
+
+    def __init__(self, edit: Edit) -> None:
+        self.edit = edit
+        self._shapes: dict[Value, Value] = {}
+        self._written: dict[Formula, Value] = {}
+
+    def size(self, formula: Formula) -> Value:
+        """A vector of one element."""
+        if not formula.axes:
+            return self.edit.constant([formula.times])
+        if formula not in self._written:
+            self._written[formula] = self._computed(formula)
+        return self._written[formula]
+
+    def _computed(self, formula: Formula) -> Value:
+        edit = self.edit
+        if len(formula.axes) == formula.times == formula.over == 1:
+            value, axis = formula.axes[0]
+            if value not in self._shapes:
+                self._shapes[value] = edit.add("Shape", value)
+            return edit.add("Gather", self._shapes[value], edit.constant([axis]))
+        parts = [self.size(Formula(1, (place,))) for place in formula.axes]
+        parts += [edit.constant([formula.times])] if formula.times != 1 else []
+        product = functools.reduce(functools.partial(edit.add, "Mul"), parts)
+        return product if formula.over == 1 else edit.add("Div", product, edit.constant([formula.over]))
+
+    def vector(self, formulas: Sequence[Formula]) -> Value:
+        parts = []
+        for is_computed, run in itertools.groupby(formulas, key=lambda formula: bool(formula.axes)):
+            parts += list(map(self.size, run)) if is_computed else [self.edit.constant([each.times for each in run])]
+        return parts[0] if len(parts) == 1 else self.edit.add("Concat", *parts, axis=0)

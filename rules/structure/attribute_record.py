@@ -1,0 +1,48 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from onnx import AttributeProto
+
+from fixer.plugin import Context, Edit, Meaning, Model, ModelRule, Phase, Problem, Repair
+
+_FIELDS = {AttributeProto.FLOAT: "f", AttributeProto.INT: "i", AttributeProto.FLOATS: "floats", AttributeProto.INTS: "ints"}
+
+
+class AttributeRecord(ModelRule):
+    """An attribute holds its number in a field that its type does not name, or in two.
+
+        before: alpha { type: FLOAT, f: 2.0, i: 2 }
+        after:  alpha { type: FLOAT, f: 2.0 }
+
+    Safety: safe. Two fields that disagree are refused, unless the stray one is 0.
+    """
+
+    name = "attribute-record"
+    order = Phase.FORM
+    cures = ("type field and data field mismatch in attribute",)
+
+    def scan(self, model: Model, context: Context) -> Iterator[Problem]:
+        for node in model.nodes():
+            for name, (_, stored) in list(node.stored_attrs.items()):
+                own = _FIELDS.get(stored.type)
+                fields = {field.name: value for field, value in stored.ListFields()} if own else {}
+                strays = [field for field in _FIELDS.values() if field in fields and field != own]
+                if own is None or not strays or stored.ref_attr_name:
+                    continue
+                numbers = _numbers(fields[own if own in fields else strays[0]])
+                message = f"its attribute {name!r} has the type of the field {own!r}, and holds {strays[0]!r}"
+                agree = all(_numbers(fields[field]) in (numbers, (0,)) for field in strays)
+                fits = (own.endswith("s") or len(numbers) == 1) and (own[0] == "f" or not any(n % 1 for n in numbers))
+                if not agree or not fits:
+                    yield Problem(f"{message} with another value", advice="keep the one that is meant", node=node)
+                    continue
+                items = tuple(map(float if own[0] == "f" else int, numbers))
+                store = partial(Edit.set_attr, node=node, name=name, value=items if own.endswith("s") else items[0])
+                yield Problem(message, Repair(f"store it in {own!r} alone", store, meaning=Meaning.WHOLE_MODEL), node=node)
+
+
+def _numbers(field: Any) -> tuple[float, ...]:
+    return (field,) if isinstance(field, int | float) else tuple(field)
