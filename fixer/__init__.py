@@ -15,7 +15,17 @@ from .errors import (
     VerificationError,
     WriteError,
 )
-from .results import Comparison, Divergence, Finding, Inferred, Result, TargetStatus, ValueDrift, ValueType, Verification
+from .results import (
+    Comparison,
+    Divergence,
+    Finding,
+    Inferred,
+    Result,
+    TargetStatus,
+    ValueDrift,
+    ValueType,
+    Verification,
+)
 
 if TYPE_CHECKING:
     from .api import check, fix, infer

@@ -9,9 +9,6 @@ from pathlib import Path
 from typing import Literal
 
 from . import pipeline
-from .rewriter import registry
-from .rewriter.mend import Rewriter
-from .rewriter.rule import BaseRule, ModelRule, Rule
 from .errors import NotMendedError, VerificationError
 from .files import stored as storage
 from .files.stored import Source
@@ -20,10 +17,13 @@ from .graph.facts import Fact
 from .graph.view import Scope, Value
 from .options import VERIFY_MODES, Options, default_targets, dimensions, file_to_write, names, require_known
 from .results import Inferred, Result, ValueType
+from .rewriter import registry
+from .rewriter.mend import Rewriter
+from .rewriter.rule import BaseRule, ModelRule, Rule
 from .runtimes.runtime import Runtimes
-from .verify import arrays
 from .sizes import algebra
 from .sizes.algebra import Dim
+from .verify import arrays
 from .verify.arrays import Arrays
 
 Names = str | Iterable[str]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import onnx
 
+from . import limits
 from .errors import LimitError, UsageError
 from .files import stored as storage
 from .files.staging import staged
@@ -77,7 +78,8 @@ def run(job: Job, runtimes: Runtimes) -> Result:
         bench = Bench(stored, stage, options, runtimes, job.progress)
         model = build(stored.proto, stored.filled)
         declared = interface.declared(model)
-        verification = _mended(job, bench, Rewriter(model, options, runtimes, job.progress), rules)
+        with against.opened(job.against, bench) as reference:
+            verification = _mended(job, bench, Rewriter(model, options, runtimes, job.progress), rules, reference)
         outcome, proto = bench.outcome, bench.result.proto
         findings = bench.log.merged(outcome.findings)
         is_due = verification.passed and job.destination is not None and not any(f.remains for f in findings)
@@ -108,7 +110,7 @@ def run(job: Job, runtimes: Runtimes) -> Result:
     return result
 
 
-def _mended(job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule]) -> Verification:
+def _mended(job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule], reference: Bench | None) -> Verification:
     """Take the model through the phases, as far as each leaves it fit for the next."""
     options, log = bench.options, bench.log
     interface.require_known_names(rewriter.model, options)
@@ -125,7 +127,7 @@ def _mended(job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule
     if options.verify == "run" and not static.checker_error(bench, bench.result):
         check_rewrites(bench, rewriter.ledger.distinct_rewrites())
         if not log.failures:
-            _mend_what_runs_show(job, bench, rewriter, repairing)
+            _mend_what_runs_show(bench, rewriter, repairing, reference)
     fitting = Fitting(bench, rewriter, rules)
     if not log.failures and not bench.outcome.is_refused and not static.checker_error(bench, bench.result):
         fitting.run()
@@ -142,27 +144,30 @@ def _mended(job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule
     elif not log.failures:
         running.verify(bench)
         rows.verify(bench)
-    if job.against is not None and (not log.failures or log.has_run):
-        against.verify(bench, job.against)
+    if reference is not None and (not log.failures or log.has_run):
+        against.verify(bench, reference)
     if options.strict and not log.failures:
         strict.verify(bench, checking=job.checking)
     return log.closed("run" if options.verify == "run" else "static")
 
 
-def _mend_what_runs_show(job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule]) -> None:
-    active = {rule.name: rule for rule in rules}
+def _mend_what_runs_show(bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule], reference: Bench | None) -> None:
     finders = {
-        "float16-overflow": functools.partial(overflow.problems, reference=job.against),
+        "float16-overflow": functools.partial(overflow.problems, reference=reference),
         "stale-annotation": refuted.refuted_declarations,
     }
-    for name, find in finders.items():
-        problems = list(find(bench)) if name in active else []
-        for problem in problems:
-            if problem.repair is None:
-                bench.log.findings.append(rewriter.ledger.finding_for(active[name], problem, None))
-            else:
-                rewriter.ledger.apply(active[name], problem, None)
-        if any(problem.repair for problem in problems):
+    for rule in (rule for name in finders for rule in rules if rule.name == name):
+        for last in reversed(range(limits.ROUNDS_OF_RUNS)):
+            problems = list(finders[rule.name](bench))
+            for problem in problems:
+                if problem.repair is not None and last:
+                    rewriter.ledger.apply(rule, problem, None)
+                    continue
+                finding = rewriter.ledger.finding_for(rule, dataclasses.replace(problem, repair=None), None)
+                bench.log.findings.append(finding)
+                bench.log.failures += [finding.message] * finding.remains
+            if not last or not any(problem.repair for problem in problems):
+                break
             bench.update(rewriter.mend(rules))
             bench.repaired = bench.result
 

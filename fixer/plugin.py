@@ -1,25 +1,25 @@
 """The interface for rules, our own and third parties' alike. docs/writing-a-rule.md explains it."""
 
-from .rewriter.context import Context
-from .rewriter.rule import BaseRule, Meaning, ModelRule, Phase, Problem, Repair, Rule
-from .rewriter.patterns import Pattern
 from .errors import Inapplicable
-from .graph.commit import node_proto
-from .graph.versions import Form, step_down, step_up
-from .legalize.builder import END, Builder, Size
-from .legalize.lowering import known, lowering, require
-from .runtimes.runtime import Runtime
-from .runtimes.worker import RunError
-from .graph.dtypes import Array
 from .graph import convert, dtypes, operands, schemas
+from .graph.commit import node_proto
+from .graph.dtypes import Array
 from .graph.edit import Edit, counting
 from .graph.facts import FAULTY, FED, OVERRIDABLE, Fact, declared_text, shape_text, to_type
+from .graph.versions import Form, step_down, step_up
 from .graph.view import Model, Node, Port, Scope, Value
 from .inference import attribute_values, contracts
 from .inference.fallback import needs_contents
 from .inference.operators.spatial import windows
 from .inference.symbols import is_placeholder
 from .inference.trial import Evidence
+from .legalize.builder import END, Builder, Size
+from .legalize.lowering import known, lowering, require
+from .rewriter.context import Context
+from .rewriter.patterns import Pattern
+from .rewriter.rule import BaseRule, Meaning, ModelRule, Phase, Problem, Repair, Rule
+from .runtimes.runtime import Runtime
+from .runtimes.worker import RunError
 from .signature.freeing import Stuck, batch_among
 from .sizes import algebra
 from .sizes.algebra import Dim

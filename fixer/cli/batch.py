@@ -11,15 +11,14 @@ from functools import cache, partial
 from pathlib import Path
 
 from .. import pipeline
-from ..rewriter import registry
 from ..errors import FixerError, UsageError, WriteError
 from ..options import Options, file_to_write
-from ..results import Result
 from ..report import diff, html, machine, text
 from ..report.entry import Entry, summary
+from ..results import Result
+from ..rewriter import registry
 from ..runtimes.runtime import Runtimes
 from . import terminal
-
 
 _FILES_PER_PROCESS = 4
 

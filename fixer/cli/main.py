@@ -73,9 +73,9 @@ def _check_usage(parser: argparse.ArgumentParser, flags: argparse.Namespace) -> 
 
 def _run(flags: argparse.Namespace) -> int:
     if flags.list_rules or flags.explain is not None:
+        from ..report import catalogue
         from ..rewriter import registry
         from . import terminal
-        from ..report import catalogue
 
         rules = registry.all_rules().values()
         terminal.write(catalogue.listing(rules) if flags.list_rules else catalogue.explanation(registry.named(flags.explain)))

@@ -6,7 +6,6 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-
 from typing import TYPE_CHECKING
 
 from ..errors import WriteError

@@ -143,6 +143,8 @@ class Edit:
                 index = schema.input_index[name]
                 given += [None] * (index + 1 - len(given))
                 given[index] = operand
+            elif isinstance(operand, np.ndarray):
+                attrs[name] = onnx.numpy_helper.from_array(operand)
             elif operand is not None:
                 attrs[name] = tuple(operand) if isinstance(operand, list) else operand
         while given and given[-1] is None and (schema is None or len(given) > schema.input_counts[0]):

@@ -9,6 +9,7 @@ import onnx
 from ..graph import facts
 from ..graph.commit import node_proto
 from ..graph.facts import UNKNOWN, Fact
+from ..graph.snapshots import wire_into
 from ..graph.view import Node
 from ..sizes.algebra import Dim
 from ..text import one_line
@@ -47,8 +48,9 @@ def needs_contents(node: Node, index: int) -> bool:
     if node.schema is None or node.bodies or any(fact and fact.type_name is None for fact in known):
         return False
     data = {i: onnx.numpy_helper.from_array(f.numbers) for i, f in enumerate(known) if f and f.numbers is not None}
+    stored = wire_into(node.inputs[index]).tensor
     try:
-        _infer(node, known, data | {index: node.inputs[index].stored_tensor or onnx.TensorProto()}, {})
+        _infer(node, known, data | {index: stored or onnx.TensorProto()}, {})
     except _REFUSALS as error:
         return "external" in str(error)
     return False

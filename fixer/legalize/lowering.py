@@ -11,7 +11,7 @@ from ..graph.view import Node, Value
 from ..rewriter.rule import BaseRule
 
 if TYPE_CHECKING:
-    from .builder import Builder
+    pass
 
 _T = TypeVar("_T")
 Results = Value | Sequence[Value | None]

@@ -1,2 +1,205 @@
-def problems(bench, reference):
-    return ()
+"""Finds the values that leave the range of float16, and computes them in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..files.protos import copied
+from ..graph import dtypes
+from ..graph.edit import Edit
+from ..graph.facts import FED, RANDOM, Array
+from ..graph.view import Node, Value
+from ..results import Comparison
+from ..rewriter.rule import Meaning, Problem, Repair
+from ..sizes.conditions import Condition
+from ..verify import compare
+from ..verify.bench import Bench, in_parts
+from ..verify.compare import Mismatch, Tolerance
+from ..verify.inputs import Sample
+from . import widened
+from .branches import as_taken
+
+_NEVER = Condition("==", 0, 1)
+_TOLERANCE = Tolerance.of({dtypes.FLOAT16}, same_runtime=True)
+# These turn a small error of a large operand into a large one, so a region does not end before them.
+_AMPLIFYING = ("Softmax", "LogSoftmax", "Exp")
+_LARGEST_CONSTANT = 1 << 20
+
+
+def problems(bench: Bench, reference: Bench | None) -> Iterator[Problem]:
+    model = bench.outcome.model
+    if not any(value.fact.dtype == dtypes.FLOAT16 for node in model.nodes() for value in node.outputs):
+        return
+    given = [sample for sample in bench.samples if sample.given]
+    usual = [sample for sample in bench.samples if not sample.is_edge and not sample.is_stress]
+    for sample in given or usual[:1]:
+        bench.progress("following the range of float16")
+        survey = _Survey(bench, sample, reference)
+        if harmful := survey.harmful():
+            yield survey.problem(harmful)
+            return
+        survey.record()
+
+
+class _Survey:
+    def __init__(self, bench: Bench, sample: Sample, reference: Bench | None) -> None:
+        self._bench, self._sample = bench, sample
+        region, self._values = as_taken(bench, sample.feeds)
+        self._restored = dict(_lost_constants(self._values, reference)) if reference else {}
+        self._region = widened.widened(bench, region, self._restored)
+        self._feeds = widened.widened_feeds(sample.feeds)
+        (self._exact,) = bench.evaluate(self._region, [self._feeds])
+        self._extremes: dict[str, float] = {}
+        """For each value that leaves the range, the magnitude by which it does."""
+        computed = [name for name, value in self._values.items() if _is_computed_in_half(value)]
+        for names in in_parts(self._region, computed if self._exact else (), sample.sizes):
+            self._note(bench.probe(self._region, names, self._feeds) or {})
+        self._note(self._restored)
+        for name, array in self._restored.items():
+            self._extremes.setdefault(name, float(np.abs(array[array != 0]).min()))
+
+    def _note(self, arrays: Mapping[str, Any]) -> None:
+        for name, array in arrays.items():
+            sizes = np.where(np.isfinite(array), np.abs(array), 0).reshape(-1, array.shape[-1] if array.ndim and array.size else 1)
+            rows = sizes.max(1, initial=0)
+            if rows.max(initial=0) >= widened.ROUNDS_TO_INFINITY:
+                self._extremes[name] = float(rows.max())
+            elif (least := rows[rows > 0].min(initial=1)) < widened.SMALLEST_NORMAL:
+                self._extremes[name] = float(least)
+
+    def _effect(self, names: Collection[str]) -> str | None:
+        """How the outputs change where these values have the range of float16."""
+        bench = self._bench
+        (got,) = bench.evaluate(widened.with_half_range(self._region, names), [self._feeds]) if names else [None]
+        for value, found, exact in zip(bench.outputs, got or (), self._exact):
+            try:
+                if not value.fact.marks & RANDOM:
+                    compare.difference(found, exact, _TOLERANCE)
+            except Mismatch as mismatch:
+                return f"{value.name!r} {mismatch}"
+        return None
+
+    def harmful(self) -> list[str]:
+        """Once the outputs suffer, every overflow counts. Small values count only where they do the harm."""
+        if not self._exact or not self._effect(self._extremes):
+            return []
+        large = [name for name, size in self._extremes.items() if size > 1]
+        small = self._doing_harm(_groups([self._values[name] for name in self._extremes if name not in large]))
+        found = {*large, *small} or self._extremes.keys()
+        return [name for name in self._values if name in found]
+
+    def _doing_harm(self, groups: Sequence[Sequence[str]]) -> list[str]:
+        names = [name for group in groups for name in group]
+        if not self._effect(names):
+            return []
+        half = len(groups) // 2
+        return (self._doing_harm(groups[:half]) + self._doing_harm(groups[half:]) if half else []) or names
+
+    def problem(self, names: Sequence[str]) -> Problem:
+        values, size = [self._values[name] for name in names], self._extremes[names[0]]
+        deed = f"reaches {size:.3g}, past the largest float16" if size > 1 else f"falls to {size:.3g}, where float16 loses it"
+        others = f", like {len(names) - 1} more" * (len(names) > 1)
+        message = f"on {self._sample}, {names[0]!r} {deed}{others}; in real float16 {self._effect(names)}"
+        node = values[0].producer or values[0].readers[0]
+        if not self._sample.given and not all(name in self._restored for name in names):
+            return Problem(message, advice="pass real --inputs, to learn whether it happens there too", note=True, node=node)
+        nodes = _region_of(values)
+        if stuck := next((value for value in values if value.exports), None):
+            message = f"{message}; {stuck.name!r} is an output in float16, which cannot hold it"
+            return Problem(message, advice="convert the model with that output in float32", node=stuck.producer)
+        if blocked := next((each for each in nodes if each.bodies or each.function or each.scope.root.is_function), None):
+            return Problem(message, advice="convert the model with this node in float32", node=blocked)
+        apply = partial(_in_float32, nodes, {self._values[name]: self._restored[name] for name in names if name in self._restored})
+        repair = Repair(f"compute {len(nodes)} nodes in float32", apply, same_results_if=(_NEVER,), meaning=Meaning.WHOLE_MODEL)
+        self._bench.exact_outputs[id(self._sample)] = self._exact
+        return Problem(message, repair, node=node)
+
+    def record(self) -> None:
+        """After a repair, the result must give what the model before it gave in float32."""
+        bench, log = self._bench, self._bench.log
+        if not self._exact:
+            log.notes.append("the range of its float16 values was not followed, as it does not run in float32")
+            return
+        log.checks.append("the range of float16")
+        wanted = bench.exact_outputs.get(id(self._sample))
+        if wanted is None:
+            return
+        (got,) = bench.evaluate(bench.region, [self._sample.feeds])
+        tolerance = Tolerance.of({dtypes.FLOAT16}, same_runtime=False)
+        try:
+            pairs = ((a, b) for value, a, b in zip(bench.outputs, got or (), wanted) if not value.fact.marks & RANDOM)
+            largest = max((compare.difference(a, b, tolerance, exact_type=False) for a, b in pairs), default=None)
+        except Mismatch as mismatch:
+            message = f"after the repair, an output still {mismatch}, against the model computed in float32"
+            log.refuse("float16-overflow", message, "convert fewer operators to float16")
+        else:
+            sizes = {str(symbol): size for symbol, size in self._sample.sizes.items()}
+            log.comparisons += [Comparison("the result", "the original computed in float32", sizes, largest, True)] if got else []
+
+
+def _is_computed_in_half(value: Value) -> bool:
+    fact, node = value.fact, value.producer
+    if node is None or fact.dtype != dtypes.FLOAT16 or fact.kind != "tensor" or node.is_op("Constant", "If"):
+        return False
+    return bool(fact.marks & FED) or (fact.size or 0) <= _LARGEST_CONSTANT
+
+
+def _lost_constants(values: Mapping[str, Value], reference: Bench) -> Iterator[tuple[str, Array]]:
+    """The reference's constants that the conversion turned into infinity, or into nothing but zeros."""
+    twins = {value.name: value for scope in reference.outcome.model.main.nested() for value in scope.definitions()}
+    for name, value in values.items():
+        twin = twins.get(name)
+        if twin is None or value.stored_tensor is None or (value.fact.dtype, value.fact.shape) != (dtypes.FLOAT16, twin.fact.shape):
+            continue
+        own, true = value.constant, twin.constant
+        if own is not None and true is not None and true.dtype.kind == "f":
+            if (np.isinf(own) & np.isfinite(true)).any() or (true.any() and not own.any()):
+                yield name, true
+
+
+def _groups(values: Sequence[Value]) -> list[list[str]]:
+    """The values that feed each other, as they are mended together."""
+    groups = {value: [value] for value in values}
+    for value in values:
+        for source in value.producer.inputs if value.producer else ():
+            if source in groups and groups[source] is not groups[value]:
+                joined = groups[source] + groups[value]
+                groups.update(dict.fromkeys(joined, joined))
+    return [[value.name for value in group] for group in {id(group): group for group in groups.values()}.values()]
+
+
+def _region_of(values: Sequence[Value]) -> list[Node]:
+    nodes = {node: None for value in values for node in (*value.inputs, *value.readers) if not node.is_op("Constant")}
+    following = (reader for node in nodes for value in node.outputs for reader in value.readers)
+    return list(nodes | dict.fromkeys(reader for reader in following if reader.is_op(*_AMPLIFYING)))
+
+
+def _in_float32(nodes: Sequence[Node], restored: Mapping[Value, Array], edit: Edit) -> None:
+    inside = set(nodes)
+    halves = {value for node in nodes for value in (*node.inputs, *node.outputs) if value.fact.dtype == dtypes.FLOAT16}
+    wide: dict[Value, Value] = {}
+    for node in nodes:
+        for index, value in enumerate(node.outputs):
+            if value in halves and (value.exports or not inside.issuperset(value.readers)):
+                edit.cast_output(node, index, dtypes.FLOAT16)
+            wide[value] = node.outputs[index]
+    for node in sorted(nodes, key={node: place for place, node in enumerate(edit.model.nodes())}.__getitem__):
+        if node.is_op("Cast") and node.attr("to") == dtypes.FLOAT16:
+            edit.set_attr(node, "to", dtypes.FLOAT)
+        for index, value in enumerate(node.inputs):
+            if value not in halves or (value not in wide and node.is_op("Cast")):
+                continue
+            if value not in wide or (wide[value].scope is not node.scope and value.producer not in inside):
+                edit.before(node)
+                wide[value] = edit.constant(restored[value], dtypes.FLOAT) if value in restored else edit.cast(value, dtypes.FLOAT)
+            edit.set_input(node, index, wide[value])
+    for scope in dict.fromkeys(node.scope for node in nodes):
+        for port in scope.annotations:
+            if port.info and port.value in halves and port.value.producer in inside:
+                declared = copied(port.info.type)
+                declared.tensor_type.elem_type = dtypes.FLOAT
+                edit.declare(port, declared)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import onnx
 
-from ..graph.snapshots import Snapshot
 from ..graph import attributes, dtypes, facts
+from ..graph.snapshots import Snapshot
 from ..results import Finding, Result
 from ..text import one_line
 from .entry import place_of

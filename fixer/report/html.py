@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
 from ..graph.facts import declared_text
-from ..results import Finding, Result, Verification
+from ..results import Divergence, Finding, Result, Verification
 from ..text import counted, printable
-from . import picture
+from . import picture, plot
 from .diff import changed_lines
 from .entry import Entry, closing, place_of
+from .text import figure
 
 _PER_FOLD = 100
 _OPEN_UP_TO = 5
@@ -60,6 +61,8 @@ def _section(entry: Entry) -> Iterator[str]:
     yield _table(("status", "rule", "places"), ((*key, count) for key, count in counts.items()))
     if result.verification.mode != "none":
         yield f"<h2>Verification</h2>{_verification(result.verification)}"
+    if result.verification.divergence is not None:
+        yield from _divergence(result.verification.divergence)
     if result.conditions:
         items = "".join(f"<li><code>{_safe(condition)}</code></li>" for condition in result.conditions)
         yield f"<h2>The model needs</h2><ul>{items}</ul>"
@@ -89,7 +92,17 @@ def _verification(verification: Verification) -> str:
         for comparison in verification.comparisons
     ]
     items = "".join(f"<li><b>{kind}</b>: {_safe(text)}</li>" for kind, texts in notes for text in texts)
-    return f"<ul>{items}</ul>" + _table(("compared", "with", "sizes", "largest difference", "outcome"), rows)
+    targets = _table(("runtime", "version", "outcome"), ((t.name, t.version, t.outcome) for t in verification.targets))
+    return f"<ul>{items}</ul>{targets}" + _table(("compared", "with", "sizes", "largest difference", "outcome"), rows)
+
+
+def _divergence(divergence: Divergence) -> Iterator[str]:
+    yield f"<h2>Against {_safe(divergence.reference)}</h2>"
+    rows = ((d.value, figure(d.largest_difference), figure(d.relative_error), figure(d.cosine, ".6f")) for d in divergence.outputs)
+    yield _table(("output", "largest error", "relative error", "cosine"), rows)
+    yield plot.draw(divergence) if divergence.values else ""
+    nodes = ((d.node, d.operator, figure(d.added_error), figure(d.relative_error)) for d in divergence.culprits)
+    yield _table(("node", "operator", "adds", "relative error after it"), nodes)
 
 
 def _finding(finding: Finding, *, is_open: bool) -> str:

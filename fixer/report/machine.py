@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import quote
 
 from .. import __version__
-from ..rewriter import registry
 from ..results import Finding
+from ..rewriter import registry
 from ..text import printable
 from .diff import changed_lines
 from .entry import Entry, sentence

@@ -17,8 +17,8 @@ from ..inference.walker import Inference
 from ..options import Options
 from ..runtimes import targets
 from ..runtimes.runtime import Runtime, Runtimes
-from ..sizes.conditions import Condition
 from ..sizes.algebra import Expr
+from ..sizes.conditions import Condition
 
 if TYPE_CHECKING:
     from ..signature.freeing import Freeing

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ..graph import dtypes, schemas
 from ..graph.region import Extractor, Region, symbols_of
-from ..graph.snapshots import Snapshot, Wire, snapshot, wire_into
+from ..graph.snapshots import Snapshot, snapshot, wire_into
 from ..graph.view import FaultKind, Model, Node, Value
 from ..results import Finding
 from ..sizes.conditions import Condition

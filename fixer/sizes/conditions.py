@@ -126,6 +126,10 @@ def _zero(dim: Dim) -> Condition | bool:
     if _sides(dim)[2] % factor:
         return False
     dim = algebra.floordiv(dim, factor)
+    # `batch*time == 5*batch` is about the time alone, but for an empty batch.
+    for symbol in filter(algebra.is_input_symbol, algebra.symbols_in(dim)) if len(algebra.terms(dim)) > 1 else ():
+        if all(monomial == symbol or (monomial != 1 and monomial.is_Mul and symbol in monomial.args) for _, monomial in algebra.terms(dim)):
+            return _zero(algebra.total(algebra.plain(c * m / symbol) for c, m in algebra.terms(dim)))
     for coefficient, monomial in algebra.terms(dim):
         if isinstance(monomial, algebra.FloorDiv) and abs(coefficient) > 1:
             rest = algebra.mul(dim - coefficient * monomial, -1 if coefficient > 0 else 1)

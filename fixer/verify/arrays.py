@@ -16,8 +16,8 @@ from ..errors import ReadError, UsageError
 from ..graph import dtypes
 from ..graph.view import Value
 from ..rewriter.mend import Outcome
-from .inputs import Sample, fed_values, sizes_of
 from ..text import unknown_name
+from .inputs import Sample, fed_values, sizes_of
 
 Arrays = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any] | Any
 

@@ -62,6 +62,8 @@ class Bench:
         self.may_run = options.verify == "run"
         self.has_lowered = False
         """Whether a lowering wrote nodes, which round in another way than those before."""
+        self.exact_outputs: dict[int, list[Any]] = {}
+        """By the identity of a sample, what a float16 model gave in float32 before it was mended."""
         self.outcome: Outcome
 
     def update(self, outcome: Outcome) -> bool:

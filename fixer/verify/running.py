@@ -6,7 +6,6 @@ from ..runtimes.runtime import Runs
 from ..text import counted
 from . import compare, tolerances, trouble
 from .bench import Bench
-from .compare import Tolerance
 
 
 def own_runs(bench: Bench) -> Runs:

@@ -3,7 +3,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Port, Phase, Problem, Repair
+from fixer.plugin import Context, Edit, Model, ModelRule, Phase, Port, Problem, Repair
 
 from ..dimensions import fresh_name, used_names
 

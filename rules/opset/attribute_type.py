@@ -10,7 +10,6 @@ from onnx import AttributeProto
 from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, attribute_values, dtypes
 
 
-
 class AttributeType(Rule):
     """An attribute holds the right value in the wrong type.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from fixer.plugin import FAULTY, Context, Model, ModelRule, Port, Phase, Problem, Repair
+from fixer.plugin import FAULTY, Context, Model, ModelRule, Phase, Port, Problem, Repair
 
 
 class UntypedValue(ModelRule):

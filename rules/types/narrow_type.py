@@ -6,7 +6,6 @@ from ..casting import FRACTIONAL, SELECTING, compute_in, describe, refused_type,
 from ..evidence import expected_type
 
 
-
 class NarrowType(Rule):
     """An operator does not take a narrow integer or a 16-bit float, and takes a wider type that holds it.
 
@@ -40,6 +39,8 @@ class NarrowType(Rule):
             choices = [dtypes.FLOAT] * is_fraction + [dtype, found, dtypes.INT32, dtypes.INT64]
             output = node.outputs[0]
             result = expected_type(context, output, output.fact, choices if found in dtypes.INTEGERS else (found, dtype))
+            # Not every runtime squares int64, and a double holds such a sum exactly.
+            dtype = dtypes.DOUBLE if node.op == "ReduceSumSquare" and dtype == dtypes.INT64 else dtype
             dtype = result if is_fraction and result == dtypes.FLOAT else dtype
         return Problem(
             node.fault.message,

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from functools import partial
 
-from fixer.plugin import Context, Dim, Edit, Model, ModelRule, Port, Phase, Problem, Repair, algebra, declared_text
+from fixer.plugin import Context, Dim, Edit, Model, ModelRule, Phase, Port, Problem, Repair, algebra, declared_text
 
 from ...dimensions import declared_ports
 from .names import SYMBOL, is_ignored
