@@ -8,8 +8,11 @@ from sklearn import (
     decomposition,
     discriminant_analysis,
     ensemble,
+    feature_selection,
+    impute,
     linear_model,
     mixture,
+    multiclass,
     naive_bayes,
     neighbors,
     neural_network,
@@ -48,8 +51,34 @@ MODELS = {
     "normalizer": preprocessing.Normalizer,
     "min-max": preprocessing.MinMaxScaler,
     "polynomial": preprocessing.PolynomialFeatures,
+    "extra-trees": lambda: ensemble.ExtraTreesRegressor(4, max_depth=4, random_state=0),
+    "boosting-regressor": lambda: ensemble.GradientBoostingRegressor(n_estimators=4, random_state=0),
+    "histogram-boosting": lambda: ensemble.HistGradientBoostingClassifier(max_iter=3, min_samples_leaf=3),
+    "isolation-forest": lambda: ensemble.IsolationForest(n_estimators=3, random_state=0),
+    "svc-probabilities": lambda: svm.SVC(probability=True, random_state=0),
+    "svc-polynomial": lambda: svm.NuSVC(nu=0.2, kernel="poly"),
+    "svr": lambda: svm.SVR(kernel="sigmoid"),
+    "ridge-classifier": linear_model.RidgeClassifier,
+    "bayesian-ridge": linear_model.BayesianRidge,
+    "qda": discriminant_analysis.QuadraticDiscriminantAnalysis,
+    "one-vs-rest": lambda: multiclass.OneVsRestClassifier(linear_model.LogisticRegression()),
+    "one-vs-one": lambda: multiclass.OneVsOneClassifier(linear_model.LogisticRegression()),
+    "radius-neighbors": lambda: neighbors.RadiusNeighborsRegressor(4.0),
+    "outlier-factor": lambda: neighbors.LocalOutlierFactor(5, novelty=True),
+    "kernel-pca": lambda: decomposition.KernelPCA(2, kernel="rbf"),
+    "bins": lambda: preprocessing.KBinsDiscretizer(3, encode="onehot-dense"),
+    "ordinal-bins": lambda: preprocessing.KBinsDiscretizer(3, encode="ordinal"),
+    "binarizer": preprocessing.Binarizer,
+    "robust": preprocessing.RobustScaler,
+    "power": preprocessing.PowerTransformer,
+    "imputer": impute.SimpleImputer,
+    "best-features": lambda: feature_selection.SelectKBest(feature_selection.f_regression, k=2),
+    "union": lambda: pipeline.make_union(preprocessing.MaxAbsScaler(), decomposition.PCA(2)),
     "scaled-ridge": lambda: pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.Ridge()),
 }
+# Two classes take other paths through the converters and the runtimes.
+BINARY = ("logistic", "svc", "svc-probabilities", "forest", "boosting", "histogram-boosting", "ridge-classifier", "tree")
+MODELS |= {f"binary-{name}": MODELS[name] for name in BINARY}
 IN_DOUBLE = ("linear", "logistic", "mlp", "mlp-regressor", "gaussian-nb", "k-means", "pca", "min-max", "scaled-ridge")
 BY_HUMMINGBIRD = (
     *("linear", "logistic", "svc", "tree", "tree-regressor", "forest", "boosting", "mlp"),
@@ -65,7 +94,7 @@ def export(name, path, *, exporter, dtype=np.float32):
     data = random.standard_normal((60, 4)).astype(dtype)
     target = np.abs(data @ [1.0, -2.0, 0.5, 0.0])
     model = MODELS[name]()
-    model.fit(data, np.digitize(target, [0.8, 2.0]) if base.is_classifier(model) else target)
+    model.fit(data, np.digitize(target, [1.5] if name.startswith("binary") else [0.8, 2.0]) if base.is_classifier(model) else target)
     if exporter == "skl2onnx":
         import skl2onnx
 

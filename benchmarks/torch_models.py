@@ -78,6 +78,63 @@ def assigned(x):
 
 
 TABLE, SEQUENCE, IMAGE = ("batch", 8), ("batch", "time", 8), ("batch", 3, "height", "width")
+ON_SEQUENCES = {
+    "any": lambda x: (x > 1).any(1),
+    "argsort": lambda x: x.argsort(2),
+    "sort-time": lambda x: x.sort(1).values,
+    "atan2": lambda x: torch.atan2(x, x.flip(2)),
+    "bucketize": lambda x: (x[..., None] > torch.tensor([-1.0, 0.0, 1.0])).sum(-1),
+    "chunk": lambda x: x.chunk(2, 1)[1],
+    "cosine": lambda x: F.cosine_similarity(x, x.flip(1), 2),
+    "cross": lambda x: torch.cross(x[..., :3], x[..., 3:6], dim=2),
+    "einsum-scores": lambda x: torch.einsum("btd,bsd->bts", x, x),
+    "einsum-three": lambda x: torch.einsum("btd,bsd,bse->bte", x, x, x),
+    "floor-divide": lambda x: torch.div((x * 5).long(), 2, rounding_mode="floor"),
+    "fmod": lambda x: torch.fmod(x, 0.7) + torch.remainder(x, 0.7),
+    "gather": lambda x: x.gather(2, x.argmax(2, keepdim=True)),
+    "glu": lambda x: F.glu(x),
+    "index-select": lambda x: x.index_select(2, torch.tensor([3, 0, 3])),
+    "is-finite": lambda x: torch.nan_to_num(x.log()).clamp(-5, 5),
+    "log-sum-exp": lambda x: x.logsumexp(1),
+    "log-sigmoid": lambda x: F.logsigmoid(x) + F.mish(x) + F.celu(x) + F.selu(x),
+    "masked-fill": lambda x: x.masked_fill(x < 0, 0.5),
+    "masked-select": lambda x: x[x > 0],
+    "max-places": lambda x: x.max(1)[1],
+    "meshgrid": lambda x: x[..., 0, None] + torch.arange(x.shape[1])[:, None] * torch.arange(3),
+    "norms": lambda x: x.norm(1, 2) + x.norm(2, 2),
+    "product": lambda x: x.prod(2),
+    "repeat-interleave": lambda x: x.repeat_interleave(2, 1),
+    "round": lambda x: (x * 3).round() + x.sign() + x.trunc(),
+    "scatter": lambda x: torch.zeros_like(x).scatter(2, x.argmax(2, keepdim=True), 1.0),
+    "scatter-add": lambda x: torch.zeros_like(x).scatter_add(2, (x > 0).long(), x),
+    "shrinks": lambda x: F.softshrink(x) + F.hardshrink(x) + F.softsign(x) + F.hardtanh(x),
+    "steps": lambda x: x[:, ::2],
+    "triangle": lambda x: (x @ x.transpose(1, 2)).tril() + (x @ x.transpose(1, 2)).triu(1),
+    "variance": lambda x: x.var(2) + x.var(2, unbiased=False),
+    "xor": lambda x: (x > 0) ^ (x.flip(2) > 0),
+    "linear-resize": lambda x: F.interpolate(x.transpose(1, 2), scale_factor=2, mode="linear"),
+    "half": lambda x: (x.half() * 2).float().round(),
+}
+ON_IMAGES = {
+    "bicubic": lambda x: F.interpolate(x, scale_factor=2, mode="bicubic"),
+    "corners": lambda x: F.interpolate(x, (9, 7), mode="bilinear", align_corners=True),
+    "nearest": lambda x: F.interpolate(x, (9, 7)),
+    "grid-sample": lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1).tanh(), align_corners=False),
+    "ceil-pool": lambda x: F.max_pool2d(x, 3, 2, ceil_mode=True),
+    "average-pool": lambda x: F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+    "global-max": lambda x: x.amax((2, 3)),
+    "channel-shuffle": lambda x: torch.cat([x, -x], 1).unflatten(1, (2, 3)).transpose(1, 2).flatten(1, 2),
+    "softmax-channels": lambda x: x.softmax(1),
+    "unshuffle": lambda x: F.pixel_unshuffle(x[:, :, :8, :8], 2),
+}
+IMAGE_LAYERS = {
+    "depthwise": lambda: nn.Conv2d(3, 6, 3, groups=3, padding="same", dilation=2),
+    "response-norm": lambda: nn.LocalResponseNorm(3),
+    "power-pool": lambda: nn.LPPool2d(2, 2),
+    "edge-pad": lambda: nn.ReplicationPad2d((1, 2, 0, 1)),
+    "grouped-deconvolution": lambda: nn.ConvTranspose2d(3, 6, 3, 2, 1, 1, groups=3),
+    "volume": lambda: Program(lambda conv, x: conv(x[:, None]), nn.Conv3d(1, 2, 2)),
+}
 TOKENS, CACHE = ("tokens", "batch", "time"), ("batch", 2, "past", 4)
 
 MODELS = {
@@ -133,6 +190,18 @@ MODELS = {
     "unbind": (lambda: Program(lambda x: torch.stack(x.unbind(2)[:3], 1)), SEQUENCE),
     "standardize": (lambda: Program(lambda x: (x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True)), SEQUENCE),
     "assigned": (lambda: Program(assigned), SEQUENCE),
+    **{name: (lambda f=compute: Program(f), SEQUENCE) for name, compute in ON_SEQUENCES.items()},
+    **{name: (lambda f=compute: Program(f), IMAGE) for name, compute in ON_IMAGES.items()},
+    **{name: (layer, IMAGE) for name, layer in IMAGE_LAYERS.items()},
+    "embedding-bag": (lambda: nn.EmbeddingBag(8, 4), TOKENS),
+    "rnn": (lambda: Program(lambda rnn, x: rnn(x)[0], nn.RNN(8, 4, 2, batch_first=True)), SEQUENCE),
+    "two-way-lstm": (lambda: Program(lambda rnn, x: rnn(x)[1][0], nn.LSTM(8, 4, bidirectional=True)), SEQUENCE),
+    "bilinear-layer": (lambda: Program(lambda layer, x: layer(x, x), nn.Bilinear(8, 8, 3)), TABLE),
+    "rms-norm": (lambda: nn.RMSNorm(8), SEQUENCE),
+    "decoder": (
+        lambda: Program(lambda layer, x: layer(x, x), nn.TransformerDecoderLayer(8, 2, 16, batch_first=True)),
+        SEQUENCE,
+    ),
     "spectrogram": (lambda: Program(spectrogram), ("batch", "samples")),
 }
 IN_DOUBLE = ("mlp", "logistic", "tanh-net", "layer-norm", "classifier", "distances", "outer", "diagonal", "rotary")

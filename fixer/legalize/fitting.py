@@ -21,7 +21,7 @@ from ..rewriter.rule import BaseRule, ModelRule, Problem, Rule
 from ..runtimes.runtime import Runtime, Runtimes
 from ..verify import trouble
 from ..verify.bench import Bench
-from ..verify.trouble import Trial
+from ..verify.trouble import Trial, Trouble
 from . import stamps
 from .demands import Blamed, Declared, Demand, Without
 from .legalizer import AtOpset, Legalizer
@@ -47,6 +47,7 @@ class Fitting:
         self.failures: dict[Runtime, tuple[Narrowing, Failure | None]] = {}
         self._tried: dict[Runtime, Tried] = {}
         self._blamed: dict[Runtime, Blamed] = {}
+        self._miscomputed: dict[Runtime, list[Trouble]] = {}
         self._domains = {domain for root in self._model.roots for domain in root.opsets if self._uses(domain)}
 
     def _uses(self, domain: str) -> bool:
@@ -101,6 +102,7 @@ class Fitting:
         """One more step for the targets that fail. Whether the model changed."""
         trials = {r: self.trial(r) for r in self.runtimes if self.can_try(r)}
         failing = {runtime: trial for runtime, trial in trials.items() if trial.troubles}
+        failing = failing or {r: trial for r, trial in trials.items() if self._still_miscomputes(trial)}
         if not failing:
             return False
         self._start_trying()
@@ -113,14 +115,26 @@ class Fitting:
         self.failures = {}
         for runtime, trial in failing.items():
             assert trial.worst is not None
-            narrowing = Narrowing(self._bench, runtime, trial.worst)
+            narrowing = Narrowing(self._bench, runtime, trial.worst, trial.worst.values)
             failure = narrowing.failure()
+            if failure is not None and trial.worst.verb == "compute":
+                names = tuple(value.name for value in failure.nodes[-1].outputs if value)
+                self._miscomputed.setdefault(runtime, []).append(dataclasses.replace(trial.worst, cause=failure.cause, values=names))
             self.failures[runtime] = narrowing, failure
             for node in self._suspects(failure, trial):
                 if node not in self._blamed[runtime].nodes:
                     self._blamed[runtime].nodes[node] = failure.cause if failure else trial.worst.cause
                     if self._mend() or self._bench.outcome.is_refused:
                         return True
+        return False
+
+    def _still_miscomputes(self, trial: Trial) -> bool:
+        """What follows a wrong value may hide it on our inputs, so each one that was seen is looked at again."""
+        for seen in self._miscomputed.get(trial.runtime, ()):
+            if all(name in self._bench.region.facts for name in seen.values):
+                if Narrowing(self._bench, trial.runtime, seen, seen.values).fails():
+                    trial.troubles.append(seen)
+                    return True
         return False
 
     def _suspects(self, failure: Failure | None, trial: Trial) -> Iterable[Node]:

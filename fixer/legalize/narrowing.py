@@ -35,15 +35,19 @@ class Failure:
 
 
 class Narrowing:
-    def __init__(self, bench: Bench, runtime: Runtime, found: Trouble) -> None:
+    def __init__(self, bench: Bench, runtime: Runtime, found: Trouble, outputs: Sequence[str] = ()) -> None:
+        """`outputs` are inner values to look at, in the place of the model's outputs."""
         self._bench, self._runtime, self._trouble = bench, runtime, found
-        self._whole = bench.region
+        self._whole = bench.region.part(outputs) if outputs else bench.region
         usual = [sample for sample in bench.samples if not sample.is_edge and not sample.is_stress]
         # A runtime may fail only on the second of two sizes.
         self._feeds: list[Feeds] = [s.feeds for s in usual[:2] if s is not found.sample and found.verb == "load"]
         self._feeds += [usual[0].feeds] if usual and found.verb != "load" and found.sample is not usual[0] else []
         self._feeds += [found.sample.feeds] if found.sample else []
         self._nodes = {name: node for node in bench.outcome.model.main for name in (v.name for v in node.outputs) if name}
+
+    def fails(self) -> bool:
+        return self.cause(self._whole, self._feeds) is not None
 
     def failure(self) -> Failure | None:
         """None where no part fails by itself."""

@@ -15,7 +15,7 @@ from ..sizes.conditions import Condition
 from .rule import Meaning, Repair
 
 # What these give is narrower than its type. They join the region, and so prove the domain that a rule relies on.
-_NARROWING = ("Cast", "CastLike", "Floor", "Ceil", "Round", "Range")
+_NARROWING = ("Cast", "CastLike", "Floor", "Ceil", "Round", "Range", "Clip")
 _CONTEXT_NODES = 64
 _READERS = 24
 

@@ -26,7 +26,7 @@ class NoInput(Exception):
     """No input can be made. The message says why."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     feeds: dict[str, Any]
     sizes: samples.Sizes

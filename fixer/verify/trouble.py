@@ -29,6 +29,8 @@ class Trouble:
     """The name in the runtime's message."""
     is_minor: bool = False
     """Worth mending, and no reason to refuse."""
+    values: tuple[str, ...] = ()
+    """The inner values that show it, where the outputs do not."""
 
 
 @dataclass(frozen=True)

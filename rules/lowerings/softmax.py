@@ -50,16 +50,19 @@ def softmax_on_last_axis(op: Builder, node: Node) -> Value:
     return op.move_axis(op.node(node.op, op.move_axis(x, axis, -1), axis=-1), -1, axis)
 
 
-@lowering("Softmax LogSoftmax", variants=("Div", "Mul"))
+@lowering("Softmax LogSoftmax", variants=("Div", "Mul", "Log"))
 def softmax_formula(op: Builder, node: Node, by: str) -> Value:
-    """Softmax and LogSoftmax become their formulas. The second form is one that runtimes do not fuse again."""
+    """Softmax and LogSoftmax become their formulas. The later forms are those that runtimes do not fuse again."""
     x, axis = node.inputs[0], node.attr("axis") % op.rank(node.inputs[0])
     axes = [axis] if node.opset >= 13 else range(axis, op.rank(x))
-    shifted = op.Sub(x, op.reduce("Max", x, axes))
+    largest = op.reduce("Max", x, axes)
+    shifted = op.Add(x, op.Mul(largest, -1)) if by == "Log" else op.Sub(x, largest)
     powers = op.Exp(shifted)
     total = op.reduce("Sum", powers, axes)
     if node.op == "LogSoftmax":
         return op.Sub(shifted, op.Log(total))
+    if by == "Log":
+        return op.Exp(op.Sub(shifted, op.Log(total)))
     return op.Div(powers, total) if by == "Div" else op.Mul(powers, op.Div(1, total))
 
 

@@ -15,7 +15,8 @@ class Int64MatMul(Rule):
         before: y = MatMul(Cast<to = int64>(a: int8), b: int64)
         after:  y = Cast<to = int64>(MatMul(Cast<to = int32>(a), b: int32))
 
-    Safety: safe where the operands' types and values rule out an overflow. Elsewhere it needs `--unsafe`.
+    Safety: safe where the operands' types and values rule out an overflow. Elsewhere it needs `--unsafe`, and
+    without that `matmul-by-sums` writes the product exactly, in more memory.
     """
 
     name = "int64-matmul"
@@ -31,6 +32,8 @@ class Int64MatMul(Rule):
             return None
         terms = left.fact.shape[-1] if left.fact.shape else None
         fits = isinstance(terms, int) and terms * _magnitude(left) * _magnitude(right) < 1 << 31
+        if not fits and not context.unsafe:
+            return None
         repair = Repair(
             describe(dtypes.INT32, dtypes.INT64),
             lambda edit: compute_in(edit, node, [0, 1], dtypes.INT32, dtypes.INT64),

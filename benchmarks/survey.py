@@ -1,0 +1,138 @@
+"""Exports many models afresh, and counts those that meet a demand before and after `fix`.
+
+python -m benchmarks.survey FOLDER [FLAGS]     Exports already in FOLDER are used again. --help lists the flags.
+"""
+
+import argparse
+import contextlib
+import functools
+import io
+import logging
+import multiprocessing
+import pickle
+import tempfile
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import fixer
+from fixer.files.protos import bodies
+from fixer.plugin import RunError
+from fixer.testing import run_in
+from fixer.text import one_line
+
+
+def exports():
+    import torch
+
+    from . import sklearn_models, torch_models
+
+    for name in torch_models.MODELS:
+        for dtype in ("float32", "float64")[: 1 + (name in torch_models.IN_DOUBLE)]:
+            for exporter in ("torchscript", "dynamo"):
+                how = {"dynamo": exporter == "dynamo", "dtype": getattr(torch, dtype)}
+                yield f"{exporter}.{name}.{dtype}", functools.partial(torch_models.export, name, **how)
+    for name in sklearn_models.MODELS:
+        for dtype in ("float32", "float64")[: 1 + (name in sklearn_models.IN_DOUBLE)]:
+            how = {"exporter": "skl2onnx", "dtype": np.dtype(dtype)}
+            yield f"skl2onnx.{name}.{dtype}", functools.partial(sklearn_models.export, name, **how)
+    for name in sklearn_models.BY_HUMMINGBIRD:
+        yield f"hummingbird.{name}.float32", functools.partial(sklearn_models.export, name, exporter="hummingbird")
+
+
+def export_all(folder):
+    warnings.simplefilter("ignore")
+    logging.disable(logging.ERROR)
+    for name, export in exports():
+        try:
+            with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+                samples = export(folder / f"{name}.onnx")
+        except Exception as error:
+            print(f"{name}: the exporter fails: {one_line(error, 150)}")
+        else:
+            (folder / f"{name}.samples").write_bytes(pickle.dumps(samples))
+
+
+def agree(got, wanted):
+    """scikit-learn returns a vector where its exporters return a column, and OpenCV 4 drops axes of size 1."""
+    if np.squeeze(got).shape != np.squeeze(wanted).shape:
+        return False
+    return np.allclose(got.ravel().astype(float), wanted.ravel().astype(float), 3e-4, 3e-4, equal_nan=True)
+
+
+def fault(demand, path, samples):
+    """Why the model does not meet the demand, or None."""
+    model = onnx.load(path)
+    if demand.opset and any(not entry.domain and entry.version > demand.opset for entry in model.opset_import):
+        return "the opset is newer"
+    if any({node.op_type, node.domain} & set(demand.without) for body in bodies(model) for node in body.node):
+        return "it holds a banned operator"
+    try:
+        results = run_in(demand.target, path, [feeds for feeds, _ in samples], demand.python)
+    except RunError as error:
+        return one_line(error, 300)
+    pairs = (pair for got, (_, wanted) in zip(results, samples) for pair in zip(got, wanted))
+    return None if all(agree(*pair) for pair in pairs) else "other values"
+
+
+def outcome(demand, path):
+    samples = pickle.loads(path.with_suffix(".samples").read_bytes())[: 1 if demand.pinned else None]
+    feeds = [each for each, _ in samples]
+    try:
+        own = run_in("onnxruntime", path, feeds)
+    except RunError:
+        return "unsound export", ""
+    if not all(agree(*pair) for got, (_, wanted) in zip(own, samples) for pair in zip(got, wanted)):
+        return "unsound export", ""
+    # An estimator's method gives only the first output.
+    samples = list(zip(feeds, own))
+    if fault(demand, path, samples) is None:
+        return "ran before", ""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            result = fixer.fix(
+                path,
+                Path(folder, "fixed.onnx"),
+                target=demand.target,
+                opset=demand.opset,
+                without=demand.without,
+                shape={name: array.shape for name, array in feeds[0].items()} if demand.pinned else None,
+                runtime_python={demand.target: demand.python} if demand.python else None,
+            )
+        except fixer.NotMendedError as error:
+            return "refused", next(f"{f.rule} at {f.operator}: {f.message}" for f in error.result.findings if f.remains)
+        except fixer.FixerError as error:
+            return "refused", str(error)
+        after = fault(demand, result.destination, samples)
+    return ("WRONG", after) if after else ("right", "")
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--target", default="onnxruntime")
+    parser.add_argument("--python", help="of the environment that holds the target's runtime")
+    parser.add_argument("--opset", type=int)
+    parser.add_argument("--without", type=lambda text: text.split(","), default=[])
+    parser.add_argument("--pinned", action="store_true")
+    parser.add_argument("--only", default="", help="a part of the exports' names")
+    demand = parser.parse_args()
+    if not any(demand.folder.glob("*.samples")):
+        demand.folder.mkdir(parents=True, exist_ok=True)
+        export_all(demand.folder)
+    paths = sorted(path.with_suffix(".onnx") for path in demand.folder.glob("*.samples") if demand.only in path.name)
+    counts = Counter()
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        for path, (verdict, reason) in zip(paths, pool.map(functools.partial(outcome, demand), paths)):
+            counts[verdict] += 1
+            if reason:
+                print(f"{verdict} {path.stem}: {one_line(reason, 400)}", flush=True)
+    print(", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items())))
+
+
+if __name__ == "__main__":
+    main()
