@@ -49,11 +49,19 @@ def matched(own: Mapping[str, Value], others: Mapping[str, Value]) -> dict[str, 
         names = [each for linked in _linked(value) for each in (linked.name, linked.name.removesuffix("_quantized"))]
         names += [by_node.get((node.name, node.op), "")] if node.name and node.outputs[0] is value else []
         found = next((each for each in names if each in usable and usable[each].fact.rank == value.fact.rank), None)
+        if found is not None and _awaits_its_clipping(value, usable[found]):
+            continue
         if found is not None and value.fact.dtype in dtypes.FLOATS:
             twins[name] = Twin(value, found)
         elif found is not None and node.op.startswith(("QLinear", "QGemm")) and (steps := _quantization(node)):
             twins[name] = Twin(value, found, *steps)
     return twins
+
+
+def _awaits_its_clipping(value: Value, twin: Value) -> bool:
+    """The quantizer drops a Relu or a Clip, gives its name to what precedes it, and lets the range of integers clip."""
+    is_dropped = twin.producer is not None and twin.producer.is_op("Relu", "Clip")
+    return is_dropped and all(node.op == "QuantizeLinear" for node in value.readers) and not value.exports
 
 
 def _is_data(value: Value) -> bool:
