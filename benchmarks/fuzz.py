@@ -21,7 +21,7 @@ from fixer import pipeline
 from fixer.options import Options
 from fixer.report import diff, html, machine
 from fixer.report.entry import Entry
-from fixer.runtimes.worker import Workers
+from fixer.runtimes.runtime import Runtimes
 from tests.cases import CASES
 
 _NUMBERS = (0, 1, -1, 2, 3, 7, 9, 11, 13, 64, -5, 1 << 20, (1 << 31) - 1, 1 << 40, (1 << 63) - 1, -(1 << 63))
@@ -92,11 +92,11 @@ def mutant(seed):
     return data if seed % 4 else damage_bytes(data, chance), options
 
 
-def verdict(seed, workers):
+def verdict(seed, runtimes):
     """Raises on anything but a verified model or a clear refusal."""
     data, options = mutant(seed)
     try:
-        result = pipeline.run(pipeline.Job(data, options), workers)
+        result = pipeline.run(pipeline.Job(data, options), runtimes)
     except (fixer.ReadError, fixer.LimitError):
         return "unreadable"
     entries = [Entry("mutant.onnx", result)]
@@ -109,12 +109,12 @@ def verdict(seed, workers):
 
 def main(count="10000", first="0"):
     counts, seconds = Counter(), {}
-    with Workers() as workers:
+    with Runtimes() as runtimes:
         for seed in range(int(first), int(first) + int(count)):
             faulthandler.dump_traceback_later(_SECONDS, exit=True)
             start = time.perf_counter()
             try:
-                counts[verdict(seed, workers)] += 1
+                counts[verdict(seed, runtimes)] += 1
             except Exception as error:
                 place = traceback.extract_tb((error.__cause__ or error).__traceback__)[-1]
                 print(f"seed {seed}: {place.filename}:{place.lineno}: {error!r:.200}", flush=True)

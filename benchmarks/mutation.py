@@ -15,7 +15,7 @@ import onnx.reference
 import fixer
 from fixer import pipeline
 from fixer.options import Options
-from fixer.runtimes.worker import Workers
+from fixer.runtimes.runtime import Runtimes
 from fixer.text import one_line
 from tests.support import in_onnxruntime
 
@@ -53,20 +53,20 @@ def _in_onnxruntime(proto, feeds):
 
 def outcomes(models, kinds=FAULTS):
     """The kind, the model's name, the verdict and its reason. A model that no engine gets right is left out."""
-    with Workers() as workers:
+    with Runtimes() as runtimes:
         for model in models:
             sound, feeds = with_constant_operands(model)
             if not gives(sound, feeds, model.expected):
                 continue
             for kind in kinds:
                 if FAULTS[kind](mutant := copy.deepcopy(sound)):
-                    yield kind, model.name, *_verdict(kind, mutant, feeds, model.expected, workers)
+                    yield kind, model.name, *_verdict(kind, mutant, feeds, model.expected, runtimes)
 
 
-def _verdict(kind, mutant, feeds, expected, workers):
+def _verdict(kind, mutant, feeds, expected, runtimes):
     options = Options(("onnxruntime" if "stamp" in kind else "spec",), verify="static")
     try:
-        result = pipeline.run(pipeline.Job(mutant, options), workers)
+        result = pipeline.run(pipeline.Job(mutant, options), runtimes)
     except fixer.RuleError as error:
         return "CRASHED", str(error)
     if not result.ok:

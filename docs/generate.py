@@ -5,8 +5,8 @@ python docs/generate.py
 
 from pathlib import Path
 
-from fixer.rewriter import registry
 from fixer.report import catalogue
+from fixer.rewriter import registry
 
 
 def rules_page(rules):

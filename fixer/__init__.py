@@ -1,4 +1,4 @@
-"""Mends ONNX models that bend the spec, verifies the result, or says exactly why not."""
+"""Mends ONNX models that break the spec, verifies the result, or says exactly why not."""
 
 from __future__ import annotations
 
@@ -15,17 +15,8 @@ from .errors import (
     VerificationError,
     WriteError,
 )
-from .results import (
-    Comparison,
-    Divergence,
-    Finding,
-    Inferred,
-    Result,
-    TargetStatus,
-    ValueDrift,
-    ValueType,
-    Verification,
-)
+from .report.result import Result
+from .results import Comparison, Divergence, Finding, Inferred, TargetStatus, ValueDrift, ValueType, Verification
 
 if TYPE_CHECKING:
     from .api import check, fix, infer

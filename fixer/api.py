@@ -16,7 +16,8 @@ from .graph.build import build
 from .graph.facts import Fact
 from .graph.view import Scope, Value
 from .options import VERIFY_MODES, Options, default_targets, dimensions, file_to_write, names, require_known
-from .results import Inferred, Result, ValueType
+from .report.result import Result
+from .results import Inferred, ValueType
 from .rewriter import registry
 from .rewriter.mend import Rewriter
 from .rewriter.rule import BaseRule, ModelRule, Rule

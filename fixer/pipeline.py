@@ -23,7 +23,8 @@ from .legalize.fitting import Fitting, baseline_demands
 from .legalize.legalizer import Legalizer
 from .options import Options
 from .precision import against, overflow
-from .results import Finding, Result, Verification
+from .report.result import Result
+from .results import Finding, Verification
 from .rewriter import registry
 from .rewriter.mend import Rewriter
 from .rewriter.rule import BaseRule

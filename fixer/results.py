@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -34,6 +35,10 @@ class Finding:
     caution: str = ""
     """How an unsafe repair changes results."""
     _change: Change | None = field(default=None, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        """The changed nodes belong to a graph that stays in its process."""
+        return vars(self) | {"_change": None}
 
     @property
     def remains(self) -> bool:
@@ -112,7 +117,9 @@ class Verification:
 
 
 @dataclass(frozen=True, repr=False)
-class Result:
+class Record:
+    """The data of a result. The reports read this."""
+
     source: str
     destination: Path | None
     """The file that was written."""
@@ -149,15 +156,17 @@ class Result:
         """The model needed no repair."""
         return self.ok and not self.changed
 
-    def __repr__(self) -> str:
-        from .report.text import plain_text
+    def __getstate__(self) -> dict[str, object]:
+        """A written model is read again from its file, and any other is sent along."""
+        state = {item.name: getattr(self, item.name) for item in fields(self)}
+        reader = partial(_read, self.destination.absolute()) if self.destination else partial(copy.copy, self.model)
+        return state | {"_model": reader, "_hashes": partial(tuple, self._hashes())}
 
-        return plain_text(self)
 
-    def _repr_html_(self) -> str:
-        from .report.html import fragment
+def _read(path: Path) -> onnx.ModelProto:
+    import onnx
 
-        return fragment(self)
+    return onnx.load(path)
 
 
 @dataclass(frozen=True)

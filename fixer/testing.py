@@ -13,7 +13,7 @@ import onnx
 
 from . import api
 from .errors import NotMendedError
-from .results import Result
+from .report.result import Result
 from .rewriter import registry
 from .runtimes.runtime import Runtimes
 from .runtimes.worker import RunError

@@ -18,9 +18,9 @@ def input_dimensions(model: Model) -> Iterator[tuple[Port, int, Dimension, Dim]]
     """Each dynamic dimension: its input, its axis, its declaration and its symbol."""
     for port in model.main.inputs:
         if port.info is not None and port.value.weight is None:
-            for axis, (claim, dim) in enumerate(zip(port.info.type.tensor_type.shape.dim, port.value.fact.shape or ())):
+            for axis, (stated, dim) in enumerate(zip(port.info.type.tensor_type.shape.dim, port.value.fact.shape or ())):
                 if algebra.is_input_symbol(dim):
-                    yield port, axis, claim, dim
+                    yield port, axis, stated, dim
 
 
 def leaders(context: Context, relations: tuple[str, ...]) -> dict[Dim, Dim]:
@@ -66,12 +66,12 @@ def rename(edit: Edit, names: Mapping[Dim, str], is_outdated: Callable[[Dimensio
         claims, fact = declared.tensor_type.shape.dim, port.value.fact
         is_fed = port.value.is_input and port.value.scope is edit.model.main
         known = fact.shape if fact.shape and fact.rank == len(claims) and len(port.value.scope.visits) < 2 else None
-        for claim, dim in zip(claims, known or itertools.repeat(None)):
-            if dim in names and (is_fed or is_outdated(claim)):
-                claim.dim_param = names[dim]
-            elif is_outdated(claim) and not is_fed:
-                claim.ClearField("value")
+        for stated, dim in zip(claims, known or itertools.repeat(None)):
+            if dim in names and (is_fed or is_outdated(stated)):
+                stated.dim_param = names[dim]
+            elif is_outdated(stated) and not is_fed:
+                stated.ClearField("value")
                 if isinstance(dim, int):
-                    claim.dim_value = dim
+                    stated.dim_value = dim
         if declared != port.info.type:
             edit.declare(port, declared)

@@ -1,4 +1,4 @@
-"""Chooses between the readings of a broken node."""
+"""Chooses between the candidates of a broken node."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from .casting import is_fixed
 _T = TypeVar("_T")
 
 
-def only_best(readings: Mapping[_T, Evidence]) -> _T | None:
-    """The reading with the least against it, unless another is as good."""
-    least = min(readings.values(), default=None)
-    best = [reading for reading, evidence in readings.items() if evidence == least]
+def only_best(candidates: Mapping[_T, Evidence]) -> _T | None:
+    """The candidate with the least against it, unless another is as good."""
+    least = min(candidates.values(), default=None)
+    best = [candidate for candidate, evidence in candidates.items() if evidence == least]
     return best[0] if len(best) == 1 else None
 
 

@@ -3,7 +3,10 @@ from dataclasses import dataclass
 import pytest
 
 from fixer.cli.main import main
+from fixer.inference.walker import Inference
 from fixer.rewriter import registry
+
+Inference.lets_handlers_raise = True
 
 
 @dataclass
@@ -30,4 +33,4 @@ def fix(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture
 def add_rule(monkeypatch):
-    return lambda rule: monkeypatch.setitem(registry.all_rules(), rule.name, rule())
+    return lambda rule: monkeypatch.setitem(registry.general_rules(), rule.name, rule())

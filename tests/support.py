@@ -1,5 +1,6 @@
 """Builds and runs the models of the tests."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -8,8 +9,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
-from fixer.runtimes.worker import Workers
+import fixer
+from fixer.runtimes import targets as known_targets
+from fixer.testing import assert_close as assert_close
+from fixer.testing import parse, run_in
 
 ROOT = Path(__file__).parent.parent
 STFT_EXPORT = ROOT / "fixtures" / "stft.onnx"
@@ -17,12 +22,6 @@ STFT_EXPORT = ROOT / "fixtures" / "stft.onnx"
 SOUND = "(float[n,2] x) => (float[n,2] y) { y = Relu(x) }"
 MENDABLE = "(float[n,2] x) => (float[n,2] y) <double s = {2}> { [scale] y = Mul(x, s) }"
 BROKEN = "(float[n,6] x, float[5,3] w) => (float[n,3] y) { [product] y = MatMul(x, w) }"
-
-
-def parse(text, opset=18, imports=None):
-    """A model from the ONNX text of a graph without its name."""
-    imports = f'"": {opset}' if imports is None else imports
-    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> main {text}")
 
 
 def save(model, path, **options):
@@ -51,21 +50,23 @@ def in_onnxruntime(model, feeds):
 
 
 def in_tract(path, samples):
-    """tract aborts on some models, so it runs in a child."""
-    with Workers() as workers:
-        workers.main.ask("load", "tract", str(path))
-        return [workers.main.ask("run", feeds) for feeds in samples]
+    return run_in("tract", path, samples)
 
 
-def assert_close(outputs, expected, tolerance=1e-4):
-    assert len(outputs) == len(expected)
-    for got, wanted in zip(outputs, map(np.asarray, expected)):
-        assert got.shape == wanted.shape
-        if got.dtype.kind == "f":
-            allowed = max(tolerance, 10 * np.finfo(got.dtype).eps)
-            np.testing.assert_allclose(got, wanted, rtol=allowed, atol=allowed)
-        else:
-            np.testing.assert_array_equal(got, wanted)
+def needs(*targets):
+    absent = [name for name in targets if importlib.util.find_spec(known_targets.named(name).module) is None]
+    return pytest.mark.skipif(bool(absent), reason=f"{', '.join(absent)} is not installed")
+
+
+def rules_of(result, status="repaired"):
+    return {finding.rule for finding in result.findings if finding.status == status}
+
+
+def refusal(model, **options):
+    """The first finding that remains."""
+    with pytest.raises(fixer.NotMendedError) as caught:
+        fixer.fix(parse(model) if isinstance(model, str) else model, **options)
+    return next(finding for finding in caught.value.result.findings if finding.remains)
 
 
 def command(*arguments, cwd=None, env=None, **options):

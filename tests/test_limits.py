@@ -8,7 +8,7 @@ import pytest
 import fixer
 from benchmarks import fuzz
 from fixer import limits
-from fixer.runtimes.worker import Workers
+from fixer.runtimes.runtime import Runtimes
 
 from .support import command, parse, save
 from .test_writing import ENDLESS
@@ -102,8 +102,8 @@ def test_a_dimension_name_is_never_evaluated(fix):
 
 
 def test_damaged_models_end_verified_or_refused():
-    with Workers() as workers:
-        verdicts = {fuzz.verdict(seed, workers) for seed in range(500)}
+    with Runtimes() as runtimes:
+        verdicts = {fuzz.verdict(seed, runtimes) for seed in range(500)}
     assert verdicts == {"sound", "repaired", "refused", "unreadable"}
 
 

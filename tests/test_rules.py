@@ -1,76 +1,110 @@
+import ast
+import functools
+import os
+import re
+from pathlib import Path
+
 import onnx
 import pytest
 
 import fixer
+from fixer.legalize.lowering import Lowering
+from fixer.plugin import Rule, RunError
 from fixer.rewriter import registry
-from fixer.plugin import Rule
+from fixer.testing import run_in
 
 from . import nesting
 from .cases import CASES, of_kind
-from .support import assert_close, in_onnxruntime, in_tract
+from .support import ROOT, assert_close, in_onnxruntime, rules_of
 
 REPAIRS = of_kind("repair", "unsafe")
+RULES = [rule for rule in registry.all_rules().values() if not isinstance(rule, Lowering)]
 # The Loop that a case is put into is not valid in the oldest opsets.
 NESTABLE = [
     case
     for case in REPAIRS
-    if isinstance(registry.named(case.rule), Rule) and "domain:" not in case.model and case.opset > 5
+    if isinstance(registry.named(case.rule), Rule | Lowering) and "domain:" not in case.model and case.opset > 5
 ]
+OLD_TRACT = os.environ.get("FIXER_TRACT_0_22")
 
 
-def fired(result, status):
-    return {finding.rule for finding in result.findings if finding.status == status}
-
-
-def mend(case, model, folder, **options):
-    source, fixed = case.write(model, folder / "in.onnx"), folder / "out.onnx"
-    arguments = case.arguments | ({"unsafe": True} if case.kind == "unsafe" else {})
-    assert case.rule in fired(fixer.fix(source, fixed, **arguments, **options), "repaired")
-    onnx.checker.check_model(fixed, full_check=True)
-    for feeds, expected in case.samples():
-        assert_close(in_onnxruntime(fixed, feeds), expected)
-    assert not fixer.fix(fixed, **arguments, verify="static").changed
-    return fixed
-
-
-@pytest.mark.parametrize("case", REPAIRS, ids=str)
-def test_repair_gives_what_numpy_gives(case, tmp_path):
-    fixed = mend(case, case.build(), tmp_path)
-    if case.arguments["target"] == "tract":
-        feeds, expected = zip(*case.samples())
-        for outputs, wanted in zip(in_tract(fixed, feeds), expected):
-            assert_close(outputs, wanted)
-        assert case.rule not in fired(fixer.check(tmp_path / "in.onnx"), "repaired")
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_fixture(case, tmp_path):
+    result = case.check(tmp_path)
+    if case.kind in ("repair", "unsafe") and case.arguments.get("target") == "tract":
+        for feeds, expected in case.samples():
+            assert_close(in_onnxruntime(result.destination, feeds), expected)
 
 
 @pytest.mark.parametrize("nest", [nesting.in_branches, nesting.in_loop, nesting.in_function])
 @pytest.mark.parametrize("case", NESTABLE, ids=str)
 def test_repair_works_in_every_scope(case, nest, tmp_path):
-    mend(case, nest(case.build()), tmp_path, verify="static")
+    source, fixed = case.write(nest(case.build()), tmp_path / "in.onnx"), tmp_path / "out.onnx"
+    arguments = case.arguments | {"verify": "static"} | ({"unsafe": True} if case.kind == "unsafe" else {})
+    assert case.rule in rules_of(fixer.fix(source, fixed, **arguments))
+    onnx.checker.check_model(fixed, full_check=True)
+    for feeds, expected in case.samples():
+        assert_close(in_onnxruntime(fixed, feeds), expected)
+    assert not fixer.fix(fixed, **arguments).changed
 
 
-@pytest.mark.parametrize("case", of_kind("keep", "note"), ids=str)
-def test_near_miss_comes_out_byte_for_byte(case, tmp_path):
-    source = case.write(case.build(), tmp_path / "in.onnx")
-    result = fixer.fix(source, tmp_path / "out.onnx", **case.arguments, verify="static")
-    assert (tmp_path / "out.onnx").read_bytes() == source.read_bytes()
-    assert (case.rule in fired(result, "note")) == (case.kind == "note")
+def complaints(case, folder):
+    """What the checker and the runtimes say of the fixture as it is."""
+    source = case.write(case.build(), folder / "before.onnx")
+    try:
+        onnx.checker.check_model(source, full_check=True)
+    except Exception as error:
+        yield str(error)
+    feeds, expected = zip(*case.samples()) if case.expect else ([], [])
+    runtimes = [("onnxruntime", None), ("tract", None), *[("tract", OLD_TRACT)] * bool(OLD_TRACT)]
+    for target, python in runtimes:
+        try:
+            for outputs, wanted in zip(run_in(target, source, feeds, python), expected):
+                assert_close(outputs, wanted)
+        except (RunError, AssertionError) as error:
+            yield f"{target}: {error}"
 
 
-@pytest.mark.parametrize("case", of_kind("refuse", "unsafe"), ids=str)
-def test_refusal_names_a_rule_and_writes_nothing(case, tmp_path):
-    with pytest.raises(fixer.NotMendedError) as caught:
-        fixer.fix(case.write(case.build(), tmp_path / "in.onnx"), tmp_path / "out.onnx", **case.arguments)
-    assert (case.refused_by or case.rule) in {
-        finding.rule for finding in caught.value.result.findings if finding.remains
-    }
-    assert ("--unsafe" in str(caught.value)) == (case.kind == "unsafe")
-    assert [path.name for path in tmp_path.iterdir()] == ["in.onnx"]
+@pytest.mark.parametrize("case", [case for case in REPAIRS if not case.runs_before], ids=str)
+def test_fixture_fails_before_its_repair(case, tmp_path):
+    target = case.arguments.get("target")
+    assert any(text.startswith(target or "") for text in complaints(case, tmp_path))
 
 
-@pytest.mark.parametrize("rule", registry.all_rules().values(), ids=lambda rule: rule.name)
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule.cures], ids=lambda rule: rule.name)
+def test_cured_message_is_what_a_tool_prints(rule, tmp_path):
+    cases = [case for case in of_kind("repair", "unsafe", "refuse", "note") if case.rule == rule.name]
+    said = " ".join(" ".join(text.split()) for case in cases for text in complaints(case, tmp_path))
+    assert [message for message in rule.cures if message not in said] == []
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_rule_has_its_fixtures_and_its_page(rule):
     kinds = {case.kind for case in CASES if case.rule == rule.name}
     assert "keep" in kinds and len(kinds) > 1
     assert all(part in rule.page for part in ("before:", "after:", "Safety:"))
     assert rule.target != "tract" or "need" in rule.page
+
+
+@functools.cache
+def imports(path):
+    nodes = [node for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.ImportFrom)]
+    return [(node.level, node.module or "") for node in nodes]
+
+
+def test_rules_use_the_public_interface_and_import_no_other_rule():
+    modules = {type(rule).__module__ for rule in registry.all_rules().values()}
+    for path in (ROOT / "rules").rglob("*.py"):
+        package = ["fixer_rules", *path.relative_to(ROOT / "rules").parts[:-1]]
+        for level, module in imports(path):
+            if level:
+                assert ".".join([*package[: len(package) - level + 1], module]) not in modules, path
+            elif module.startswith("fixer"):
+                assert module in ("fixer.plugin", "fixer.target"), path
+
+
+def test_the_core_names_no_runtime_in_its_code():
+    for path in (ROOT / "fixer").rglob("*.py"):
+        texts = [node.value for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.Constant)]
+        named = [text for text in texts if re.fullmatch("onnxruntime|tract|openvino|opencv|tensorrt-rtx", str(text))]
+        assert not named or Path(path).name == "compatibility.py", path

@@ -11,7 +11,7 @@ from .. import __version__
 _USAGE = """fix IN OUT [options]
        fix --check PATH... [options]
        fix --list-rules | --explain RULE"""
-_DESCRIPTION = """Mend an ONNX model that bends the spec, verify the result, and write it to OUT.
+_DESCRIPTION = """Mend an ONNX model that breaks the spec, verify the result, and write it to OUT.
 A sound model comes out byte for byte. OUT may be IN."""
 _EPILOG = """examples:
   fix model.onnx fixed.onnx                  mend for the ONNX checker and onnxruntime

@@ -15,7 +15,7 @@ from ..errors import FixerError, UsageError, WriteError
 from ..options import Options, file_to_write
 from ..report import diff, html, machine, text
 from ..report.entry import Entry, summary
-from ..results import Result
+from ..report.result import Result
 from ..rewriter import registry
 from ..runtimes.runtime import Runtimes
 from . import terminal

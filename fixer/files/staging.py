@@ -33,7 +33,7 @@ class Ready:
 
 
 class Stage:
-    """Temporary files that engines can load. Where a method takes a proto, None stands for the original."""
+    """Temporary files that runtimes can load. Where a method takes a proto, None stands for the original."""
 
     def __init__(self, stored: StoredModel, destination: Path | None, cleanup: contextlib.ExitStack) -> None:
         self._stored = stored
@@ -160,7 +160,7 @@ class Stage:
         return path
 
     def _private_folder(self) -> Path:
-        """A folder with copies of the data. Links won't do: onnx and the engines refuse linked data."""
+        """A folder with copies of the data. Links won't do: onnx and the runtimes refuse linked data."""
         parent = self._destination.parent if self._destination else None
         folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(".tmp", ".fix-", parent)))
         for location, source in self._stored.data_files.items():

@@ -22,7 +22,7 @@ _SMALL_WEIGHT = 256
 
 
 def counting(count: int) -> Array:
-    """0 up to `count`, for a table of places. A model chooses the count, so it is bounded."""
+    """0 up to `count`, as a constant of indices. A model chooses the count, so it is bounded."""
     if count > limits.FOLDED_ELEMENTS:
         raise LimitError(f"a repair needs a constant of {count} elements, and the limit is {limits.FOLDED_ELEMENTS}")
     return np.arange(count, dtype=np.int64)
@@ -338,7 +338,7 @@ class Edit:
         old = port.value
         self._swap_result(old, value)
         old.exports -= 1
-        old.claims = tuple(claim for claim in old.claims if claim is not port.info)
+        old.claims = tuple(stated for stated in old.claims if stated is not port.info)
         port.value = value
         value.exports += 1
         value.claims += () if port.info is None else (port.info,)

@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
+
+import onnx
 
 from ..graph.dtypes import Array
 from ..graph.facts import Fact, Shape, shape_text
-from ..graph.view import Fault, FaultKind, Node
+from ..graph.view import Fault, FaultKind, Node, Scope, Value
 from ..sizes import algebra
 from ..sizes.algebra import Dim, Expr
 from ..sizes.conditions import Condition, Relation, decide
+from .symbols import Symbols
 
-if TYPE_CHECKING:
-    from .walker import Inference
+
+class Walk(Protocol):
+    """What a handler may ask of the inference that calls it."""
+
+    symbols: Symbols
+    frames: tuple[Node, ...]
+
+    def record(self, target: Any, field: str, content: Any) -> None: ...
+    def run(self, scope: Scope, inputs: Sequence[Fact] = ()) -> list[Fact]: ...
+    def declared(self, value: Value) -> Fact: ...
+    def tensor_fact(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Fact: ...
+
 
 Handler = Callable[["Call"], Fact | Sequence[Fact]]
 HANDLERS: dict[tuple[str, str], Handler] = {}
@@ -43,7 +56,7 @@ class Call:
 
     __slots__ = ("conditions", "facts", "inference", "marks", "node", "symbols_made")
 
-    def __init__(self, inference: Inference, node: Node) -> None:
+    def __init__(self, inference: Walk, node: Node) -> None:
         self.inference = inference
         self.node = node
         self.facts = [value.fact if value.name and not value.is_absent else None for value in node.inputs]

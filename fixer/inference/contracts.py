@@ -17,7 +17,7 @@ from ..graph.view import Fault, Node
 
 @dataclass(frozen=True)
 class Operand:
-    """`forgiven` is the bend that the checker and onnxruntime both take: one element at rank 0 or 1, or any rank."""
+    """`forgiven` is the other rank that the checker and onnxruntime both take: one element at rank 0 or 1, or any rank."""
 
     rank: int
     forgiven: Literal["nothing", "single", "any"] = "nothing"
@@ -84,7 +84,7 @@ for _ops, _names, _operand in _ROWS:
         OPERANDS.setdefault(_op, {}).update(dict.fromkeys(_names.split(), _operand))
 
 
-def bends(node: Node) -> Iterator[tuple[int, Operand, bool]]:
+def rank_mismatches(node: Node) -> Iterator[tuple[int, Operand, bool]]:
     """Each input whose rank is not the stated one: its index, its contract, and whether that is forgiven."""
     schema = node.schema
     if schema is None or node.attr("block_size") or node.attr("spatial") == 0:
@@ -97,6 +97,10 @@ def bends(node: Node) -> Iterator[tuple[int, Operand, bool]]:
         if len(shape) != operand.rank or several:
             forgiven = operand.forgiven == "any" or (operand.forgiven == "single" and len(shape) <= 1)
             yield schema.input_index[name], operand, forgiven and not several
+
+
+bends = rank_mismatches
+"""Its released name."""
 
 
 def operand_fault(node: Node, index: int, operand: Operand) -> Fault:

@@ -30,8 +30,8 @@ def disagreement(declared: onnx.TypeProto, fact: Fact, symbols: Symbols) -> int:
         return 0
     if len(tensor.shape.dim) != len(fact.shape):
         return 2
-    for claim, dim in zip(tensor.shape.dim, fact.shape):
-        said = claim.dim_value if claim.dim_value > 0 else symbols.named.get(claim.dim_param)
+    for stated, dim in zip(tensor.shape.dim, fact.shape):
+        said = stated.dim_value if stated.dim_value > 0 else symbols.named.get(stated.dim_param)
         if said is not None and said != dim and (isinstance(dim, int) or algebra.is_input_symbol(dim)):
             return 1
     return 0
@@ -94,9 +94,9 @@ class Declarations:
                     yield scope, port, corrected
 
     def _corrected(
-        self, claim: onnx.TypeProto, fact: Fact, names: dict[str, Dim] | None, guards: tuple[Dim, ...], *, shared: bool
+        self, stated: onnx.TypeProto, fact: Fact, names: dict[str, Dim] | None, guards: tuple[Dim, ...], *, shared: bool
     ) -> onnx.TypeProto | None:
-        kind = (claim.WhichOneof("value") or "").removesuffix("_type")
+        kind = (stated.WhichOneof("value") or "").removesuffix("_type")
         if not kind or fact.kind in ("unknown", "opaque") or kind == "sparse_tensor":
             return None
         if kind != fact.kind:
@@ -105,16 +105,16 @@ class Declarations:
         if fact.element is not None:
             field = "value_type" if kind == "map" else "elem_type"
             element = fact.element if fact.items != () else Fact(fact.element.dtype)
-            inner = self._corrected(getattr(getattr(claim, f"{kind}_type"), field), element, None, guards, shared=True)
-            if inner is None and not (kind == "map" and claim.map_type.key_type != fact.dtype):
+            inner = self._corrected(getattr(getattr(stated, f"{kind}_type"), field), element, None, guards, shared=True)
+            if inner is None and not (kind == "map" and stated.map_type.key_type != fact.dtype):
                 return None
-            result = copied(claim)
+            result = copied(stated)
             if kind == "map":
                 result.map_type.key_type = fact.dtype
             if inner is not None:
                 getattr(getattr(result, f"{kind}_type"), field).CopyFrom(inner)
             return result
-        tensor = claim.tensor_type
+        tensor = stated.tensor_type
         retyped = tensor.elem_type and fact.dtype and tensor.elem_type != fact.dtype
         dims = tensor.shape.dim
         shape = fact.shape if tensor.HasField("shape") else None
@@ -127,7 +127,7 @@ class Declarations:
             wrong = [i for i, dim in enumerate(dims) if self._is_false(dim, shape[i], names, guards, assumed=assumed)]
         if not retyped and not wrong:
             return None
-        result = copied(claim)
+        result = copied(stated)
         if retyped:
             result.tensor_type.elem_type = fact.dtype
         dims = result.tensor_type.shape.dim
@@ -141,21 +141,21 @@ class Declarations:
                 self._write(dims[axis], None if shape is None else shape[axis], None, shared=shared)
         return result
 
-    def _write(self, claim: Dimension, dim: Dim | None, name: str | None, *, shared: bool) -> None:
-        claim.ClearField("value")
+    def _write(self, stated: Dimension, dim: Dim | None, name: str | None, *, shared: bool) -> None:
+        stated.ClearField("value")
         if isinstance(dim, int):
-            claim.dim_value = dim
+            stated.dim_value = dim
         elif dim is not None and not shared and (name := name or self.name_of(dim)):
-            claim.dim_param = name
+            stated.dim_param = name
 
     def _is_false(
-        self, claim: Dimension, dim: Dim, names: dict[str, Dim] | None, guards: tuple[Dim, ...], *, assumed: bool
+        self, stated: Dimension, dim: Dim, names: dict[str, Dim] | None, guards: tuple[Dim, ...], *, assumed: bool
     ) -> bool:
-        name = claim.dim_param
+        name = stated.dim_param
         if not name:
-            if not claim.HasField("dim_value") or claim.dim_value == dim:
+            if not stated.HasField("dim_value") or stated.dim_value == dim:
                 return False
-            return claim.dim_value < 0 or self._differ(claim.dim_value, dim, guards)
+            return stated.dim_value < 0 or self._differ(stated.dim_value, dim, guards)
         if name == "?" or names is None or (assumed and not algebra.is_input_symbol(dim)):
             return False
         # `past + seq` is right for that sum, even where an input has a dimension of this name.
@@ -164,14 +164,14 @@ class Declarations:
         meant = names.setdefault(name, dim)
         return meant != dim and self._differ(meant, dim, guards)
 
-    def _differ(self, claimed: Dim, dim: Dim, guards: tuple[Dim, ...]) -> bool:
-        if isinstance(claimed, int) and isinstance(dim, int):
-            return claimed != dim
-        key = claimed, dim, guards
+    def _differ(self, stated_as: Dim, dim: Dim, guards: tuple[Dim, ...]) -> bool:
+        if isinstance(stated_as, int) and isinstance(dim, int):
+            return stated_as != dim
+        key = stated_as, dim, guards
         if key not in self._verdicts:
             bound = self._symbols.bounds.get(dim)
             pairs: list[Any] = [
-                (algebra.evaluate(claimed, sizes), algebra.evaluate(dim if bound is None else bound, sizes))
+                (algebra.evaluate(stated_as, sizes), algebra.evaluate(dim if bound is None else bound, sizes))
                 for sizes in self._sizes(guards)
             ]
             self._verdicts[key] = any(a != b if bound is None else a > b for a, b in pairs if None not in (a, b))
@@ -212,6 +212,6 @@ def _drop_what_differs(declared: onnx.TypeProto, seen: list[Fact]) -> None:
     elif len({fact.rank for fact in seen}) > 1:
         declared.tensor_type.ClearField("shape")
     else:
-        for claim, *dims in zip(declared.tensor_type.shape.dim, *(fact.shape or () for fact in seen)):
+        for stated, *dims in zip(declared.tensor_type.shape.dim, *(fact.shape or () for fact in seen)):
             if len(set(dims)) > 1:
-                claim.ClearField("value")
+                stated.ClearField("value")

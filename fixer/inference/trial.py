@@ -18,7 +18,7 @@ _STEPS = 3000
 
 @dataclass(frozen=True, order=True)
 class Evidence:
-    """What speaks against a reading, weightiest first. Less is better."""
+    """What speaks against a candidate, weightiest first. Less is better."""
 
     faults: int
     forced_sizes: int
@@ -77,17 +77,17 @@ def trial(inference: Inference, facts: Mapping[Value, Fact], reader: Node | None
         faulty = {node: fault for node, (fault, _) in outcomes.items() if fault}
         forced = {c for _, needs in outcomes.values() for c in needs if c.relation in ("==", "~") and c.on_inputs}
         results = reader.outputs if reader else [port.value for port in scope.outputs]
-        outputs, annotations = _false_claims(inference, values)
+        outputs, annotations = _false_declarations(inference, values)
         return Evidence(len(faulty), len(forced), outputs, annotations, faulty, tuple(v.fact for v in results), own[1])
 
 
-def _false_claims(inference: Inference, values: list[Value]) -> tuple[int, int]:
+def _false_declarations(inference: Inference, values: list[Value]) -> tuple[int, int]:
     wrong = [0, 0]
     for value in values:
         outputs = [port.info for port in value.scope.outputs] if value.exports and value.scope.parent is None else []
-        for claim in value.claims:
-            is_output = any(claim is info for info in outputs)
-            wrong[not is_output] += disagreement(claim.type, value.fact, inference.symbols)
+        for stated in value.claims:
+            is_output = any(stated is info for info in outputs)
+            wrong[not is_output] += disagreement(stated.type, value.fact, inference.symbols)
     return wrong[0], wrong[1]
 
 

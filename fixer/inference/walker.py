@@ -186,7 +186,7 @@ class Inference:
         return fault, results, types
 
     def _check_operands(self, call: Call) -> None:
-        for index, operand, forgiven in contracts.bends(call.node):
+        for index, operand, forgiven in contracts.rank_mismatches(call.node):
             if forgiven and operand.rank == 0 and all(v.stored_tensor for v in call.node.inputs if v):
                 # The checker looks at some ranks only when every operand is a constant.
                 try:
@@ -228,15 +228,15 @@ class Inference:
             return ()
 
     def declared(self, value: Value) -> Fact:
-        """What the model claims of a value that cannot be inferred."""
+        """What the model declares of a value that cannot be inferred."""
         places = itertools.count()
 
         def dim_of(dim: onnx.TensorShapeProto.Dimension) -> Dim:
             key: Hashable = (self.frames, value, next(places))
             return self.symbols.named.get(dim.dim_param) or self.symbols.inner(key)
 
-        claim = next((claim for claim in value.claims if claim.type.WhichOneof("value")), None)
-        return (UNKNOWN if claim is None else facts.from_type(claim.type, dim_of)).with_marks(ASSUMED)
+        stated = next((stated for stated in value.claims if stated.type.WhichOneof("value")), None)
+        return (UNKNOWN if stated is None else facts.from_type(stated.type, dim_of)).with_marks(ASSUMED)
 
     def _call_function(self, call: Call, function: Scope) -> Sequence[Fact]:
         node = call.node

@@ -11,7 +11,7 @@ import onnx
 
 from ..graph import attributes, dtypes, facts
 from ..graph.snapshots import Snapshot
-from ..results import Finding, Result
+from ..results import Finding, Record
 from ..text import one_line
 from .entry import place_of
 from .text import Line
@@ -64,7 +64,7 @@ def changed_lines(finding: Finding) -> tuple[list[str], list[str]]:
     return before, after
 
 
-def lines(result: Result) -> Iterator[Line]:
+def lines(result: Record) -> Iterator[Line]:
     if result.repairs:
         yield from ([(f"--- {result.source}", "bold")], [(f"+++ {result.destination or result.source}", "bold")])
     for finding in result.repairs:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ..results import Finding, Result, Verification
+from ..results import Finding, Record, Verification
 from ..text import counted
 
 Verdict = Literal["sound", "repaired", "repairable", "refused", "error"]
@@ -18,7 +18,7 @@ class Entry:
     """`checking` means that the repairs were only tried."""
 
     source: str
-    result: Result | None
+    result: Record | None
     error: str = ""
     checking: bool = False
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
 from ..graph.facts import declared_text
-from ..results import Divergence, Finding, Result, Verification
+from ..results import Divergence, Finding, Record, Verification
 from ..text import counted, printable
 from . import picture, plot
 from .diff import changed_lines
@@ -40,7 +40,7 @@ def page(entries: Sequence[Entry]) -> str:
     )
 
 
-def fragment(result: Result) -> str:
+def fragment(result: Record) -> str:
     """For a notebook."""
     entry = Entry(result.source, result, checking=result._checking)
     rows = [(entry.status_of(f), f.rule, place_of(f), f.message, f.action) for f in result.findings[:_NOTEBOOK_ROWS]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..results import Comparison, Divergence, Finding, Result, TargetStatus, Verification
+from ..results import Comparison, Divergence, Finding, Record, TargetStatus, Verification
 from ..text import printable
 from .entry import Entry, closing, place_of
 
@@ -32,7 +32,7 @@ def lines(entry: Entry, *, verbose: bool = False, quiet: bool = False) -> Iterat
         yield [(f"{entry.source}: ", "bold"), (closing(entry), "red" if entry.exit_code else "green")]
 
 
-def _findings(entry: Entry, result: Result, *, verbose: bool) -> Iterator[Line]:
+def _findings(entry: Entry, result: Record, *, verbose: bool) -> Iterator[Line]:
     groups: dict[tuple[str, str], list[Finding]] = {}
     for finding in result.findings:
         groups.setdefault((entry.status_of(finding), finding.rule), []).append(finding)
@@ -108,6 +108,6 @@ def _cell(status: TargetStatus | None, entry: Entry, *, needs_fix: bool) -> str:
     return status.outcome + " after fix" * is_after
 
 
-def plain_text(result: Result) -> str:
+def plain_text(result: Record) -> str:
     entry = Entry(result.source, result, checking=result._checking)
     return "\n".join("".join(printable(text) for text, _ in line) for line in lines(entry))

@@ -200,7 +200,7 @@ def _paths(start: Value, ends: set[Value], inside: set[Node]) -> Iterator[Node]:
 
 def _authors_types(value: Value, node: Snapshot | None) -> frozenset[int]:
     """The declared type. Without one, the types that the operands and the nearest readers have."""
-    if declared := {claim.type.tensor_type.elem_type for claim in value.claims if value.exports} - {0}:
+    if declared := {stated.type.tensor_type.elem_type for stated in value.claims if value.exports} - {0}:
         return frozenset(declared)
     operands: list[int] = []
     if node is not None and (schema := schemas.find(node.op, node.proto.domain, node.opsets.get("", 0))):
@@ -209,7 +209,7 @@ def _authors_types(value: Value, node: Snapshot | None) -> frozenset[int]:
     found = {dtypes.promote(*operands) or 0} if operands else set()
     values = [value]
     for known in values:
-        found.update(claim.type.tensor_type.elem_type for claim in known.claims)
+        found.update(stated.type.tensor_type.elem_type for stated in known.claims)
         for reader in known.readers if len(values) < _READERS else ():
             found.update(o.fact.dtype for o in reader.inputs if o not in values and o.fact.dtype in dtypes.FLOATS)
             values += [] if reader.is_op("Cast", "Shape") else reader.outputs

@@ -66,11 +66,11 @@ def declarations(model: Model, context: Context) -> Iterator[Problem]:
             if port.info is None or port.value.removed or shape is None or port.value.fact.marks & _UNSURE & ~RANDOM:
                 continue
             declared = copied(wanted.get(port, port.info.type))
-            for claim, dim in zip(declared.tensor_type.shape.dim, shape):
+            for stated, dim in zip(declared.tensor_type.shape.dim, shape):
                 if isinstance(dim, int):
-                    claim.dim_value = dim
+                    stated.dim_value = dim
                 elif algebra.is_input_symbol(dim) and algebra.text(dim) in context.freed_names:
-                    claim.dim_param = algebra.text(dim)
+                    stated.dim_param = algebra.text(dim)
             if declared != port.info.type:
                 wanted[port] = declared
 

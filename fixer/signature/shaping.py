@@ -36,9 +36,9 @@ class DynamicInputs(ModelRule):
             declared = copied(port.info.type)
             claims = declared.tensor_type.shape.dim
             declared.tensor_type.shape.SetInParent()
-            for claim, dim in zip(claims or [claims.add() for _ in dims], dims):
-                if dim != "" and claim.dim_value <= 0:
-                    setattr(claim, "dim_value" if isinstance(dim, int) else "dim_param", dim)
+            for stated, dim in zip(claims or [claims.add() for _ in dims], dims):
+                if dim != "" and stated.dim_value <= 0:
+                    setattr(stated, "dim_value" if isinstance(dim, int) else "dim_param", dim)
                     self.has_pinned |= isinstance(dim, int)
             if declared != port.info.type:
                 repair = Repair(f"declare it {declared_text(declared)}", partial(Edit.declare, port=port, declared=declared))
@@ -110,9 +110,9 @@ class InputShape(ModelRule):
         for port in self._inputs.wanted:
             assert port.info is not None
             declared = copied(port.info.type)
-            for claim, dim in zip(declared.tensor_type.shape.dim, shapes[port.value]):
+            for stated, dim in zip(declared.tensor_type.shape.dim, shapes[port.value]):
                 if dim in freeing.traced:
-                    claim.dim_param = algebra.text(dim)
+                    stated.dim_param = algebra.text(dim)
             edit.declare(port, declared)
 
 

@@ -64,6 +64,6 @@ def _is_doubtful(bench: Bench, port: Port) -> bool:
     if shape is None or port.value.exports:
         return bool(port.value.exports)
     return any(
-        (claim.HasField("dim_value") or claim.dim_param in named) and not algebra.on_inputs(dim)
-        for claim, dim in zip(dims, shape)
+        (stated.HasField("dim_value") or stated.dim_param in named) and not algebra.on_inputs(dim)
+        for stated, dim in zip(dims, shape)
     )

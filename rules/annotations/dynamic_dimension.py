@@ -27,16 +27,16 @@ class DynamicDimension(ModelRule):
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         dims, leader = list(input_dimensions(model)), leaders(context, ("==", "~"))
         sizes = {
-            claim.dim_param: set[Dim]()
-            for _, _, claim, _ in dims
-            if is_placeholder(claim.dim_param) and claim.dim_param != "?"
+            stated.dim_param: set[Dim]()
+            for _, _, stated, _ in dims
+            if is_placeholder(stated.dim_param) and stated.dim_param != "?"
         }
-        for _, _, claim, symbol in dims:
-            sizes.get(claim.dim_param, set()).add(leader[symbol])
+        for _, _, stated, symbol in dims:
+            sizes.get(stated.dim_param, set()).add(leader[symbol])
         shared = {name for name, meant in sizes.items() if len(meant) > 1}
 
-        def is_outdated(claim: Dimension) -> bool:
-            return claim.dim_value < 0 or claim.dim_param in shared
+        def is_outdated(stated: Dimension) -> bool:
+            return stated.dim_value < 0 or stated.dim_param in shared
 
         wrong = [entry for entry in dims if is_outdated(entry[2])]
         if not wrong:
@@ -46,7 +46,7 @@ class DynamicDimension(ModelRule):
             if leader[symbol] not in by_leader:
                 by_leader[leader[symbol]] = fresh_name(f"{port.value.name}_dim{axis}", taken)
         names = {symbol: by_leader[leader[symbol]] for *_, symbol in wrong}
-        written = " and ".join(sorted({repr(claim.dim_param or claim.dim_value) for _, _, claim, _ in wrong}))
+        written = " and ".join(sorted({repr(stated.dim_param or stated.dim_value) for _, _, stated, _ in wrong}))
         repair = Repair(f"name them {', '.join(by_leader.values())}", lambda edit: rename(edit, names, is_outdated))
         yield Problem(
             f"dynamic dimensions of the inputs are written as {written}", repair, subject=wrong[0][0].value.name

@@ -27,7 +27,7 @@ class EinsumUnitAxis(Rule):
         for axis, (label, size) in enumerate(zip(labels, output.fact.shape or ())):
             index = next(index for index, term in enumerate(terms) if label in term)
             place = terms[index].index(label)
-            declared = (dim for claim in output.claims for dim in claim.type.tensor_type.shape.dim[axis : axis + 1])
+            declared = (dim for stated in output.claims for dim in stated.type.tensor_type.shape.dim[axis : axis + 1])
             is_unit = (node.inputs[index].fact.shape or ())[place] == 1 != size and terms[index].count(label) == 1
             if is_unit and any(dim.dim_value for dim in declared):
                 terms[index] = terms[index].replace(label, "")

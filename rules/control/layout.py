@@ -43,3 +43,7 @@ def steps(node: Node) -> Iterator[tuple[int, int]]:
     """The index of each stacked output of a Scan, and the axis that it is stacked on, as written."""
     first = len(node.inputs) - node.attr("num_scan_inputs")
     return zip(range(first, len(node.outputs)), node.attr("scan_output_axes") or [0] * len(node.outputs))
+
+
+def is_declared_as_chunk(item: Value) -> bool:
+    return any(len(stated.type.tensor_type.shape.dim) - 1 == item.fact.rank for stated in item.claims)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fixer.plugin import Context, Edit, Fact, Node, Phase, Problem, Repair, Rule, Scope, Value
 
 from ..axes import with_axes
-from .layout import body_of, items
+from .layout import body_of, is_declared_as_chunk, items
 
 
 class ScanItemAxis(Rule):
@@ -35,10 +35,6 @@ class ScanItemAxis(Rule):
             if _misfits(context, node, chunks) < _misfits(context, node, {item: item.fact for item in chosen}):
                 return _problem(node, body, chosen)
         return None
-
-
-def is_declared_as_chunk(item: Value) -> bool:
-    return any(len(claim.type.tensor_type.shape.dim) - 1 == item.fact.rank for claim in item.claims)
 
 
 def _misfits(context: Context, scan: Node, facts: Mapping[Value, Fact]) -> int:

@@ -5,8 +5,7 @@ from functools import partial
 from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule
 
 from ..axes import without_axes
-from .layout import body_of, items, steps
-from .scan_item_axis import ScanItemAxis, is_declared_as_chunk
+from .layout import body_of, is_declared_as_chunk, items, steps
 
 
 class ScanStepAxis(Rule):
@@ -32,7 +31,7 @@ class ScanStepAxis(Rule):
         if body is None or len(body.outputs) != len(node.outputs):
             return None
         chunked = any(is_declared_as_chunk(item) for item, _ in items(node, body))
-        chunked |= any(inner.made_by == ScanItemAxis.name for inner in body)
+        chunked |= any(inner.made_by == "scan-item-axis" for inner in body)
         for index, written in steps(node):
             step, stacked = body.outputs[index].value.fact, node.outputs[index]
             if (

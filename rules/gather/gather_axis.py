@@ -11,7 +11,7 @@ _SEARCHED_NODES = 40
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Candidate:
     gather: Node
     reader: Node | None
     """None stands for all readers."""
@@ -43,10 +43,10 @@ class GatherAxis(Rule):
     def match(self, node: Node, context: Context) -> Problem | None:
         if node.fault is None and not (node.conditions and any(condition.forces_size for condition in node.conditions)):
             return None
-        gains: dict[_Reading, tuple[int, ...]] = {}
-        for reading in _readings(node):
-            output = reading.gather.outputs[0]
-            now, then = (context.trial({output: fact}, reading.reader) for fact in (output.fact, reading.fact))
+        gains: dict[_Candidate, tuple[int, ...]] = {}
+        for candidate in _candidates(node):
+            output = candidate.gather.outputs[0]
+            now, then = (context.trial({output: fact}, candidate.reader) for fact in (output.fact, candidate.fact))
             gain = now.faults - then.faults, now.forced_sizes - then.forced_sizes, now.outputs - then.outputs
             broken = then.faulty.keys() - now.faulty.keys()
             if node.fault is not None:
@@ -59,14 +59,14 @@ class GatherAxis(Rule):
             else:
                 proven = not broken and gain[1] > 0 and not then.outputs
             if proven and (gain[1] >= 0 or not then.outputs):
-                gains[reading] = (-then.outputs, -then.forced_sizes, *gain, reading.reader is None)
-        best = [reading for reading, gain in gains.items() if gain == max(gains.values())]
-        if len({reading.gather for reading in best}) != 1:
+                gains[candidate] = (-then.outputs, -then.forced_sizes, *gain, candidate.reader is None)
+        best = [candidate for candidate, gain in gains.items() if gain == max(gains.values())]
+        if len({candidate.gather for candidate in best}) != 1:
             return None
         return _problem(best[0], node)
 
 
-def _readings(node: Node) -> Iterator[_Reading]:
+def _candidates(node: Node) -> Iterator[_Candidate]:
     pending, seen = [node], {node}
     for reader in pending:
         for value in dict.fromkeys(reader.inputs):
@@ -77,27 +77,27 @@ def _readings(node: Node) -> Iterator[_Reading]:
             if rank and producer.inputs[1].fact.shape in ((), (1,)):
                 axis, adds = producer.attr("axis") % rank, producer.inputs[1].fact.shape == ()
                 if not value.exports:
-                    yield _Reading(producer, None, axis, adds)
+                    yield _Candidate(producer, None, axis, adds)
                 if value.exports or len(value.readers) > 1:
-                    yield _Reading(producer, reader, axis, adds)
+                    yield _Candidate(producer, reader, axis, adds)
             if producer not in seen and len(seen) < _SEARCHED_NODES and not producer.is_op("Shape", "Reshape"):
                 seen.add(producer)
                 pending.append(producer)
 
 
-def _problem(reading: _Reading, node: Node) -> Problem:
-    gather, output = reading.gather, reading.gather.outputs[0]
+def _problem(candidate: _Candidate, node: Node) -> Problem:
+    gather, output = candidate.gather, candidate.gather.outputs[0]
 
     def apply(edit: Edit) -> None:
         def build(value: Value) -> Value:
-            return (edit.unsqueeze if reading.adds else edit.squeeze)(value, [reading.axis])
+            return (edit.unsqueeze if candidate.adds else edit.squeeze)(value, [candidate.axis])
 
-        if reading.reader is None:
+        if candidate.reader is None:
             edit.change_output(gather, 0, build)
         else:
-            edit.before(reading.reader).redirect(output, build(output), [reading.reader])
+            edit.before(candidate.reader).redirect(output, build(output), [candidate.reader])
 
-    effect = "a scalar index drops" if reading.adds else "a one-element index keeps"
-    expectation = f"{node.op} {node.label!r} expects {reading.fact}"
-    message = f"{effect} axis {reading.axis}, so {output.name!r} is {output.fact}, and {expectation}"
-    return Problem(message, Repair(f"{'unsqueeze' if reading.adds else 'squeeze'} that axis", apply), node=gather)
+    effect = "a scalar index drops" if candidate.adds else "a one-element index keeps"
+    expectation = f"{node.op} {node.label!r} expects {candidate.fact}"
+    message = f"{effect} axis {candidate.axis}, so {output.name!r} is {output.fact}, and {expectation}"
+    return Problem(message, Repair(f"{'unsqueeze' if candidate.adds else 'squeeze'} that axis", apply), node=gather)

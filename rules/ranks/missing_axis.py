@@ -18,7 +18,7 @@ _MOST_INPUTS = 8
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Candidate:
     inputs: tuple[int, ...]
     axes: tuple[int, ...]
     adds: bool
@@ -38,7 +38,7 @@ class MissingAxis(Rule):
         before: y = Conv(x[N, 28, 28], w[8, 1, 3, 3])
         after:  y = Conv(Unsqueeze(x, {1}), w)
 
-    Safety: safe. The elements stay as they are, and the reading is the only one.
+    Safety: safe. The elements stay as they are, and the candidate is the only one.
     """
 
     name = "missing-axis"
@@ -54,10 +54,10 @@ class MissingAxis(Rule):
         fault = node.fault
         if fault is None or node.bodies:
             return None
-        readings: dict[_Reading, Evidence] = {}
+        candidates: dict[_Candidate, Evidence] = {}
         tried = set()
-        for reading in _readings(node):
-            facts = {node.inputs[index]: reading.of(node.inputs[index].fact) for index in reading.inputs}
+        for candidate in _candidates(node):
+            facts = {node.inputs[index]: candidate.of(node.inputs[index].fact) for index in candidate.inputs}
             key = tuple((value, fact.shape) for value, fact in facts.items())
             if key in tried:
                 continue
@@ -67,19 +67,19 @@ class MissingAxis(Rule):
             moved_on = (
                 rest is not None
                 and rest.kind == "rank"
-                and (rest.operand or 0) > max(*reading.inputs, fault.operand or 0)
+                and (rest.operand or 0) > max(*candidate.inputs, fault.operand or 0)
             )
             if (rest is not None and not moved_on) or any(condition.forces_size for condition in evidence.conditions):
                 continue
-            readings[reading] = evidence
+            candidates[candidate] = evidence
             result = evidence.results[0]
-            if reading.adds and reading.axes == reading.inputs == (0,) and (result.shape or ())[:1] == (1,):
-                readings[reading] = context.trial({node.outputs[0]: result})
+            if candidate.adds and candidate.axes == candidate.inputs == (0,) and (result.shape or ())[:1] == (1,):
+                candidates[candidate] = context.trial({node.outputs[0]: result})
                 bare = context.trial({node.outputs[0]: without_axes(result, [0])})
-                if bare < readings[reading]:
-                    del readings[reading]
-                    readings[_Reading((0,), (0,), adds=True, unbatched=True)] = bare
-        best = only_best({reading: evidence for reading, evidence in readings.items() if not evidence.outputs})
+                if bare < candidates[candidate]:
+                    del candidates[candidate]
+                    candidates[_Candidate((0,), (0,), adds=True, unbatched=True)] = bare
+        best = only_best({candidate: evidence for candidate, evidence in candidates.items() if not evidence.outputs})
         if best is None:
             return None
 
@@ -95,7 +95,7 @@ class MissingAxis(Rule):
         )
 
 
-def _readings(node: Node) -> Iterator[_Reading]:
+def _candidates(node: Node) -> Iterator[_Candidate]:
     assert node.fault is not None
     kind = node.fault.kind
     ranks = {
@@ -104,7 +104,7 @@ def _readings(node: Node) -> Iterator[_Reading]:
     if kind == "shape":
         highest = max(ranks.values(), default=0)
         for index, rank in ranks.items() if node.is_op(*_BROADCASTING) else ():
-            yield from (_Reading((index,), tuple(range(rank, end + 1)), adds=True) for end in range(rank, highest))
+            yield from (_Candidate((index,), tuple(range(rank, end + 1)), adds=True) for end in range(rank, highest))
         return
     if node.is_op("Concat"):
         groups = [tuple(index for index in ranks if ranks[index] == rank) for rank in sorted(set(ranks.values()))]
@@ -115,5 +115,5 @@ def _readings(node: Node) -> Iterator[_Reading]:
         for count in range(1, _MOST_AXES + 1):
             if not node.is_op("Concat") or count == 1 or kind == "rank":
                 places = itertools.combinations(range(ranks[group[0]] + count), count)
-                yield from (_Reading(group, axes, adds=True) for axes in places)
-            yield from (_Reading(group, axes, adds=False) for axes in itertools.combinations(units, count))
+                yield from (_Candidate(group, axes, adds=True) for axes in places)
+            yield from (_Candidate(group, axes, adds=False) for axes in itertools.combinations(units, count))

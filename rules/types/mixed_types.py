@@ -58,6 +58,6 @@ def _holds_result(node: Node, dtype: int, usual: int) -> bool:
     """That the operands fit an integer type says nothing about their quotient, or about a narrow product."""
     if dtype == usual or dtype in dtypes.FLOATS:
         return True
-    is_declared = any(claim.type.tensor_type.elem_type == dtype for claim in node.outputs[0].claims)
+    is_declared = any(stated.type.tensor_type.elem_type == dtype for stated in node.outputs[0].claims)
     stays_whole = usual not in dtypes.FLOATS or node.op in ("Add", "Sub", "Mul", "Sum", "Range", "MatMul")
     return stays_whole and (is_declared or dtype in (dtypes.INT32, dtypes.INT64))

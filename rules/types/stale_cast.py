@@ -27,10 +27,10 @@ class StaleCast(Rule):
     def match(self, node: Node, context: Context) -> Problem | None:
         output = node.outputs[0]
         found = output.fact.dtype
-        claimed = {claim.type.tensor_type.elem_type for claim in output.claims} & dtypes.FLOATS - {found}
-        if found not in dtypes.FLOATS or len(claimed) != 1:
+        stated_as = {stated.type.tensor_type.elem_type for stated in output.claims} & dtypes.FLOATS - {found}
+        if found not in dtypes.FLOATS or len(stated_as) != 1:
             return None
-        (dtype,) = claimed
+        (dtype,) = stated_as
         if node.inputs[0].fact.dtype == dtype and dtypes.holds(found, dtype) and any(map(_needs_room, output.readers)):
             return None
         now, then = (context.trial({output: output.fact.with_dtype(choice)}) for choice in (found, dtype))

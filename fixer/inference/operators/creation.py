@@ -56,7 +56,7 @@ def range_(call: Call) -> Fact:
     if any(isinstance(item, float) and not item.is_integer() for item in (start, limit, delta)):
         if not all(isinstance(item, float) for item in (start, limit)):
             return call.unknown(1)
-        # Engines divide in the operands' type or in double.
+        # Runtimes divide in the operands' type or in double.
         counts = {max(math.ceil((kind(limit) - kind(start)) / kind(delta)), 0) for kind in (np.float32, np.float64)}
         return shaped(counts) if len(counts) == 1 else call.unknown(1)
     start, limit, delta = (int(item) if isinstance(item, float) else item for item in (start, limit, delta))

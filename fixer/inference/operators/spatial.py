@@ -27,7 +27,7 @@ class Window:
     after: int
 
     def count(self, size: Dim, *, ceil: bool = False, in_padding: bool = False) -> Dim:
-        """`in_padding` also counts a last window that starts past the data, which the engines drop."""
+        """`in_padding` also counts a last window that starts past the data, which the runtimes drop."""
         room = algebra.sub(algebra.add(size, self.before + self.after), self.extent)
         last = algebra.ceildiv(room, self.stride) if ceil else algebra.floordiv(room, self.stride)
         if ceil and not in_padding:
@@ -53,7 +53,7 @@ def _slid(call: Call, sides: Shape, kernel: Sequence[Dim], *, pooling: bool = Fa
             continue
         count = window.count(side, ceil=bool(call.attr("ceil_mode")))
         if pooling and isinstance(count, int) and count < 1:
-            # The engines differ on a window that does not fit.
+            # The runtimes differ on a window that does not fit.
             count = call.fresh()
         else:
             call.need(count, ">=", 1, "the padded input must hold one window")

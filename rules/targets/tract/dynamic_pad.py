@@ -5,7 +5,7 @@ from functools import partial
 
 from fixer.plugin import OVERRIDABLE, Context, Edit, Node, Phase, Problem, Repair, Rule, algebra
 
-from .sizes import END, Sizes
+from .sizes import END, SizeBuilder
 
 
 class DynamicPad(Rule):
@@ -34,7 +34,7 @@ class DynamicPad(Rule):
             return None
         if not data.dtype or data.shape is None or node.input("axes") or node.attr("mode") != "constant":
             return None
-        amounts, sizes = pads.fact.value.tolist(), Sizes(node)
+        amounts, sizes = pads.fact.value.tolist(), SizeBuilder(node)
         if not all(sizes.has(amount) and algebra.lower_bound(amount) > -math.inf for amount in amounts):
             return None
         repair = Repair("join the filling on with Concat", partial(_join, node=node, amounts=amounts))
@@ -42,7 +42,7 @@ class DynamicPad(Rule):
 
 
 def _join(edit: Edit, node: Node, amounts: list[algebra.Dim]) -> None:
-    value, sizes, rank = node.inputs[0], Sizes(node), len(amounts) // 2
+    value, sizes, rank = node.inputs[0], SizeBuilder(node), len(amounts) // 2
     fill = node.input(2) or edit.constant(0, value.fact.dtype)
     for axis, pair in enumerate(zip(amounts, amounts[rank:])):
         if pair == (0, 0):

@@ -7,7 +7,7 @@ import numpy as np
 
 from fixer.plugin import Context, Dim, Edit, Node, Problem, Repair, Rule, algebra, dtypes
 
-from .sizes import Sizes, spaced
+from .sizes import SizeBuilder, spaced
 
 
 class FractionalResize(Rule):
@@ -39,7 +39,7 @@ class FractionalResize(Rule):
         factors = {axis: round(1 / scale) for axis, scale in enumerate(scales.tolist()) if scale != 1 and scale > 0}
         for axis, factor in factors.items():
             is_whole = factor > 1 and np.float32(1 / factor) == scales[axis]
-            if not is_whole or not Sizes(node).has(after[axis]) or not _places(node, factor, after[axis]):
+            if not is_whole or not SizeBuilder(node).has(after[axis]) or not _places(node, factor, after[axis]):
                 return None
         if all(isinstance(before[axis], int) for axis in factors):
             return None
@@ -62,7 +62,7 @@ def _places(node: Node, factor: int, count: Dim) -> list[int]:
 
 
 def _gather(edit: Edit, node: Node, factors: dict[int, int]) -> None:
-    value, shape, sizes = node.inputs[0], node.outputs[0].fact.shape or (), Sizes(node)
+    value, shape, sizes = node.inputs[0], node.outputs[0].fact.shape or (), SizeBuilder(node)
     for axis, factor in factors.items():
         count = sizes.tensor(edit, [shape[axis]], ())
         taken = [spaced(edit, value, axis, count, start, factor) for start in _places(node, factor, shape[axis])]

@@ -38,17 +38,17 @@ class InnerDimensionName(ModelRule):
             claims = port.info.type.tensor_type.shape.dim
             is_known = value.fact.rank == len(claims) and len(value.scope.visits) < 2
             dims = list(value.fact.shape or ()) if is_known else [None] * len(claims)
-            axes = [axis for axis, claim in enumerate(claims) if _misleads(claim.dim_param, dims[axis], port, context)]
+            axes = [axis for axis, stated in enumerate(claims) if _misleads(stated.dim_param, dims[axis], port, context)]
             if not axes:
                 continue
             declared = copy.deepcopy(port.info.type)
             for axis in axes:
-                claim, dim = declared.tensor_type.shape.dim[axis], dims[axis]
-                claim.ClearField("value")
+                stated, dim = declared.tensor_type.shape.dim[axis], dims[axis]
+                stated.ClearField("value")
                 if isinstance(dim, int):
-                    claim.dim_value = dim
+                    stated.dim_value = dim
                 elif dim is not None and (name := context.claims.name_of(dim)):
-                    claim.dim_param = name
+                    stated.dim_param = name
             repair = Repair(f"declare {declared_text(declared)}", partial(Edit.declare, port=port, declared=declared))
             message = f"tract takes {claims[axes[0]].dim_param!r} for a size of its own"
             yield Problem(message, repair, scope=value.scope, subject=value.name)

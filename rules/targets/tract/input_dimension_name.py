@@ -29,22 +29,22 @@ class InputDimensionName(ModelRule):
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         dims, leader, taken = list(input_dimensions(model)), leaders(context, ("==",)), used_names(model)
-        chosen = {leader[s]: claim.dim_param for _, _, claim, s in dims[::-1] if SYMBOL.fullmatch(claim.dim_param)}
-        wrong = [(port, axis, claim, s) for port, axis, claim, s in dims if claim.dim_param != chosen.get(leader[s])]
+        chosen = {leader[s]: stated.dim_param for _, _, stated, s in dims[::-1] if SYMBOL.fullmatch(stated.dim_param)}
+        wrong = [(port, axis, stated, s) for port, axis, stated, s in dims if stated.dim_param != chosen.get(leader[s])]
         if not wrong:
             return
-        for port, axis, claim, symbol in wrong:
+        for port, axis, stated, symbol in wrong:
             if leader[symbol] not in chosen:
-                has_words = any(letter.isascii() and letter.isalpha() for letter in claim.dim_param)
-                wish = claim.dim_param if has_words else f"{port.value.name}_dim{axis}"
+                has_words = any(letter.isascii() and letter.isalpha() for letter in stated.dim_param)
+                wish = stated.dim_param if has_words else f"{port.value.name}_dim{axis}"
                 chosen[leader[symbol]] = fresh_name(wish, taken)
         names = {symbol: chosen[leader[symbol]] for *_, symbol in wrong}
-        old = {claim.dim_param for _, _, claim, _ in wrong} - {""}
-        port, axis, claim, symbol = wrong[0]
-        why = f"for the size {names[symbol]!r}" if SYMBOL.fullmatch(claim.dim_param) else "which tract cannot parse"
-        found = f"the name {claim.dim_param!r}, {why}" if claim.dim_param else "no name"
+        old = {stated.dim_param for _, _, stated, _ in wrong} - {""}
+        port, axis, stated, symbol = wrong[0]
+        why = f"for the size {names[symbol]!r}" if SYMBOL.fullmatch(stated.dim_param) else "which tract cannot parse"
+        found = f"the name {stated.dim_param!r}, {why}" if stated.dim_param else "no name"
         repair = Repair(
             f"name the dynamic dimensions {', '.join(dict.fromkeys(names.values()))}",
-            lambda edit: rename(edit, names, lambda claim: claim.dim_param in old),
+            lambda edit: rename(edit, names, lambda stated: stated.dim_param in old),
         )
         yield Problem(f"axis {axis} of the input has {found}", repair, subject=port.value.name)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fixer.plugin import Context, Dim, Edit, Node, Phase, Problem, Repair, Rule, Value
 
-from .sizes import Sizes
+from .sizes import SizeBuilder
 
 
 class ReshapeVolume(Rule):
@@ -42,7 +42,7 @@ class ReshapeVolume(Rule):
         factors = long[first : first + len(long) - len(short) + 1]
         if short[first + 1 :] != long[first + len(factors) :] or not _is_product_of_sums(factors):
             return None
-        if (first == 0 and _is_written_as_product(node)) or not all(map(Sizes(node).has, factors)):
+        if (first == 0 and _is_written_as_product(node)) or not all(map(SizeBuilder(node).has, factors)):
             return None
         repair = Repair(
             "write it as a product, on the leading axes", partial(_regroup, node=node, first=first, factors=factors)
@@ -66,7 +66,7 @@ def _is_written_as_product(node: Node) -> bool:
 
 
 def _regroup(edit: Edit, node: Node, first: int, factors: Sequence[Dim]) -> None:
-    before, after, sizes = node.inputs[0].fact.shape or (), node.outputs[0].fact.shape or (), Sizes(node)
+    before, after, sizes = node.inputs[0].fact.shape or (), node.outputs[0].fact.shape or (), SizeBuilder(node)
     merges = len(after) < len(before)
     old, new = (len(factors), 1) if merges else (1, len(factors))
     value, whole = _transposed(edit, node.inputs[0], _to_front(len(before), first, old)), sizes.product(edit, factors)

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from fixer.plugin import Context, Node, Phase, Problem, Rule
 
-from ...ranks.operand_rank import conformed, mendable_bends
+from ...operand_ranks import conformed, mendable_operands
 
 
 class ScalarOperand(Rule):
@@ -25,5 +25,5 @@ class ScalarOperand(Rule):
     cures = ("Impossible to unify 1 with 0",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
-        bends = mendable_bends(node)
-        return conformed(node, bends) if bends else None
+        operands = mendable_operands(node)
+        return conformed(node, operands) if operands else None

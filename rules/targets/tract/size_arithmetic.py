@@ -4,7 +4,7 @@ from functools import partial
 
 from fixer.plugin import OVERRIDABLE, Context, Edit, Node, Phase, Problem, Repair, Rule, dtypes
 
-from .sizes import Sizes, size_makers
+from .sizes import SizeBuilder, size_makers
 
 _SIZE_OPERANDS = {
     "ConstantOfShape": ("input",),
@@ -54,7 +54,7 @@ class SizeArithmetic(Rule):
             if lost is None or not any(_measures_symbol(maker) for maker in makers):
                 continue
             if value.fact.numbers is not None or (
-                value.fact.dtype == dtypes.INT64 and all(map(Sizes(node).has, value.fact.value.flat))
+                value.fact.dtype == dtypes.INT64 and all(map(SizeBuilder(node).has, value.fact.value.flat))
             ):
                 message = f"its {name} goes through {lost.op} {lost.label!r}, where tract loses track of sizes"
                 return Problem(
@@ -79,4 +79,4 @@ def _rebuild(edit: Edit, node: Node, name: str) -> None:
     if fact.numbers is not None:
         edit.set_input(node, index, edit.constant(fact.numbers))
     else:
-        edit.set_input(node, index, Sizes(node).tensor(edit, fact.value.ravel().tolist(), fact.static_shape))
+        edit.set_input(node, index, SizeBuilder(node).tensor(edit, fact.value.ravel().tolist(), fact.static_shape))

@@ -28,7 +28,7 @@ def size_makers(values: Iterable[Value]) -> Iterator[Node]:
                 pending += [operand for operand in node.inputs if operand.fact.size is not None]
 
 
-class Sizes:
+class SizeBuilder:
     """Reads each size off a tensor that has it, nearest first, so that tract's own expression for it is used."""
 
     def __init__(self, node: Node) -> None:

@@ -4,7 +4,7 @@ from functools import partial
 
 from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule
 
-from .sizes import END, FAR, Sizes, can_reverse, reversed_along, spaced
+from .sizes import END, FAR, SizeBuilder, can_reverse, reversed_along, spaced
 
 
 class SteppedSlice(Rule):
@@ -40,7 +40,7 @@ class SteppedSlice(Rule):
                 flip = partial(_flip, node=node, place=place, axis=axis % len(shape), bounds=(starts, ends, steps))
                 return Problem("it reverses a dynamic axis", Repair("gather the places backwards", flip))
             count = (node.outputs[0].fact.shape or shape)[axis]
-            if step > 1 and start >= 0 and len(starts) == 1 and node.opset >= 11 and Sizes(node).has(count):
+            if step > 1 and start >= 0 and len(starts) == 1 and node.opset >= 11 and SizeBuilder(node).has(count):
                 stride = partial(_stride, node=node, axis=axis, start=start, step=step)
                 return Problem("it steps over a dynamic axis", Repair("gather the places", stride))
         return None
@@ -57,5 +57,5 @@ def _flip(edit: Edit, node: Node, place: int, axis: int, bounds: tuple[list[int]
 
 
 def _stride(edit: Edit, node: Node, axis: int, start: int, step: int) -> None:
-    count = Sizes(node).tensor(edit, [(node.outputs[0].fact.shape or ())[axis]], ())
+    count = SizeBuilder(node).tensor(edit, [(node.outputs[0].fact.shape or ())[axis]], ())
     edit.replace(node, spaced(edit, node.inputs[0], axis, count, start, step))

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, algebra
 
-from .sizes import Sizes
+from .sizes import SizeBuilder
 
 
 class StridedSize(Rule):
@@ -28,7 +28,7 @@ class StridedSize(Rule):
         output, strides = node.outputs[0], node.attr("strides", ())
         if node.opset < 10 or all(stride <= 1 for stride in strides):
             return None
-        shape, sizes = output.fact.shape or (), Sizes(node)
+        shape, sizes = output.fact.shape or (), SizeBuilder(node)
         axes = [
             axis
             for axis, (dim, stride) in enumerate(zip(shape[2:], strides), 2)

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule
 
-from .sizes import Sizes
+from .sizes import SizeBuilder
 
 
 class SymbolicFlatten(Rule):
@@ -30,7 +30,7 @@ class SymbolicFlatten(Rule):
             return None
 
         def reshape(edit: Edit) -> None:
-            sizes = Sizes(node)
+            sizes = SizeBuilder(node)
             halves = [sizes.product(edit, part) for part in (shape[:axis], shape[axis:])]
             edit.replace(node, edit.add("Reshape", data, edit.add("Concat", *halves, axis=0)))
 
