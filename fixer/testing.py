@@ -74,6 +74,8 @@ class Case:
     refused_by: str = ""
     runs_before: str = ""
     """Why the target already gives the expected values on these inputs, where it does."""
+    unchecked: str = ""
+    """Why a rewrite of it cannot be checked alone, where one cannot."""
     options: dict[str, Any] = field(default_factory=dict)
     names: Mapping[str, Any] = field(default_factory=dict)
 
@@ -136,7 +138,8 @@ class Case:
         arguments = self.arguments | ({"unsafe": True} if self.kind == "unsafe" else {})
         result = api.fix(source, fixed, **arguments)
         _require(_has(result, self.rule, "repaired"), f"the rule did not fire:\n{result}")
-        _require(not result.verification.unchecked_rewrites, f"a rewrite was not checked:\n{result}")
+        is_as_said = bool(result.verification.unchecked_rewrites) == bool(self.unchecked)
+        _require(is_as_said, f"the rewrites were not checked as the fixture says:\n{result}")
         onnx.checker.check_model(fixed, full_check=True)
         feeds, expected = zip(*self.samples())
         for target in result.verification.targets:

@@ -1,9 +1,12 @@
 import copy
 import io
+import multiprocessing
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
 import fixer
@@ -121,3 +124,15 @@ def test_the_library_imports_no_engine():
 def test_help_imports_nothing_heavy(flag):
     modules = imported_after(f"from fixer.cli.main import main; main([{flag!r}])")
     assert "fixer.cli.main" in modules and not modules & {"onnx", "sympy", "numpy"}
+
+
+def _mend_or_refuse(text):
+    return fixer.fix(parse(text))
+
+
+def test_results_and_errors_come_back_from_a_process_pool():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        result = pool.submit(_mend_or_refuse, MENDABLE).result()
+        error = pool.submit(_mend_or_refuse, BROKEN).exception()
+    assert "Mended with 1 repair" in str(result) and result.model.graph.initializer[0].data_type == onnx.TensorProto.FLOAT
+    assert isinstance(error, fixer.NotMendedError) and error.result.findings[0].node == "product"

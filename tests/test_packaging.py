@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from .support import ROOT, STFT_EXPORT, save
+from .support import ROOT, STFT_EXPORT, parse, save
 
 pytestmark = pytest.mark.skipif(
     "FIXER_SLOW_TESTS" not in os.environ, reason="set FIXER_SLOW_TESTS=1 to install into fresh environments"
@@ -55,3 +55,16 @@ def test_an_install_mends_a_model_and_takes_a_plugin(sources, tmp_path, kind, ex
     run(python, "-m", "pip", "install", sources["git"] / "examples" / "plugin", cwd=tmp_path)
     source = save("(float[n] x) => (float[n] y) { y = Reciprocal(x) }", tmp_path / "in.onnx")
     assert "no-reciprocal" in run(python, "-m", "fixer", source, "out.onnx", cwd=tmp_path)
+
+    run(python, "-m", "pip", "install", sources["git"] / "examples" / "target", cwd=tmp_path)
+    source = save("(float[n,3] x) => (float[n,3] y) { y = Softmax(x) }", tmp_path / "in.onnx")
+    assert "runs in tiny" in run(python, "-m", "fixer", source, "out.onnx", "--target", "tiny", cwd=tmp_path)
+
+
+def test_it_mends_beside_an_old_onnxruntime(sources, tmp_path):
+    python = tmp_path / "env" / "bin" / "python"
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    run(python, "-m", "pip", "install", "--no-compile", sources["wheel"], "onnxruntime==1.15.1", "numpy<2", cwd=tmp_path)
+    source = save(parse("(float[n,3] x) => (float[n,3] y) { y = Gelu(x) }", opset=20), tmp_path / "in.onnx")
+    report = run(python, "-m", "fixer", source, "out.onnx", cwd=tmp_path)
+    assert "runs in onnxruntime" in report and "onnxruntime 1.15.1" in report

@@ -5,11 +5,10 @@ import pytest
 
 import fixer
 from fixer.plugin import Problem, Repair, Rule
-from fixer.runtimes import worker
-from fixer.verify import other_engines
+from fixer.runtimes import runtime
 
 from .cases import stft
-from .support import MENDABLE, SOUND, STFT_EXPORT, parse, save
+from .support import MENDABLE, SOUND, STFT_EXPORT, parse, refusal, save
 
 X = np.array([[1, -2], [3, 4]], np.float32)
 
@@ -23,8 +22,7 @@ class ReluAsAbs(Rule):
 
 
 def without(monkeypatch, *packages):
-    real = worker.importlib.util.find_spec
-    monkeypatch.setattr(worker.importlib.util, "find_spec", lambda name: None if name in packages else real(name))
+    monkeypatch.setattr(runtime, "is_importable", lambda name: name not in packages)
 
 
 @pytest.mark.parametrize("missing", [(), ("onnxruntime", "tract")])
@@ -87,7 +85,7 @@ def test_a_custom_operator_is_no_failure(fix):
     assert ended.code == 0 and "not loaded or run" in ended.out
 
 
-def test_a_missing_engine_is_said_and_its_rules_apply(monkeypatch):
+def test_a_missing_runtime_is_said_and_its_rules_apply(monkeypatch):
     without(monkeypatch, "tract")
     result = fixer.fix(parse("(double[n] x) => (double[n] y) { y = Sigmoid(x) }"), target="tract")
     assert result.changed and any("tract is not installed" in note for note in result.verification.unchecked)
@@ -96,38 +94,45 @@ def test_a_missing_engine_is_said_and_its_rules_apply(monkeypatch):
 def test_an_original_that_does_not_run_is_no_baseline():
     verification = fixer.fix(parse(MENDABLE)).verification
     assert any("no baseline" in note for note in verification.unchecked)
-    assert [comparison.baseline for comparison in verification.comparisons] == ["the result in tract"]
+    assert (verification.assurance, verification.checked_rewrites) == ("checked", 1)
+
+
+def test_a_model_that_runs_on_no_input_is_refused_by_node():
+    finding = refusal("(float[n] x) => (float[n] y) <int64[2] p = {-99999, 99999}> { [cut] y = Pad<mode = \"edge\">(x, p) }")
+    assert finding.node == "cut"
+
+
+@pytest.mark.parametrize("name", ["total", "past + seq"])
+def test_a_mask_is_as_long_as_the_past_and_the_sequence(name):
+    model = parse(
+        f'(float[b,past] old, float[b,seq] new, float[b,"{name}"] mask) => (float[b,"{name}"] y)'
+        "{ both = Concat<axis = 1>(old, new) y = Mul(both, mask) }"
+    )
+    result = fixer.fix(model, strict=True)
+    assert result.sound and result.verification.assurance == "run"
+
+
+def test_one_huge_entry_hides_no_error():
+    model, x = parse("(float[4] x) => (float[4] y) { y = Identity(x) }"), np.float32([1, 2, 3, -1e9])
+    assert refusal(model, inputs=[x], expect=[np.float32([-1, -2, -3, -1e9])]).rule == "mismatch"
+    assert refusal(model, inputs=[x * 1e-9], expect=[x * 2e-9]).rule == "mismatch"
+    assert fixer.fix(model, inputs=[x], expect=[x * 1.01], tolerance=0.05).ok
 
 
 @pytest.mark.parametrize(
-    ("text", "node", "cause"),
+    "text",
     [
-        ("(float[n] x) => (float[?] y) { [distinct] y = Unique(x) }", "distinct", "no operator Unique"),
-        ("(float[n] x) => (float[?] y) <int64[2] p = {-1, 0}> { y = Pad(x, p) }", "", "crashed"),
+        "(float[n] x) => (float[n] y) { z = Sub(x, x) y = Div(z, z) }",
+        "(float[n,k] x, float[4,2] w) => (float[n,2] y) { y = MatMul(x, w) }",
+        "(float[77] x, int64[2] shape) => (float[?,?] y) { y = Reshape(x, shape) }",
     ],
+    ids=["all NaN", "one size only", "nothing ran"],
 )
-def test_what_tract_rejects_becomes_a_finding(text, node, cause):
-    with pytest.raises(fixer.NotMendedError) as caught:
-        fixer.fix(parse(text), target="tract", ignore="negative-pad")
-    (finding,) = caught.value.result.findings
-    assert (finding.rule, finding.node) == ("tract-rejects", node) and cause in finding.message
-    assert "backtrace" not in str(caught.value).lower()
+def test_strict_refuses_what_is_too_little_known(text):
+    assert fixer.fix(parse(text)).ok
+    assert refusal(text, strict=True).rule == "strict"
 
 
-@pytest.mark.parametrize(("scores", "is_excused"), [([1, 1 + 1e-6], True), ([1, 2], False)])
-def test_only_a_tie_excuses_another_class_in_tract(monkeypatch, scores, is_excused):
-    real = other_engines.Bench.run
-
-    def other_class(bench, engine, *arguments):
-        runs = real(bench, engine, *arguments)
-        runs.results = [[1 - outputs[0]] for outputs in runs.results] if engine == "tract" else runs.results
-        return runs
-
-    monkeypatch.setattr(other_engines.Bench, "run", other_class)
-    weights = f"<float[2] w = {{{scores[0]}, {scores[1]}}}>"
-    model = parse(f"(float[n,1] x) => (int64[n,1] y) {weights} {{ h = Mul(x, w) y = ArgMax<axis = 1>(h) }}")
-    if is_excused:
-        assert "rounding decides ArgMax" in str(fixer.fix(model, target="tract"))
-    else:
-        with pytest.raises(fixer.VerificationError):
-            fixer.fix(model, target="tract")
+def test_a_changed_output_type_is_in_the_closing_line():
+    result = fixer.fix(parse("(int64[n] x) => (int64[n] y) <float c = {4}> { y = Div(x, c) }"))
+    assert "The output 'y' was declared int64[n], and is now float[n]" in str(result).splitlines()[-1]

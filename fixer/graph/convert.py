@@ -108,6 +108,7 @@ def raise_node(edit: Edit, node: Node) -> None:
     crossed, new = set(_crossed(node, opset)), schemas.find(node.op, node.domain, opset)
     if old and new and crossed and (schemas.differ(old, new) or has_step(node, opset) or new.deprecated):
         edit.touch(node)
+    edit.converted.add(node)
     node.read_as = 0
     if old is not None and crossed:
         _convert(edit.before(node), node, old, crossed)

@@ -42,6 +42,8 @@ class Edit:
         self.constants: list[tuple[str, onnx.TensorProto, onnx.TensorProto]] = []
         self.changes_facts = False
         self.made: set[Node] = set()
+        self.converted: set[Node] = set()
+        """The nodes that were taken to a newer opset, changed or not."""
         self.part_ends: list[int] = []
         """Where in `touched` each independent part of the edit ends."""
         self.swapped_results: list[tuple[Value, Value]] = []

@@ -46,6 +46,8 @@ class Region:
     opsets: Mapping[str, int]
     ir_version: int
     functions: Sequence[onnx.FunctionProto] = ()
+    producer: str = ""
+    """A runtime may read a node by who exported it."""
 
     @classmethod
     def of_model(cls, proto: onnx.ModelProto, main: Scope) -> Region:
@@ -58,6 +60,7 @@ class Region:
             main.opsets,
             proto.ir_version,
             list(proto.functions),
+            proto.producer_name,
         )
 
     @functools.cached_property
@@ -97,7 +100,7 @@ class Region:
 
         ir_version = min(max(self.ir_version, 8 if self.functions else _IR_VERSIONS[0]), _IR_VERSIONS[-1])
         imports = [onnx.helper.make_opsetid(*entry) for entry in ({"": 13} | dict(self.opsets)).items()]
-        model = onnx.ModelProto(ir_version=ir_version, opset_import=imports, functions=self.functions)
+        model = onnx.ModelProto(ir_version=ir_version, opset_import=imports, functions=self.functions, producer_name=self.producer)
         graph = model.graph
         graph.name = "region"
         graph.node.extend(self.nodes)
@@ -175,7 +178,8 @@ class Extractor:
         used = {"", *(node.domain for node in _nested([*protos, *(n for f in functions for n in f.node)]))}
         opsets = {domain: opset for domain, opset in opsets.items() if domain in used}
         results = [self.name(wire.value) for wire in outputs]
-        return Region(protos, results, constants, known, opsets, self._model.proto.ir_version, functions)
+        header = self._model.proto
+        return Region(protos, results, constants, known, opsets, header.ir_version, functions, header.producer_name)
 
 
 def _constant(wire: Wire) -> onnx.TensorProto | None:

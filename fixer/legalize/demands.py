@@ -14,6 +14,10 @@ from ..options import Options
 from ..runtimes.runtime import Runtime
 
 
+class Miscomputed(str):
+    """An objection to a node's values. A wider type would mostly just move the fault further out."""
+
+
 class Demand:
     name = ""
     """The rule name under which a node that stays illegal is refused."""

@@ -94,7 +94,7 @@ class Fitting:
             if runtime.target.objection(node, runtime):
                 return True
             for rule in rules:
-                if isinstance(rule, Rule) and node.is_op(*rule.operators) and guarded(rule, node, rule.match, node, context):
+                if isinstance(rule, Rule) and rule.suits(node) and guarded(rule, node, rule.match, node, context):
                     return True
         return any(next(iter(rule.scan(self._model, context)), None) for rule in rules if isinstance(rule, ModelRule))
 

@@ -19,7 +19,7 @@ from ..rewriter.repairs import guarded
 from ..rewriter.rule import BaseRule, Phase, Problem, Repair, Rule
 from . import older
 from .builder import Builder
-from .demands import Demand
+from .demands import Demand, Miscomputed
 from .lowering import Lowering
 
 # From here on a Constant holds integers and a Slice takes inputs, which nearly every lowering needs.
@@ -84,6 +84,9 @@ class _Search:
     reasons: dict[str, None] = field(default_factory=dict)
     blockers: dict[Demand, None] = field(default_factory=dict)
     needed_opset: int = _ROOMY_OPSET
+    retypes_first: bool = True
+    tries_jointly: bool = True
+    failed_jointly: bool = False
 
 
 class Legalizer(Rule):
@@ -100,6 +103,8 @@ class Legalizer(Rule):
         self.left: dict[Node, Problem] = {}
         """The nodes that a demand which is not firm objects to, and that nothing replaced."""
         self.has_lowered = False
+        self._tried_on: dict[Node, frozenset[str]] = {}
+        """For a node that a lowering wrote, the lowerings that led to it. They would only write it again."""
 
     @cached_property
     def _lowerings(self) -> list[Lowering]:
@@ -148,11 +153,14 @@ class Legalizer(Rule):
     def _lowered(self, node: Node, context: Context, demand: Demand, reason: str) -> Problem:
         opset = node.scope.root.opsets.get("", _ROOMY_OPSET)
         may_rise = "" not in context.model.opset_limits
-        searches = []
-        for allows_unsafe in (False, True) if opset >= 9 else ():
+        searches: list[_Search] = []
+        # Nodes that are legal alone and fail together are the last resort. Narrowing may still find the one to blame.
+        for allows_unsafe, jointly in ((False, True), (True, True), (False, False)) if opset >= 9 else ():
+            if not jointly and not any(search.failed_jointly for search in searches):
+                break
             edit = Edit(context.model, "", node, lambda _: None)
             edit.infer = context.infer
-            searches.append(search := _Search(edit, allows_unsafe))
+            searches.append(search := _Search(edit, allows_unsafe, retypes_first=not isinstance(reason, Miscomputed), tries_jointly=jointly))
             if (used := self._search(node, demand, search, ())) is not None:
                 return self._problem(node, reason, self._taken_out(node, search, *used), demand)
             if may_rise and self._opset in search.blockers:
@@ -189,11 +197,12 @@ class Legalizer(Rule):
         repair = Repair(summary, partial(plan.apply, node), caution, meaning=meaning, narrows=narrows)
         return Problem(reason, repair, note=demand.is_wished, by=first)
 
-    def _attempts(self, node: Node) -> Iterator[tuple[Lowering, tuple[Any, ...], bool]]:
+    def _attempts(self, node: Node, search: _Search) -> Iterator[tuple[Lowering, tuple[Any, ...], bool]]:
         """Each lowering with its variant, and whether its nodes may be lowered in turn."""
-        suited = [lowering for lowering in self._lowerings if lowering.suits(node)]
+        spent = self._tried_on.get(node, ())
+        suited = [lowering for lowering in self._lowerings if lowering.suits(node) and lowering.name not in spent]
         # Another type alone is the smallest change, so it comes first.
-        first = [(lowering, False) for lowering in suited if lowering.retypes and not lowering.unsafe]
+        first = [(lowering, False) for lowering in suited if lowering.retypes and search.retypes_first]
         for lowering, is_deep in (*first, *((lowering, True) for lowering in suited)):
             for arguments in [(variant,) for variant in lowering.variants] or [()]:
                 yield lowering, arguments, is_deep
@@ -202,7 +211,7 @@ class Legalizer(Rule):
         self, node: Node, demand: Demand, search: _Search, above: tuple[tuple[Lowering, str], ...]
     ) -> tuple[list[Lowering], list[Value], Node | None] | None:
         """Put legal nodes before the node. Returns the lowerings, their results, and what precedes them."""
-        for lowering, arguments, is_deep in self._attempts(node) if len(above) < limits.LOWERING_DEPTH else ():
+        for lowering, arguments, is_deep in self._attempts(node, search) if len(above) < limits.LOWERING_DEPTH else ():
             is_circle = (lowering, node.op) in above and not lowering.recurses
             if is_circle or (lowering.unsafe and not search.allows_unsafe) or search.budget <= 0:
                 continue
@@ -263,9 +272,10 @@ class Legalizer(Rule):
             for made in nodes:
                 edit.infer(made)
             is_whole = len(above) == 1 and len(nodes) > 1 and not any(made.bodies for made in nodes)
-            for demand in self.demands if is_whole else ():
+            for demand in self.demands if is_whole and search.tries_jointly else ():
                 if reason := demand.joint_objection(nodes, given):
                     search.blockers[demand] = None
+                    search.failed_jointly |= node.op not in (made.op for made in nodes)
                     raise Inapplicable(f"after {above[-1][0].name}, {reason}")
         finally:
             for value in given:
@@ -276,6 +286,8 @@ class Legalizer(Rule):
         nodes = [(made, list(made.inputs)) for made in _between(start, node)]
         for made, _ in nodes:
             made.made_by = used[0].name
+            if made.op == node.op and not used[0].recurses and not node.function:
+                self._tried_on[made] = self._tried_on.get(node, frozenset()) | {used[0].name}
             made.inputs.clear()
             made.scope.unlink(made)
         return _Plan(used, nodes, results)

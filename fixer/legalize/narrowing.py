@@ -20,6 +20,7 @@ from ..verify import trouble
 from ..verify.bench import Bench
 from ..verify.compare import Mismatch
 from ..verify.trouble import Trouble
+from .demands import Miscomputed
 
 _GREEDY_NODES = 24
 
@@ -126,7 +127,7 @@ class Narrowing:
         rerun = partial(bench.try_region, bench.runtimes.evaluators[0], region)
         found = trouble.held(got, expected, trouble.tolerance_in(bench, runtime), rerun, feeds[-1])
         wrong = ((name, each) for name, each in zip(region.outputs, found) if isinstance(each, Mismatch))
-        return next((f"{runtime} miscomputes it: {name!r} {mismatch}" for name, mismatch in wrong), None)
+        return next((Miscomputed(f"{runtime} miscomputes it: {name!r} {mismatch}") for name, mismatch in wrong), None)
 
     def _restore_dimension_names(self, model: onnx.ModelProto) -> None:
         """A runtime may hold the declarations in a subgraph against the names of the inputs."""

@@ -18,7 +18,7 @@ from ..verify import tolerances, trouble
 from ..verify.bench import Bench
 from ..verify.compare import Mismatch, Tolerance
 from ..verify.harsh import MILD, Case, Cases, Values, has_sums
-from .demands import Demand
+from .demands import Demand, Miscomputed
 
 _CONTEXT_NODES = 200
 _TELLING_ELEMENTS = 64
@@ -94,7 +94,7 @@ class Tried(Demand):
             for found in trouble.held([a for a, _ in pairs], [b for _, b in pairs], allowed, rerun, case.feeds, floor=0.1):
                 if isinstance(found, Mismatch):
                     bench.baseline_miscomputes |= runtime is bench.runtimes.baseline
-                    return f"{runtime} miscomputes it: on {case.values.value}, its output {found}"
+                    return Miscomputed(f"{runtime} miscomputes it: on {case.values.value}, its output {found}")
         return None
 
 
@@ -110,14 +110,15 @@ def _comparable(runtime: Runtime, got: object, wanted: object, *, is_quantizing:
 
 
 def _context(nodes: Sequence[Node]) -> list[Node]:
-    """What computes their sizes and their sequences, which a runtime does not take as inputs."""
+    """What computes their sizes, fills and sequences, which a runtime treats otherwise than inputs."""
     inside, found = set(nodes), dict[Node, None]()
     pending = [value for node in nodes for value in (*node.inputs, *node.captured)]
     while pending and len(found) < _CONTEXT_NODES:
         value = pending.pop()
         node, fact = value.producer, value.fact
         is_size = fact.value is not None and fact.numbers is None
-        if node is not None and node not in inside and node not in found and (is_size or fact.element is not None):
+        is_fill = node is not None and (node.is_op("ConstantOfShape") or (node.is_op("Expand") and node.inputs[0].fact.size == 1))
+        if node is not None and node not in inside and node not in found and (is_size or is_fill or fact.element is not None):
             found[node] = None
             pending += [*node.inputs, *node.captured]
     return list(found)

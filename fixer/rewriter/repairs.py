@@ -153,7 +153,7 @@ def _restamped(whole: Draft, edit: Edit, opsets: Mapping[Scope, Mapping[str, int
     for root, old in opsets.items():
         for node in (node for scope in (root.nested() if old != root.opsets else ()) for node in scope):
             was, now = schemas.find(node.op, node.domain, old.get(node.domain, 0)), node.schema
-            is_plain = node not in edit.touched and not node.fault and not node.read_as
+            is_plain = node not in edit.touched and node not in edit.converted and not node.fault and not node.read_as
             if was and now and is_plain and not was.deprecated and schemas.differ(was, now):
                 taken = snapshot(node)
                 earlier = dataclasses.replace(taken, opsets=old)

@@ -175,10 +175,18 @@ def _context(draft: Draft, inside: set[Node]) -> list[Snapshot]:
         if node is None or node in inside or node in found or node.fault or value.fact.value is not None:
             continue
         chooses = node.is_op("Where") and all(operand.fact.numbers is not None for operand in node.inputs[1:])
+        chooses |= node.is_op("Add") and any(v.producer and v.producer.is_op("Round") for v in node.inputs)
         if node.is_op(*_NARROWING) or chooses or value.fact.kind in ("sequence", "optional", "map"):
             found[node] = None
             pending += node.inputs
-    return [snapshot(node) for node in found]
+    opsets = {node.opsets.get("", 0) for node in (*draft.before, *draft.after)}
+    return [snapshot(node) for node in found if all(_reads_alike(node, opset) for opset in opsets)]
+
+
+def _reads_alike(node: Node, opset: int) -> bool:
+    """A node of the context stands on both sides, which may be of other opsets."""
+    own, other = node.schema, schemas.find(node.op, node.domain, opset)
+    return bool(node.domain) or own is other or bool(own and other and not schemas.differ(own, other))
 
 
 def _paths(start: Value, ends: set[Value], inside: set[Node]) -> Iterator[Node]:

@@ -100,9 +100,7 @@ class Sweep:
                 if node.op in (rule.operators or [node.op]) and kind in (rule.faults or [kind])
             ]
         for rule in rules:
-            if rule.operators and (node.domain not in rule.domains or node.function is not None):
-                continue
-            if rule.pattern is not None and rule.pattern.match(node) is None:
+            if (rule.operators or rule.pattern) and not rule.suits(node):
                 continue
             problem = guarded(rule, node, rule.match, node, self._context)
             if problem is None:

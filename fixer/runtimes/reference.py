@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
-from onnx.reference.ops._op import OpRunBinary
+from onnx.reference.ops._op import OpRunBinary, OpRunBinaryNumpy
 from onnx.reference.ops.aionnxml.op_tree_ensemble import TreeEnsemble as _Trees
 
-_strict_run = OpRunBinary.run
+_STRICT_RUNS = {kind: kind.run for kind in (OpRunBinary, OpRunBinaryNumpy)}
 
 
-def _promoting_run(self: Any, left: Any, right: Any) -> Any:
-    common = np.result_type(left, right)
-    return _strict_run(self, left.astype(common), right.astype(common))
+def _promoting(run: Callable[..., Any]) -> Callable[..., Any]:
+    def promoted(self: Any, left: Any, right: Any) -> Any:
+        common = np.result_type(left, right)
+        return run(self, np.asarray(left, common), np.asarray(right, common))
+
+    return promoted
 
 
 class TreeEnsemble(_Trees):
@@ -46,5 +49,6 @@ def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[
     warnings.simplefilter("ignore")
     evaluator = ReferenceEvaluator(onnx.load(path, format="protobuf"), new_ops=[TreeEnsemble])
     # A subgraph with mixed types is computed in the wider one, as its exact meaning.
-    OpRunBinary.run = _promoting_run if request.get("promote") else _strict_run  # type: ignore[method-assign]
+    for kind, run in _STRICT_RUNS.items():
+        kind.run = _promoting(run) if request.get("promote") else run  # type: ignore[method-assign]
     return lambda feeds: list(evaluator.run(None, feeds))

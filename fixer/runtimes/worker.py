@@ -16,7 +16,7 @@ from .. import limits
 from ..errors import UsageError
 
 _QUIET = {"ORT_DISABLE_TELEMETRY": "1", "RUST_BACKTRACE": "0", "RUST_LIB_BACKTRACE": "0"}
-_LAST_WORDS = 2000
+_LAST_WORDS = 1 << 16
 
 
 class RunError(Exception):
@@ -94,7 +94,7 @@ class Worker:
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
         text = self._log.read().decode(errors="replace")
         # Python ends with its error, and Rust starts with it.
-        lines = text.splitlines()
+        lines = text[max(text.find("thread '"), 0) :].splitlines()
         return " ".join((lines[-1] if "Traceback" in text else " ".join(lines[:4])).split())
 
     def close(self) -> None:

@@ -79,5 +79,5 @@ def declarations(model: Model, context: Context) -> Iterator[Problem]:
             edit.declare(port, declared)
 
     if wanted:
-        message = f"{counted(len(wanted), 'declaration')} still tell of the former sizes"
+        message = f"the former sizes remain in {counted(len(wanted), 'declaration')}"
         yield Problem(message, Repair("declare what follows from the inputs", declare))

@@ -35,7 +35,7 @@ class Exact:
         """The values that an output of this type must hold, and where nothing can be asked of it."""
         is_authors = dtype in authors or dtype in (dtypes.INT64, dtypes.DOUBLE)
         if dtype == dtypes.BOOL:
-            return (self.real != 0 if is_authors else self.real), np.isnan(self.real)
+            return (self.real != 0 if is_authors else self.real), ~np.isfinite(self.real)
         if dtype in dtypes.INTEGERS:
             limits = np.iinfo(dtypes.to_numpy(dtype))
             unheld = ~((self.real >= limits.min) & (self.real <= limits.max)) & is_authors

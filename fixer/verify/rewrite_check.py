@@ -24,7 +24,7 @@ from .bench import Bench
 from .compare import Mismatch, Tolerance
 from .harsh import UNDEFINED_WHEN_EMPTY, Case, Cases, Values, has_sums
 from .meanings import Exact
-from .tolerances import QUANTIZING
+from .tolerances import QUANTIZING, REQUANTIZED
 
 _ABOUT_AXES = {"rank", "axis", "shape", "operand"}
 _ONLY_AXES = {"Squeeze", "Unsqueeze", "Constant", "Identity"}
@@ -71,7 +71,12 @@ class RewriteCheck:
         conditions = [*rewrite.conditions, *later, *(self._repair.same_results_if if self._is_valid else ())]
         cases = Cases([self._before, self._after], conditions)
         is_stated = callable(self._repair.meaning)
-        return cases.thorough(mild=bool(self._repair.unsafe) or self._repair.narrows, landmarks=self._is_valid or is_stated)
+        return cases.thorough(mild=bool(self._repair.unsafe) or self._repair.narrows or self._quantizes_inside, landmarks=self._is_valid or is_stated)
+
+    @property
+    def _quantizes_inside(self) -> bool:
+        """Such a node rounds its state at every step, which no other nodes can follow."""
+        return any(node.op_type == "DynamicQuantizeLSTM" for node in self._before.nodes)
 
     @property
     def _feeds(self) -> list[dict[str, Any]]:
@@ -204,6 +209,8 @@ class RewriteCheck:
 
     @cached_property
     def _tolerance(self) -> Tolerance:
+        if self._quantizes_inside:
+            return REQUANTIZED
         regions = self._before, self._after
         types = {fact.dtype for region in regions for fact in region.facts.values()}
         # Attributes are float32, also where the operands are double.

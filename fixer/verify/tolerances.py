@@ -15,7 +15,7 @@ QUANTIZING = frozenset(
 _DEQUANTIZING = frozenset({"DequantizeLinear", "MatMulInteger", "ConvInteger", "MatMulIntegerToFloat"})
 _PACKED = frozenset({"MatMulNBits", "MatMulBnb4", "GatherBlockQuantized"})
 _BY_BITS = {8: Tolerance(0.75, overall=0.1), 4: Tolerance(2.0, overall=0.3)}
-_REQUANTIZED = Tolerance(0.15, overall=0.02)
+REQUANTIZED = Tolerance(0.15, overall=0.02)
 
 
 def quantized_bits(node: Node) -> int | None:
@@ -33,9 +33,12 @@ def float_types(model: Model) -> set[int]:
 
 
 def between_runs(model: Model, *, same_kernels: bool, in_float32: bool = False) -> Tolerance:
-    """For two runs that should compute the same. Other kernels round otherwise, and may then quantize otherwise."""
-    if not same_kernels and any(node.op in QUANTIZING for node in model.nodes()):
-        return _REQUANTIZED
+    """For two runs that should compute the same. Other kernels round otherwise, and may then quantize otherwise.
+
+    `calls` also has the operators that lowerings have replaced.
+    """
+    if not same_kernels and not QUANTIZING.isdisjoint(op for _, op, _ in model.calls):
+        return REQUANTIZED
     return Tolerance.of(float_types(model) | ({dtypes.FLOAT} if in_float32 else set()), same_runtime=same_kernels)
 
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule
+from fixer.plugin import Context, Edit, Meaning, Node, Phase, Problem, Repair, Rule
 
 from ..axes import without_axes
 from .layout import body_of, is_declared_as_chunk, items, steps
@@ -46,7 +46,8 @@ class ScanStepAxis(Rule):
             now, then = context.trial({stacked: stacked.fact}), context.trial({stacked: wanted})
             if then.faults < now.faults or (chunked and then < now):
                 message = f"{stacked.name!r} is stacked to {stacked.fact}, and the model expects {wanted}"
-                return Problem(message, Repair("squeeze each step's output", partial(_squeeze, node, index, axis)))
+                squeeze = partial(_squeeze, node, index, axis)
+                return Problem(message, Repair("squeeze each step's output", squeeze, meaning=Meaning.SAME_ELEMENTS))
         return None
 
 

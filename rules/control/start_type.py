@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, Value, dtypes
+from fixer.plugin import Context, Edit, Meaning, Node, Phase, Problem, Repair, Rule, Value, dtypes
 
 from .layout import body_of
 
@@ -42,6 +42,5 @@ def _retyped(node: Node, index: int, dtype: int) -> Problem:
         edit.cast_input(node, index, dtype)
 
     operand, name = node.inputs[index], dtypes.name(dtype)
-    return Problem(
-        f"{operand.name!r} is {operand.fact}, and the body takes {name}", Repair(f"store it as {name}", store)
-    )
+    repair = Repair(f"store it as {name}", store, meaning=Meaning.EXACT)
+    return Problem(f"{operand.name!r} is {operand.fact}, and the body takes {name}", repair)

@@ -47,9 +47,9 @@ def _expm1(op: Builder, x: Value) -> Value:
     return op.Where(op.Less(op.Abs(x), 1), near, op.Sub(power, 1))
 
 
-@lowering("Log1p Expm1 Tan Sinh Cosh Asin Acos Asinh Acosh Atanh", is_foreign=True)
+@lowering("Log1p Expm1 Cos Tan Sinh Cosh Asin Acos Asinh Acosh Atanh", is_foreign=True)
 def elementary_formula(op: Builder, node: Node) -> Value:
-    """The rarer elementary functions are written with Exp, Log, Sin, Cos and Atan."""
+    """The rarer elementary functions are written with Exp, Log, Sin and Atan."""
     require(len(node.inputs) == 1 and not node.attrs)
     x = node.inputs[0]
     match node.op:
@@ -57,6 +57,8 @@ def elementary_formula(op: Builder, node: Node) -> Value:
             return _log1p(op, x)
         case "Expm1":
             return _expm1(op, x)
+        case "Cos":
+            return op.Sub(1, op.Mul(op.Mul(half := op.Sin(op.Mul(x, 0.5)), half), 2))
         case "Tan":
             return op.Div(op.Sin(x), op.Cos(x))
         case "Sinh":

@@ -121,6 +121,7 @@ def scatter_by_matching(op: Builder, node: Node) -> Value:
         chosen = op.Gather(updates, op.cast(op.Relu(op.Sub(last, 1)), dtypes.INT64))
         result = op.Where(along(op, op.Greater(last, 0), 0, rank), chosen, rows)
     else:
+        require(reduction in _JOINS)
         pair, kind, neutral = _JOINS[reduction]
         spread = op.Where(op.unsqueeze(hits, range(2, rank + 1)), op.unsqueeze(updates, [1]), rows if neutral is None else neutral)
         result = op.node(pair, rows, op.reduce(kind, spread, [0], keep=False))

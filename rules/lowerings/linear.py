@@ -128,3 +128,11 @@ def determinant_by_permutations(op: Builder, node: Node) -> Value:
     flat = op.reshape(x, [*op.sizes(x)[:-2], side * side])
     factors = (op.Gather(flat, orders[:, row] + row * side, axis=-1) for row in range(side))
     return op.reduce("Sum", functools.reduce(op.Mul, factors, op.like(x, signs)), [-1], keep=False)
+
+
+@lowering("MatMul")
+def outer_product(op: Builder, node: Node) -> Value:
+    """A MatMul of a column and a row is a Mul."""
+    left, right, added = _as_matrices(op, node)
+    require(op.shape(left)[-1] == 1)
+    return op.squeeze(op.Mul(left, right), added)

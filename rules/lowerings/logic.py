@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import math
 
-from fixer.plugin import Builder, Node, Value, dtypes, lowering, require
+import numpy as np
+
+from fixer.plugin import Builder, Node, Value, dtypes, known, lowering, require
+
+_GATHERED_ELEMENTS = 1 << 20
 
 
 @lowering("And Or Xor Not", variants=(dtypes.FLOAT, dtypes.INT32))
@@ -58,3 +62,16 @@ def where_by_arithmetic(op: Builder, node: Node) -> Value:
     require(dtype in dtypes.INTEGERS or (dtype in dtypes.FLOATS and is_finite))
     share = op.cast(condition, dtype)
     return op.Add(op.Mul(share, chosen), op.Mul(op.Sub(1, share), other))
+
+
+@lowering("Where")
+def where_by_gather(op: Builder, node: Node) -> Value:
+    """A Where of static shapes with a constant condition gathers from both its operands."""
+    condition, *operands = node.inputs
+    shape = known(node.outputs[0].fact.static_shape, "its shape")
+    counts = [known(value.fact.size, "its shape") for value in operands]
+    require(0 < math.prod(shape) <= _GATHERED_ELEMENTS)
+    chosen, other = (np.arange(count).reshape(op.shape(value)) for count, value in zip(counts, operands))
+    places = np.where(op.array(condition), chosen, other + counts[0])
+    both = op.concat([op.reshape(value, [count]) for count, value in zip(counts, operands)], 0)
+    return op.reshape(op.Gather(both, op.constant(places.ravel(), dtypes.INT32)), shape)

@@ -9,6 +9,9 @@ from fixer.plugin import Array, Builder, Node, Value, dtypes, lowering, require,
 from .. import forests, scores
 from ..forests import Forest
 
+_FORMS = ("levels", "matrices")
+_MATRIX_ELEMENTS = 1 << 24
+
 
 def _columns(op: Builder, x: Value, forest: Forest) -> tuple[Value, Array]:
     """The columns that the nodes compare with their thresholds, and the column of each node.
@@ -39,9 +42,28 @@ def _columns(op: Builder, x: Value, forest: Forest) -> tuple[Value, Array]:
     return op.concat(parts, 1), places
 
 
-def _totals(op: Builder, node: Node, forest: Forest, aggregate: str) -> Value:
+def _by_matrices(op: Builder, columns: Value, places: Array, forest: Forest) -> Value:
+    """Every test is made, and a matrix of the paths finds the leaves. It needs no computed index."""
+    is_leaf = forest.children == np.arange(len(places))
+    tests, leaves = np.flatnonzero(~is_leaf), np.flatnonzero(is_leaf)
+    require(0 < len(tests) * len(places) <= _MATRIX_ELEMENTS, "it is too large for a matrix of its paths")
+    paths = np.zeros((len(places), len(tests)), np.float32)
+    for column, test in enumerate(tests):
+        for side in (0, 1):
+            paths[forest.children[test] + side] = paths[test]
+            paths[forest.children[test] + side, column] = 2 * side - 1
+    passed = op.cast(op.Greater(op.Gather(columns, places[tests], axis=1), forest.thresholds[tests]), dtypes.FLOAT)
+    is_reached = op.Greater(op.MatMul(passed, paths[leaves].T), (paths[leaves] > 0).sum(1) - 0.5)
+    return op.MatMul(op.cast(is_reached, op.dtype(columns)), forest.table()[leaves])
+
+
+def _totals(op: Builder, node: Node, forest: Forest, aggregate: str, form: str) -> Value:
     dtype = dtypes.DOUBLE if op.dtype(node.inputs[0]) == dtypes.DOUBLE else dtypes.FLOAT
     columns, places = _columns(op, scores.rows_of(op, node, dtype), forest)
+    if form == "matrices":
+        require(aggregate in ("SUM", "AVERAGE"))
+        total = _by_matrices(op, columns, places, forest)
+        return op.Div(total, forest.trees) if aggregate == "AVERAGE" else total
     trees = slice(forest.trees)
     tested = op.Gather(columns, places[trees], axis=1)
     at = op.Add(op.cast(op.Greater(tested, forest.thresholds[trees]), dtypes.INT32), forest.children[trees])
@@ -61,23 +83,23 @@ def _totals(op: Builder, node: Node, forest: Forest, aggregate: str) -> Value:
     return op.Div(total, forest.trees) if aggregate == "AVERAGE" else total
 
 
-@lowering("TreeEnsembleRegressor TreeEnsemble", schemas.ML)
-def tree_regressor(op: Builder, node: Node) -> Value:
-    """A tree ensemble becomes Gathers and comparisons, for each level of its trees."""
+@lowering("TreeEnsembleRegressor TreeEnsemble", schemas.ML, variants=_FORMS)
+def tree_regressor(op: Builder, node: Node, form: str) -> Value:
+    """A tree ensemble becomes Gathers and comparisons, for each level of its trees, or else products of matrices."""
     aggregate = node.attr("aggregate_function")
     aggregate = ("AVERAGE", "SUM", "MIN", "MAX")[aggregate] if isinstance(aggregate, int) else aggregate
-    total = _totals(op, node, forests.read(node, node.attr("n_targets", 1)), aggregate)
+    total = _totals(op, node, forests.read(node, node.attr("n_targets", 1)), aggregate, form)
     total = op.Add(total, base) if (base := scores.numbers(node, "base_values")).size else total
     is_kept = node.op == "TreeEnsemble" or node.attr("n_targets", 1) > 1 or scores.transform_of(node) == "PROBIT"
     return op.cast(scores.transformed(op, node, total) if is_kept else total, op.dtype(node.outputs[0]))
 
 
-@lowering("TreeEnsembleClassifier", schemas.ML)
-def tree_classifier(op: Builder, node: Node) -> list[Value]:
+@lowering("TreeEnsembleClassifier", schemas.ML, variants=_FORMS)
+def tree_classifier(op: Builder, node: Node, form: str) -> list[Value]:
     """The same for a classifier. With two classes and one score, the other score follows from it."""
     labels, base = scores.class_labels(node), scores.numbers(node, "base_values")
     forest = forests.read(node, len(labels))
-    total, scored = _totals(op, node, forest, "SUM"), np.unique(forest.targets)
+    total, scored = _totals(op, node, forest, "SUM", form), np.unique(forest.targets)
     if len(labels) != 2 or len(scored) == 2:
         total = op.Add(total, base) if base.size else total
         return [scores.chosen_label(op, labels, total), op.cast(scores.transformed(op, node, total), dtypes.FLOAT)]

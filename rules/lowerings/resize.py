@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from fixer.plugin import Array, Builder, Form, Node, Value, dtypes, known, lowering, require, step_down
+from fixer.plugin import Array, Builder, Form, Node, Size, Value, dtypes, known, lowering, require, step_down
 
 from ..formulas import along
 
@@ -156,3 +156,51 @@ def resize_by_repeats(op: Builder, node: Node) -> Value:
         sizes[axis] = op.product([sizes[axis], int(scale)])
         x = op.reshape(op.concat([op.unsqueeze(x, [axis + 1])] * int(scale), axis + 1), sizes)
     return x
+
+
+@lowering("Resize")
+def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
+    """A nearest or linear Resize of dynamic axes computes the places that it gathers."""
+    x, mode, result = node.inputs[0], node.attr("mode"), op.shape(node.outputs[0])
+    require(node.opset >= 11 and mode != "cubic" and not node.attr("antialias"))
+    require(node.attr("keep_aspect_ratio_policy", "stretch") == "stretch")
+    require(op.dtype(x) in dtypes.FLOATS or mode == "nearest")
+    scales, sizes, rank = _operand(node, "scales"), _operand(node, "sizes"), op.rank(x)
+    for place, axis in enumerate(_axes(op, node)):
+        given = None if scales is None else float(op.array(scales)[place])
+        if result[axis] == op.shape(x)[axis] and given in (None, 1):
+            continue
+        size = op.cast(op.vector([op.size(x, axis)]), dtypes.FLOAT)
+        if isinstance(result[axis], int):
+            count: Size = result[axis]
+        elif given is None:
+            count = op.Gather(known(sizes, "the size"), [place])
+        else:
+            count = op.product([op.size(x, axis), int(given)]) if given.is_integer() else op.cast(op.Mul(size, given), dtypes.INT64)
+        sources = _computed_sources(op, node, size, count, given)
+        last = op.Sub(size, 1)
+
+        def taken(places: Value, data: Value = x, axis: int = axis, last: Value = last) -> Value:
+            return op.Gather(data, op.cast(op.Min(op.Max(places, 0), last), dtypes.INT32), axis=axis)
+
+        if mode == "nearest":
+            rounding = node.attr("nearest_mode")
+            shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
+            x = taken((op.Ceil if rounding in ("ceil", "round_prefer_floor") else op.Floor)(op.Add(sources, shift)))
+        else:
+            below = op.Floor(sources)
+            share = along(op, op.cast(op.Sub(sources, below), op.dtype(x)), axis, rank)
+            x = op.Add(op.Mul(taken(below), op.Sub(1, share)), op.Mul(taken(op.Add(below, 1)), share))
+    return x
+
+
+def _computed_sources(op: Builder, node: Node, size: Value, count: Size, scale: float | None) -> Value:
+    places, total = op.cast(op.arange(count), dtypes.FLOAT), op.cast(op.vector([count]), dtypes.FLOAT)
+    ratio, mode = op.Div(total, size) if scale is None else scale, node.attr("coordinate_transformation_mode")
+    if mode == "asymmetric":
+        return op.Div(places, ratio)
+    if mode == "align_corners":
+        return op.Div(op.Mul(places, op.Sub(size, 1)), op.Max(op.Sub(total, 1), 1))
+    require(mode in ("half_pixel", "pytorch_half_pixel"))
+    sources = op.Sub(op.Div(op.Add(places, 0.5), ratio), 0.5)
+    return sources if mode == "half_pixel" else op.Mul(sources, op.Min(op.Sub(total, 1), 1))

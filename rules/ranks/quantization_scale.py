@@ -1,6 +1,10 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule
+from functools import partial
+
+import numpy as np
+
+from fixer.plugin import Array, Context, Edit, Node, Phase, Problem, Repair, Rule
 
 from ..axes import unit_axes
 
@@ -49,4 +53,23 @@ class QuantizationScale(Rule):
                 edit.set_attr(node, "axis", min(channels) + (rank or 0))
 
         summary = "store it as a scalar" if per_tensor else "flatten it, and set axis to where the channel stood"
-        return Problem(node.fault.message, Repair(summary, flatten))
+        meaning = _dequantized if node.op == "DequantizeLinear" else _quantized
+        return Problem(node.fault.message, Repair(summary, flatten, meaning=partial(meaning, node.attr("axis", 1))))
+
+
+def _broadcast(data: Array, parameter: Array, axis: int) -> Array:
+    """A plain vector runs along `axis`, and any other shape broadcasts as it is."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    return parameter.reshape(-1, *[1] * (data.ndim - 1 - axis % data.ndim)) if parameter.ndim == 1 else parameter
+
+
+def _dequantized(axis: int, data: Array, scale: Array, zero: Array | None = None) -> Array:
+    offset = 0 if zero is None else _broadcast(data, zero, axis).astype(float)
+    return np.asarray((data.astype(float) - offset) * _broadcast(data, scale, axis), scale.dtype)
+
+
+def _quantized(axis: int, data: Array, scale: Array, zero: Array | None = None) -> Array:
+    zero = np.zeros((), np.uint8) if zero is None else zero
+    levels = np.rint(data / _broadcast(data, scale, axis)) + _broadcast(data, zero, axis)
+    return np.asarray(levels.clip(np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max), zero.dtype)

@@ -23,6 +23,8 @@ class FunctionOpset(Rule):
         root = node.scope.root
         if root is context.model.main or node.read_as:
             return None
+        if node.made_by and node.is_op("Constant") and any(reader.read_as for reader in node.outputs[0].readers):
+            return None
         outer = context.model.main.opsets.get(node.domain, node.opset)
         if schemas.find(node.op, node.domain, outer) is node.schema or node.schema is None:
             return None

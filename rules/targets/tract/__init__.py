@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class Tract(Target):
     name = "tract"
     module = "tract"
+    suspects = ("ReduceLogSumExp",)
     implies = ("onnxruntime",)
 
     def read_error(self, message: str) -> Complaint:

@@ -49,6 +49,8 @@ class SizeArithmetic(Rule):
             value = node.input(name)
             if value is None or value.fact.value is None or value.fact.marks & OVERRIDABLE:
                 continue
+            if node.op == "TopK" and value.producer is not None and value.producer.is_op("CastLike"):
+                continue
             makers = list(size_makers([value]))
             lost = next((maker for maker in makers if not _is_followed(maker)), None)
             if lost is None or not any(_measures_symbol(maker) for maker in makers):
