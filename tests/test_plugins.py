@@ -58,7 +58,7 @@ def test_the_example_target_gets_a_model_of_its_operators(tmp_path):
     assert_close(in_onnxruntime(fixed, {"x": x}), [softmax(-x)])
 
 
-@pytest.mark.parametrize(("members", "said"), [({"operators": ("Rleu",)}, "Relu"), ({"faults": ("tpye",)}, "type")])
+@pytest.mark.parametrize(("members", "said"), [({"operators": ("Rellu",)}, "Relu"), ({"faults": ("tpye",)}, "type")])
 def test_a_mistyped_rule_is_an_error(members, said):
     with pytest.raises(ValueError, match=f"did you mean '{said}'"):
         registry.validate(type("Mistyped", (Rule,), {"name": "mistyped", "faults": (None,)} | members)())

@@ -98,8 +98,8 @@ def test_an_original_that_does_not_run_is_no_baseline():
 
 
 def test_a_model_that_runs_on_no_input_is_refused_by_node():
-    finding = refusal("(float[n] x) => (float[n] y) <int64[2] p = {-99999, 99999}> { [cut] y = Pad<mode = \"edge\">(x, p) }")
-    assert finding.node == "cut"
+    finding = refusal("(float[n,2,3,3] x) => (float[n,2,3,3] y) { [even] y = LRN<size = 2>(x) }", select=[])
+    assert finding.node == "even"
 
 
 @pytest.mark.parametrize("name", ["total", "past + seq"])

@@ -109,8 +109,13 @@ def _comparable(runtime: Runtime, got: object, wanted: object, *, is_quantizing:
     return got, wanted
 
 
+def _is_rounding(node: Node) -> bool:
+    chosen = [value.producer for value in node.inputs[1:]] if node.is_op("Where") else [node]
+    return all(each is not None and each.is_op("Floor", "Ceil", "Round") for each in chosen)
+
+
 def _context(nodes: Sequence[Node]) -> list[Node]:
-    """What computes their sizes, fills and sequences, which a runtime treats otherwise than inputs."""
+    """What computes their sizes, fills, whole numbers and sequences, which a runtime treats otherwise than inputs."""
     inside, found = set(nodes), dict[Node, None]()
     pending = [value for node in nodes for value in (*node.inputs, *node.captured)]
     while pending and len(found) < _CONTEXT_NODES:
@@ -118,7 +123,8 @@ def _context(nodes: Sequence[Node]) -> list[Node]:
         node, fact = value.producer, value.fact
         is_size = fact.value is not None and fact.numbers is None
         is_fill = node is not None and (node.is_op("ConstantOfShape") or (node.is_op("Expand") and node.inputs[0].fact.size == 1))
-        if node is not None and node not in inside and node not in found and (is_size or is_fill or fact.element is not None):
+        is_rounded = node is not None and bool(node.made_by) and _is_rounding(node)
+        if node is not None and node not in inside and node not in found and (is_size or is_fill or is_rounded or fact.element is not None):
             found[node] = None
             pending += [*node.inputs, *node.captured]
     return list(found)

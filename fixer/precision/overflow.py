@@ -65,7 +65,8 @@ class _Survey:
     def _note(self, arrays: Mapping[str, Any]) -> None:
         for name, array in arrays.items():
             sizes = np.where(np.isfinite(array), np.abs(array), 0).reshape(-1, array.shape[-1] if array.ndim and array.size else 1)
-            rows = sizes.max(1, initial=0)
+            # A small element among large ones matters only to a reader that magnifies it.
+            rows = sizes.ravel() if any(_magnifies(node, name) for node in self._values[name].readers) else sizes.max(1, initial=0)
             if rows.max(initial=0) >= widened.ROUNDS_TO_INFINITY:
                 self._extremes[name] = float(rows.max())
             elif (least := rows[rows > 0].min(initial=1)) < widened.SMALLEST_NORMAL:
@@ -139,6 +140,10 @@ class _Survey:
         else:
             sizes = {str(symbol): size for symbol, size in self._sample.sizes.items()}
             log.comparisons += [Comparison("the result", "the original computed in float32", sizes, largest, True)] if got else []
+
+
+def _magnifies(node: Node, name: str) -> bool:
+    return node.is_op("Log", "Sqrt", "Reciprocal") or (node.is_op("Div") and node.inputs[1].name == name)
 
 
 def _is_computed_in_half(value: Value) -> bool:

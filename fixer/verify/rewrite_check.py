@@ -111,7 +111,10 @@ class RewriteCheck:
             raise Unchecked("it changes more than the node whose meaning is known")
 
     def _run_after(self) -> Runs:
-        for runtime in self._bench.runtimes.evaluators:
+        before = {fact.dtype for fact in self._before.facts.values()}
+        after = {attribute.i for node in self._after.nodes for attribute in node.attribute if attribute.name == "to"}
+        # A CPU runtime would compute in float32 what the rewrite says in float16.
+        for runtime in self._bench.runtimes.evaluators[:: -1 if dtypes.FLOAT16 in after - before else 1]:
             runs = self._bench.try_region(runtime, self._after, self._feeds)
             if runs.ran:
                 break
@@ -212,7 +215,8 @@ class RewriteCheck:
         if self._quantizes_inside:
             return REQUANTIZED
         regions = self._before, self._after
-        types = {fact.dtype for region in regions for fact in region.facts.values()}
+        # A coarse type that only the rewrite brings in excuses nothing.
+        types = {fact.dtype for fact in self._before.facts.values()} | {self._after.fact(n).dtype for n in self._after.outputs if not self._is_valid}
         # Attributes are float32, also where the operands are double.
         rounded = self._repair.unsafe or self._repair.narrows or any(a.HasField("f") or a.floats for n in self._before.nodes for a in n.attribute)
         inexact = has_sums(self._before) or self._rewrite.may_refuse_empty

@@ -136,3 +136,12 @@ def outer_product(op: Builder, node: Node) -> Value:
     left, right, added = _as_matrices(op, node)
     require(op.shape(left)[-1] == 1)
     return op.squeeze(op.Mul(left, right), added)
+
+
+@lowering("MatMul")
+def matmul_as_einsum(op: Builder, node: Node) -> Value:
+    """A MatMul of doubles becomes an Einsum, which no optimizer fuses into a kernel that it lacks."""
+    left, right, added = _as_matrices(op, node)
+    require(op.dtype(left) == dtypes.DOUBLE and op.shape(left)[:-2] == op.shape(right)[:-2] and op.rank(left) < 9)
+    batch = string.ascii_lowercase[: op.rank(left) - 2]
+    return op.squeeze(op.Einsum(left, right, equation=f"{batch}xy,{batch}yz->{batch}xz"), added)

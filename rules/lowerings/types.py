@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 
+import numpy as np
+
 from fixer.plugin import Builder, Form, Node, Phase, Value, dtypes, lowering, require, step_down
 
 from ..casting import SELECTING, WIDER
@@ -23,8 +25,20 @@ def _computed_in(op: Builder, node: Node, found: int, dtype: int) -> list[Value]
     places = [i for i, v in enumerate(node.inputs) if v.fact.dtype == found and dtype in schema.input(i).dtypes]
     require(places and all(value.fact.kind == "tensor" for value in node.outputs if value))
     inputs = [op.cast(v, dtype) if i in places else node.input(i) for i, v in enumerate(node.inputs)]
-    results = zip(op.copy(node, inputs), node.outputs)
-    return [op.cast(result, op.dtype(output)) if output else result for result, output in results]
+    results = op.copy(node, inputs)
+    if node.is_op("ReduceMax", "ReduceMin") and found not in dtypes.FLOATS and not node.inputs[0].fact.size:
+        results = [_within(op, results[0], found, is_lower=node.op == "ReduceMax")]
+    return [op.cast(result, op.dtype(output)) if output else result for result, output in zip(results, node.outputs)]
+
+
+def _within(op: Builder, extreme: Value, dtype: int, *, is_lower: bool) -> Value:
+    """The extreme of no elements is the end of the type, which the wider type has elsewhere."""
+    if dtype == dtypes.BOOL:
+        return op.Greater(extreme, 0)
+    if not dtypes.holds(op.dtype(extreme), dtype):
+        return extreme
+    limits = np.iinfo(dtypes.to_numpy(dtype))
+    return op.Max(extreme, int(limits.min)) if is_lower else op.Min(extreme, int(limits.max))
 
 
 @lowering(variants=list(itertools.product((0, 1), WIDER)), retypes=True, order=Phase.GENERAL + 1)

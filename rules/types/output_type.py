@@ -30,7 +30,7 @@ class OutputType(ModelRule):
             node, found = value.producer, value.fact.dtype
             if node is None or found == declared or not {found, declared} <= dtypes.NUMBERS or value.fact.marks & FAULTY:
                 continue
-            if _can_hold(declared, node, found) and _has_type_of_a_repair(value):
+            if _can_hold(declared, node, found) and _has_type_of_a_repair(value, declared):
                 cast = partial(_cast, node, value, declared)
                 repair = Repair(f"cast it to {dtypes.name(declared)}", cast, meaning=Meaning.EXACT)
                 message = f"{value.name!r} is declared {dtypes.name(declared)}, and is computed in {dtypes.name(found)}"
@@ -44,15 +44,21 @@ def _can_hold(declared: int, node: Node, found: int) -> bool:
     return declared in dtypes.FLOATS or dtypes.holds(declared, found) or (is_whole and is_roomy)
 
 
-def _has_type_of_a_repair(output: Value) -> bool:
+def _has_type_of_a_repair(output: Value, declared: int) -> bool:
+    """A Cast that a converter declared in that type, and that stays as its author wrote it, counts too."""
     nodes = [output.producer]
     for node in nodes:
-        if node is not None and (node.was_mistyped or (node.made_by and node.is_op("Cast"))):
+        if node is not None and (node.was_mistyped or (node.is_op("Cast") and (node.made_by or _is_kept(node, output, declared)))):
             return True
         if node is not None and not node.is_op("Cast") and len(nodes) < _NEAREST_NODES:
             alike = (value.producer for value in node.inputs if value.fact.dtype == output.fact.dtype)
             nodes += [source for source in alike if source not in nodes]
     return False
+
+
+def _is_kept(cast: Node, output: Value, declared: int) -> bool:
+    stated = {info.type.tensor_type.elem_type for info in cast.outputs[0].claims}
+    return cast.outputs[0] is not output and cast.inputs[0].fact.dtype == declared and declared in stated
 
 
 def _cast(node: Node, value: Value, dtype: int, edit: Edit) -> None:

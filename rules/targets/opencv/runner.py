@@ -16,6 +16,9 @@ def version() -> str:
 def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
     cv2.setNumThreads(1)
     net = cv2.dnn.readNetFromONNX(path)
+    if net.empty() and not version().startswith("4"):
+        # Version 5 tells of the operators that it lacks only when it is given an input.
+        net.setInput(np.zeros(1, np.float32))
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         for name in request["inputs"]:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeGuard
 
-from fixer.plugin import FED, Dim, Edit, Node, Value, algebra, counting
+from fixer.plugin import FED, Dim, Edit, Node, Value, algebra, counting, dtypes
 
 END = (1 << 63) - 1
 FAR = 10**9
@@ -105,7 +105,7 @@ def spaced(edit: Edit, value: Value, axis: int, count: Value, start: int, step: 
 
 
 def can_reverse(node: Node, size: Dim) -> bool:
-    """Range came with opset 11."""
+    """CumSum came with opset 11."""
     return _is_short(size) or node.opset >= 11
 
 
@@ -117,5 +117,6 @@ def reversed_along(edit: Edit, value: Value, axis: int, size: Dim) -> Value:
     """tract takes no negative step over a symbolic length, in Slice or in Range."""
     if _is_short(size):
         return edit.add("Gather", value, edit.constant(counting(size)[::-1]), axis=axis)
-    forward = edit.add("Range", edit.constant(0), size_of(edit, value, axis), edit.constant(1))
-    return edit.add("Gather", value, edit.add("Sub", edit.constant(-1), forward), axis=axis)
+    # tract 0.22 has no Range of a symbolic length either, so -1, -2, ... are summed up.
+    steps = edit.add("Expand", edit.constant([-1], dtypes.INT32), edit.unsqueeze(size_of(edit, value, axis), [0]))
+    return edit.add("Gather", value, edit.add("CumSum", steps, edit.constant(0)), axis=axis)
