@@ -125,6 +125,8 @@ def _mended(job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule
     bench.repaired, bench.has_lowered = bench.result, legalizer.has_lowered
     if options.verify != "static" and not static.checker_error(bench, bench.result):
         sampling.choose(bench, arrays.given_samples(bench.outcome, job.inputs, job.expect))
+    if options.verify == "run" and bench.samples and running.is_over_limit(bench):
+        return log.closed("run")
     if options.verify == "run" and not static.checker_error(bench, bench.result):
         check_rewrites(bench, rewriter.ledger.distinct_rewrites())
         if not log.failures:

@@ -79,8 +79,8 @@ def _wait_for(condition):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_no_engine_outlives_an_interrupted_run(tmp_path, how):
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_no_runtime_outlives_an_interrupted_run(tmp_path, how):
     source, fixed = save(parse(ENDLESS), tmp_path / "in.onnx"), tmp_path / "out.onnx"
     fixed.write_bytes(b"earlier")
     with subprocess.Popen(
@@ -90,7 +90,9 @@ def test_no_engine_outlives_an_interrupted_run(tmp_path, how):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         children, seen = Path(f"/proc/{process.pid}/task/{process.pid}/children"), set()
-        _wait_for(lambda: seen.update(children.read_text().split()) or len(seen) > 1)
+        _wait_for(lambda: seen.update(children.read_text().split()) or seen)
+        # By then the runtime is in its loop.
+        time.sleep(3)
         process.send_signal(how)
         errors = process.stderr.read()
     _wait_for(lambda: not any(map(_is_running, seen)))

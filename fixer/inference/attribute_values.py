@@ -26,7 +26,7 @@ _ROWS = [
     ("RoiAlign", "mode", 10, "avg max"),
     ("RoiAlign", "coordinate_transformation_mode", 16, "half_pixel output_half_pixel"),
     ("DepthToSpace", "mode", 11, "DCR CRD"),
-    (_SCATTERS, "reduction", 16, "none add mul max min"),
+    (_SCATTERS, "reduction", 16, "none add mul max min mean"),
     ("BitShift", "direction", 11, "LEFT RIGHT"),
     ("Gelu", "approximate", 20, "none tanh"),
     ("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", "reduction", 12, "none sum mean"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..runtimes.runtime import Runs
 from ..text import counted
 from . import compare, tolerances, trouble
+from ..runtimes.worker import RunLimit
 from .bench import Bench
 
 
@@ -15,6 +16,15 @@ def own_runs(bench: Bench) -> Runs:
         if runs.load_error is None or runs.results:
             break
     return runs
+
+
+def is_over_limit(bench: Bench) -> bool:
+    """Refuse at once, as every further run would take as long."""
+    runs = own_runs(bench)
+    if errors := [result for result in runs.results if isinstance(result, RunLimit)]:
+        message = f"{runs.runtime.name} does not run it on {bench.samples[len(runs.results) - 1]}: {errors[0]}"
+        bench.log.refuse("run-limit", message, "pass smaller --dim or --inputs, or --verify static")
+    return bool(errors)
 
 
 def verify(bench: Bench) -> None:
