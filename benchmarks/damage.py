@@ -20,7 +20,10 @@ from . import conversions
 
 WIDTH = 32
 NETWORKS = {
-    "perceptron": lambda: (nn.Sequential(*(part for _ in range(5) for part in (nn.Linear(WIDTH, WIDTH), nn.Tanh()))), (3, WIDTH)),
+    "perceptron": lambda: (
+        nn.Sequential(*(part for _ in range(5) for part in (nn.Linear(WIDTH, WIDTH), nn.Tanh()))),
+        (3, WIDTH),
+    ),
     "convolutions": lambda: (
         nn.Sequential(*(part for _ in range(4) for part in (nn.Conv2d(8, 8, 3, padding=1), nn.LeakyReLU(0.3)))),
         (8, 9, 9),
@@ -30,7 +33,11 @@ NETWORKS = {
         (6, WIDTH),
     ),
 }
-DAMAGES = {"float16": ("transposed", "overflow", "scale"), "dynamic": ("transposed", "scale"), "static": ("transposed", "scale")}
+DAMAGES = {
+    "float16": ("transposed", "overflow", "scale"),
+    "dynamic": ("transposed", "scale"),
+    "static": ("transposed", "scale"),
+}
 
 
 def exported(name, random):
@@ -41,14 +48,22 @@ def exported(name, random):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(network.eval(), (torch.randn(4, *shape),), buffer, input_names=["x"], dynamo=False)
-    return onnx.load_from_string(buffer.getvalue()), [{"x": random.standard_normal((4, *shape), np.float32)} for _ in range(16)]
+    return onnx.load_from_string(buffer.getvalue()), [
+        {"x": random.standard_normal((4, *shape), np.float32)} for _ in range(16)
+    ]
 
 
 def damage(model, reference, kind, random):
     """Returns the name of the layer."""
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
-    square = {tensor.name for tensor in reference.graph.initializer if len(tensor.dims) > 1 and tensor.dims[0] == tensor.dims[1]}
-    layers = [node for node in reference.graph.node if node.op_type in ("Gemm", "MatMul", "Conv") and node.input[1] in square]
+    square = {
+        tensor.name
+        for tensor in reference.graph.initializer
+        if len(tensor.dims) > 1 and tensor.dims[0] == tensor.dims[1]
+    }
+    layers = [
+        node for node in reference.graph.node if node.op_type in ("Gemm", "MatMul", "Conv") and node.input[1] in square
+    ]
     layers = [node for node in layers if {node.input[1], f"{node.input[1]}_quantized"} & stored.keys()]
     layer = layers[random.integers(len(layers))]
     name = layer.input[1]
@@ -87,9 +102,14 @@ def main(count="50", seed="0"):
         named = first_named(model, reference)
         # The quantizer names what it writes after the layer.
         is_right = named is not None and named.startswith(layer) and not named[len(layer) :][1:2].isdigit()
-        counts.update({"named first": is_right, "not noticed": named is None, "healthy ones failed": healthy is not None})
+        counts.update(
+            {"named first": is_right, "not noticed": named is None, "healthy ones failed": healthy is not None}
+        )
         if healthy or not is_right:
-            print(f"{network}, {way}, {kind} at {layer}: {named} is named; the healthy model: {healthy or 'passes'}", flush=True)
+            print(
+                f"{network}, {way}, {kind} at {layer}: {named} is named; the healthy model: {healthy or 'passes'}",
+                flush=True,
+            )
     print(f"of {count}:", ", ".join(f"{number} {what}" for what, number in counts.items()))
 
 

@@ -24,7 +24,9 @@ def infinite_values(path, feeds):
     """onnx.reference computes float16 in float16."""
     with np.errstate(all="ignore"):
         values = ReferenceEvaluator(onnx.load(path)).run(None, feeds, intermediate=True)
-    floats = {name: array for name, array in values.items() if isinstance(array, np.ndarray) and array.dtype.kind == "f"}
+    floats = {
+        name: array for name, array in values.items() if isinstance(array, np.ndarray) and array.dtype.kind == "f"
+    }
     return {name for name, array in floats.items() if not np.isfinite(array).all()}
 
 
@@ -40,16 +42,24 @@ def main(folder):
     with torch.no_grad():
         wanted = model(*inputs.values()).numpy()
     masks = infinite_values(source, feeds)
-    print("| converter | infinite values that float32 lacks | error against torch | same next tokens | growth |\n|---|---|---|---|---|")
+    print(
+        "| converter | infinite values that float32 lacks | error against torch | same next tokens | growth |\n|---|---|---|---|---|"
+    )
     for name, convert in conversions.FLOAT16.items():
         half, fixed = source.with_name(f"{name}.onnx"), source.with_name(f"{name}.fixed.onnx")
         if not half.exists():
             onnx.save(convert(onnx.load(source)), half)
         fixer.fix(half, fixed, inputs=feeds)
         ((got,),) = run_in("onnxruntime", fixed, [feeds])
-        error, same = np.linalg.norm(got - wanted) / np.linalg.norm(wanted), np.mean(got.argmax(-1) == wanted.argmax(-1))
+        error, same = (
+            np.linalg.norm(got - wanted) / np.linalg.norm(wanted),
+            np.mean(got.argmax(-1) == wanted.argmax(-1)),
+        )
         growth = fixed.stat().st_size / half.stat().st_size - 1
-        print(f"| {name} | {len(infinite_values(fixed, feeds) - masks)} | {error:.2%} | {same:.0%} | {growth:.2%} |", flush=True)
+        print(
+            f"| {name} | {len(infinite_values(fixed, feeds) - masks)} | {error:.2%} | {same:.0%} | {growth:.2%} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -34,10 +34,51 @@ def _faults(count, layers=0):
     return f"({signal} v0) => ({signal} v{count + layers}) <int64 one = {{1}}, int64 zero = {{0}}> {{ {body} }}"
 
 
+def _bools(count):
+    body = " ".join(f"v{i + 1} = Mul(v{i}, v0)" for i in range(count))
+    return f"(bool[n,4] v0) => (bool[n,4] v{count}) {{ {body} }}"
+
+
+def _branches(count):
+    def branch(op, i):
+        return f"{op} () => (float[n,4] {op}{i}) {{ {op}{i} = {op}(v{i}, one) }}"
+
+    ifs = (
+        f"v{i + 1} = If(c) <then_branch = {branch('Mul', i)}, else_branch = {branch('Add', i)}>" for i in range(count)
+    )
+    return f"(float[n,4] v0, bool c) => (float[n,4] v{count}) <double one = {{1}}> {{ {' '.join(ifs)} }}"
+
+
+def _integers(count):
+    outputs = ", ".join(f"int64[n,4] v{i + 1}" for i in range(count))
+    body = " ".join(f"v{i + 1} = Add(v{i}, v0)" for i in range(count))
+    return f"(int32[n,4] x) => ({outputs}) {{ v0 = Cast<to = 7>(x) {body} }}"
+
+
+def _symbols(count):
+    inputs, outputs = (", ".join(f"float[n{i},1] {side}{i}" for i in range(count)) for side in "xy")
+    return f"({inputs}) => ({outputs}) {{ {' '.join(f'y{i} = Relu(x{i})' for i in range(count))} }}"
+
+
+def _wide(mebibytes):
+    """A stale declaration, so that the original runs too."""
+    return f"(float[{mebibytes},{2**18}] x) => (float[{mebibytes},?] y) <float[1,1] h> {{ h = Relu(x) y = Neg(h) }}"
+
+
+_TEXTS = {
+    "nodes": _nodes,
+    "bools": _bools,
+    "branches": _branches,
+    "integers": _integers,
+    "symbols": _symbols,
+    "wide": _wide,
+}
+
+
 def write(kind, amount, folder):
-    """`amount` counts the nodes, the faults, or the MiB of embedded or external weights."""
+    """`amount` counts the nodes or the faults, or the MiB of the weights or the input."""
     layers = amount * 2**20 // (4 * _WIDTH**2) if kind in ("embedded", "external") else 0
-    text = _nodes(amount) if kind == "nodes" else _faults(1 if layers else amount, layers)
+    text = _TEXTS[kind](amount) if kind in _TEXTS else _faults(1 if layers else amount, layers)
     model, random = onnx.parser.parse_model(f"{_HEADER} {kind} {text}"), np.random.default_rng(0)
     for layer in range(1, layers + 1):
         data = ((random.random((_WIDTH, _WIDTH), np.float32) - 0.5) / 13).tobytes()

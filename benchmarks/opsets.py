@@ -41,7 +41,10 @@ def is_right(proto, feeds, expected):
     """Whether the model is valid, and onnxruntime or the reference gives the expected outputs."""
     quiet = onnxruntime.SessionOptions()
     quiet.log_severity_level, quiet.intra_op_num_threads = 4, 1
-    for load in (lambda: onnxruntime.InferenceSession(proto.SerializeToString(), quiet), lambda: ReferenceEvaluator(proto)):
+    for load in (
+        lambda: onnxruntime.InferenceSession(proto.SerializeToString(), quiet),
+        lambda: ReferenceEvaluator(proto),
+    ):
         try:
             onnx.checker.check_model(proto, full_check=True)
             with np.errstate(all="ignore"):

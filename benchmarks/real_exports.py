@@ -77,7 +77,16 @@ def export(model, inputs, path, *, dynamo=False, axes=None, outputs=None):
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()), torch.no_grad():
         warnings.simplefilter("ignore")
         example = tuple(inputs.values())
-        torch.onnx.export(model.eval(), example, path, input_names=list(inputs), output_names=outputs, dynamo=dynamo, **dynamic, **options)
+        torch.onnx.export(
+            model.eval(),
+            example,
+            path,
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamo=dynamo,
+            **dynamic,
+            **options,
+        )
     return path
 
 
@@ -91,7 +100,13 @@ def export_with_cache(path):
     return export(WithCache(model), inputs, path, axes=axes | {name: {0: "batch", 2: "past"} for name in names})
 
 
-_TEXT = {"vocab_size": 100, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+_TEXT = {
+    "vocab_size": 100,
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+}
 _VISION = _TEXT | {"image_size": 32, "patch_size": 8}
 SMALL = {
     **dict.fromkeys(("roberta", "albert", "electra", "mpnet", "deberta-v2", "gpt_neox", "roformer"), _TEXT),
@@ -102,10 +117,22 @@ SMALL = {
     "opt": _TEXT | {"ffn_dim": 32, "word_embed_proj_dim": 16},
     "clip_text_model": _TEXT,
     **dict.fromkeys(("deit", "beit", "dinov2", "clip_vision_model"), _VISION),
-    "swin": {"image_size": 32, "patch_size": 2, "embed_dim": 8, "depths": [2, 2], "num_heads": [2, 2], "window_size": 4},
+    "swin": {
+        "image_size": 32,
+        "patch_size": 2,
+        "embed_dim": 8,
+        "depths": [2, 2],
+        "num_heads": [2, 2],
+        "window_size": 4,
+    },
     "convnext": {"hidden_sizes": [8, 8, 8, 8], "depths": [1, 1, 1, 1]},
     "segformer": {"hidden_sizes": [8, 8, 10, 8], "depths": [1, 1, 1, 1]},
-    "mobilevit": {"initializer_range": 0.3, "image_size": 32, "hidden_sizes": [8, 8, 8], "neck_hidden_sizes": [4, 4, 4, 4, 4, 4, 8]},
+    "mobilevit": {
+        "initializer_range": 0.3,
+        "image_size": 32,
+        "hidden_sizes": [8, 8, 8],
+        "neck_hidden_sizes": [4, 4, 4, 4, 4, 4, 8],
+    },
     "poolformer": {"hidden_sizes": [8, 8, 8, 8], "depths": [1, 1, 1, 1]},
 }
 

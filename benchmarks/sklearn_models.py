@@ -77,7 +77,16 @@ MODELS = {
     "scaled-ridge": lambda: pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.Ridge()),
 }
 # Two classes take other paths through the converters and the runtimes.
-BINARY = ("logistic", "svc", "svc-probabilities", "forest", "boosting", "histogram-boosting", "ridge-classifier", "tree")
+BINARY = (
+    "logistic",
+    "svc",
+    "svc-probabilities",
+    "forest",
+    "boosting",
+    "histogram-boosting",
+    "ridge-classifier",
+    "tree",
+)
 MODELS |= {f"binary-{name}": MODELS[name] for name in BINARY}
 IN_DOUBLE = ("linear", "logistic", "mlp", "mlp-regressor", "gaussian-nb", "k-means", "pca", "min-max", "scaled-ridge")
 BY_HUMMINGBIRD = (
@@ -94,7 +103,12 @@ def export(name, path, *, exporter, dtype=np.float32):
     data = random.standard_normal((60, 4)).astype(dtype)
     target = np.abs(data @ [1.0, -2.0, 0.5, 0.0])
     model = MODELS[name]()
-    model.fit(data, np.digitize(target, [1.5] if name.startswith("binary") else [0.8, 2.0]) if base.is_classifier(model) else target)
+    model.fit(
+        data,
+        np.digitize(target, [1.5] if name.startswith("binary") else [0.8, 2.0])
+        if base.is_classifier(model)
+        else target,
+    )
     if exporter == "skl2onnx":
         import skl2onnx
 

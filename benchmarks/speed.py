@@ -2,8 +2,7 @@
 
 python -m benchmarks.speed FOLDER [ROUNDS]
 
-onnxslim, onnxsim and polygraphy must be on the PATH. FOLDER needs 12 GB. A model that is already there, as in
-FOLDER/nodes-10000/model.onnx, is used.
+onnxslim, onnxsim and polygraphy must be on the PATH, and onnxscript installed. FOLDER needs 12 GB.
 """
 
 import shutil
@@ -23,9 +22,17 @@ COMMANDS = {
     "onnxslim": "onnxslim IN OUT",
     "onnxsim": "onnxsim IN OUT",
     "polygraphy": "polygraphy surgeon sanitize IN --toposort --cleanup -o OUT",
+    "onnxscript": "PYTHON -c OPTIMIZE IN OUT",
     "cp": "cp DATA OUT",
 }
-PEERS = ("onnxslim", "onnxsim", "polygraphy")
+PEERS = ("onnxslim", "onnxsim", "polygraphy", "onnxscript")
+COMMANDS["static for tract"] = COMMANDS["static"] + " --target tract"
+_TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+COMMANDS["pin"] = "fix IN OUT" + "".join(f" --shape {name}=1,128" for name in _TEXT_INPUTS)
+COMMANDS["onnxsim, pinning"] = "onnxsim IN OUT --overwrite-input-shape" + "".join(f" {n}:1,128" for n in _TEXT_INPUTS)
+_OPTIMIZE = (
+    "import sys, onnx_ir as ir, onnxscript.optimizer as o; ir.save(o.optimize(ir.load(sys.argv[1])), sys.argv[2])"
+)
 # A child starts with its parent's peak memory, so a small process stands between.
 _PEAK_KIB = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
@@ -41,6 +48,7 @@ class Cost(NamedTuple):
 def once(tool, model, folder):
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         places = {"IN": model, "OUT": Path(scratch, "out.onnx"), "DATA": f"{model}.data"}
+        places |= {"PYTHON": sys.executable, "OPTIMIZE": _OPTIMIZE}
         arguments = [sys.executable, "-SEc", _PEAK_KIB, *(places.get(word, word) for word in COMMANDS[tool].split())]
         subprocess.run("sync", check=True)
         start = time.perf_counter()
@@ -67,9 +75,7 @@ def measured(tools, model, folder, rounds):
 
 def large(folder, kind, amount):
     path = folder / f"{kind}-{amount}" / "model.onnx"
-    if not path.exists():
-        large_models.write(kind, amount, path.parent)
-    return path
+    return large_models.write(kind, amount, path.parent)
 
 
 def rows(folder, rounds):
@@ -89,7 +95,18 @@ def rows(folder, rounds):
     yield "small STFT export, with runs", costs["fix"], [of_peers(costs, "fix", 1, ["onnxsim"])]
     costs = measure(shutil.copyfile(published.download("kokoro"), folder / "kokoro.onnx"), "static", "fix", *PEERS)
     yield "Kokoro-82M", costs["static"], [of_peers(costs, "static", 1 / 3)]
-    yield "Kokoro-82M, with runs", costs["fix"], [of_peers(costs, "fix", 1)]
+    yield "Kokoro-82M, with runs", costs["fix"], [of_peers(costs, "fix", 0.6)]
+
+    costs = measure(shutil.copyfile(published.download("minilm"), folder / "minilm.onnx"), "pin", "onnxsim, pinning")
+    yield "MiniLM, pinned, with runs", costs["pin"], [of_peers(costs, "pin", 1 / 2, ["onnxsim, pinning"])]
+
+    cost = measure(large(folder, "wide", 64), "fix")["fix"]
+    yield "64 MiB in and out, with runs", cost, [("MB", cost.megabytes, 600)]
+
+    for kind, count in {"bools": 300, "branches": 100, "integers": 500, "symbols": 500}.items():
+        tool = "static for tract" if kind == "integers" else "static"
+        small, big = (measure(large(folder, kind, each), tool)[tool] for each in (count, 10 * count))
+        yield f"{10 * count:,} {kind}", big, growth(big, small)
     costs = measure(large(folder, "nodes", 10_000), "static", *PEERS)
     yield "10,000 nodes", costs["static"], [of_peers(costs, "static", 1 / 2)]
     big = measure(large(folder, "nodes", 100_000), "static")["static"]
@@ -104,7 +121,7 @@ def rows(folder, rounds):
 
 
 def main(folder, rounds="3"):
-    if missing := [tool for tool in ("fix", *PEERS) if not shutil.which(tool)]:
+    if missing := [tool for tool in ("fix", *PEERS[:3]) if not shutil.which(tool)]:
         sys.exit(f"not on the PATH: {', '.join(missing)}")
     Path(folder).mkdir(parents=True, exist_ok=True)
     print("| model | fix | measured | goal | holds |\n|---|---|---|---|---|")

@@ -25,8 +25,6 @@ __version__ = "0.1.0"
 __all__ = [
     "Comparison",
     "Divergence",
-    "TargetStatus",
-    "ValueDrift",
     "Finding",
     "FixerError",
     "Inferred",
@@ -35,7 +33,9 @@ __all__ = [
     "ReadError",
     "Result",
     "RuleError",
+    "TargetStatus",
     "UsageError",
+    "ValueDrift",
     "ValueType",
     "Verification",
     "VerificationError",

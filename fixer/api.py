@@ -69,7 +69,7 @@ def fix(
     require_known("verification", verify, VERIFY_MODES)
     options = dataclasses.replace(
         _options(target, select, extend_select, ignore, opset, without, only_operators, shape, pin, runtime_python),
-        **{"unsafe": unsafe, "annotate": annotate, "verify": verify, "strict": strict},  # type: ignore[arg-type]
+        unsafe=unsafe, annotate=annotate, verify=verify, strict=strict,  # type: ignore[arg-type]
         dims=dims or {},
         tolerance=tolerance,
     )
@@ -108,7 +108,9 @@ def check(
 ) -> Result:
     """Find what `fix` would repair or refuse, and load it in the targets. `result.sound` is the verdict."""
     require_known("verification", verify, ("static", "load"))
-    options = _options(target, select, extend_select, ignore, opset, without, only_operators, shape, pin, runtime_python)
+    options = _options(
+        target, select, extend_select, ignore, opset, without, only_operators, shape, pin, runtime_python
+    )
     options = dataclasses.replace(options, unsafe=unsafe, verify=verify, strict=strict)
     with Runtimes(options.pythons) as runtimes:
         return pipeline.run(pipeline.Job(source, options, checking=True), runtimes)

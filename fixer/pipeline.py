@@ -111,7 +111,9 @@ def run(job: Job, runtimes: Runtimes) -> Result:
     return result
 
 
-def _mended(job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule], reference: Bench | None) -> Verification:
+def _mended(
+    job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule], reference: Bench | None
+) -> Verification:
     """Take the model through the phases, as far as each leaves it fit for the next."""
     options, log = bench.options, bench.log
     interface.require_known_names(rewriter.model, options)
@@ -179,4 +181,6 @@ def released(result: Result, *, hashes: bool, changes: bool) -> Result:
     """The result without its hold on the model's file and memory."""
     known = result._hashes() if hashes else (None, None)
     findings = result.findings if changes else tuple(dataclasses.replace(f, _change=None) for f in result.findings)
-    return dataclasses.replace(result, findings=findings, _model=onnx.ModelProto, _hashes=functools.partial(tuple, known))  # type: ignore[arg-type]
+    return dataclasses.replace(
+        result, findings=findings, _model=onnx.ModelProto, _hashes=functools.partial(tuple, known)
+    )  # type: ignore[arg-type]

@@ -18,7 +18,9 @@ def input_dimensions(model: Model) -> Iterator[tuple[Port, int, Dimension, Dim]]
     """Each dynamic dimension: its input, its axis, its declaration and its symbol."""
     for port in model.main.inputs:
         if port.info is not None and port.value.weight is None:
-            for axis, (stated, dim) in enumerate(zip(port.info.type.tensor_type.shape.dim, port.value.fact.shape or ())):
+            for axis, (stated, dim) in enumerate(
+                zip(port.info.type.tensor_type.shape.dim, port.value.fact.shape or ())
+            ):
                 if algebra.is_input_symbol(dim):
                     yield port, axis, stated, dim
 

@@ -10,6 +10,8 @@ from fixer.plugin import Context, Evidence, Fact, Node, Value
 from .casting import is_fixed
 
 _T = TypeVar("_T")
+# In a chain of mistyped nodes the first few tell all, and following each to the end would cost its square.
+_TELLING_FAULTS = 5
 
 
 def only_best(candidates: Mapping[_T, Evidence]) -> _T | None:
@@ -29,7 +31,7 @@ def expected_type(
 
     def against(dtype: int) -> tuple[int, int, int]:
         # A reader with a type fault can be mended in turn, so the model's outputs weigh more.
-        evidence = context.trial({value: Fact(dtype, fact.shape)})
+        evidence = context.trial({value: Fact(dtype, fact.shape)}, faults=_TELLING_FAULTS)
         faults = sum(by_constants or not _meets_only_constants(node) for node in evidence.faulty)
         return evidence.outputs, faults, evidence.annotations
 

@@ -109,10 +109,13 @@ def _by_places(node: Node) -> _Listed:
     modes, weights = _integers(node, "nodes_modes"), numbers(node, "leaf_weights")
     inner = len(modes)
     if_true, if_false = (
-        _integers(node, f"nodes_{side}nodeids") + inner * _integers(node, f"nodes_{side}leafs") for side in ("true", "false")
+        _integers(node, f"nodes_{side}nodeids") + inner * _integers(node, f"nodes_{side}leafs")
+        for side in ("true", "false")
     )
     missing = _integers(node, "nodes_missing_value_tracks_true", inner)
-    table = np.stack([modes, _integers(node, "nodes_featureids"), numbers(node, "nodes_splits"), if_true, if_false, missing], 1)
+    table = np.stack(
+        [modes, _integers(node, "nodes_featureids"), numbers(node, "nodes_splits"), if_true, if_false, missing], 1
+    )
     rows = [*table.tolist(), *([_LEAF, 0, 0, 0, 0, 0] for _ in weights)]
     members = numbers(node, "membership_values")
     sets = np.split(members, np.flatnonzero(np.isnan(members)) + 1)
@@ -125,13 +128,26 @@ def _by_places(node: Node) -> _Listed:
     modes, features, values, if_true, if_false, missing = np.array(rows).T
     modes, features, if_true, if_false = (column.astype(np.int64) for column in (modes, features, if_true, if_false))
     leaves, targets = inner + np.arange(len(weights)), _integers(node, "leaf_targetids")
-    return _Listed(_integers(node, "tree_roots"), modes, features, values, if_true, if_false, missing != 0, leaves, targets, weights)
+    return _Listed(
+        _integers(node, "tree_roots"),
+        modes,
+        features,
+        values,
+        if_true,
+        if_false,
+        missing != 0,
+        leaves,
+        targets,
+        weights,
+    )
 
 
 def read(node: Node, target_count: int) -> Forest:
     listed = _by_places(node) if node.op == "TreeEnsemble" else _by_ids(node)
     modes, is_leaf = listed.modes, listed.modes == _LEAF
-    values = listed.values if node.inputs[0].fact.dtype == dtypes.DOUBLE else dtypes.converted(listed.values, dtypes.FLOAT)
+    values = (
+        listed.values if node.inputs[0].fact.dtype == dtypes.DOUBLE else dtypes.converted(listed.values, dtypes.FLOAT)
+    )
     # "x <= t" is "not x > t", and "x >= t" is "not -x > -t".
     is_opposite, is_negated = np.isin(modes, (_LEQ, _GTE, _NEQ)), np.isin(modes, (_LT, _GTE))
     missing_is_greater = (listed.missing_is_true | (modes == _NEQ)) != is_opposite

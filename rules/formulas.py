@@ -33,7 +33,9 @@ def gemm(op: Builder, node: Node, left: Value, right: Value, bias: Value | None)
     alpha, beta = node.attr("alpha", 1.0), node.attr("beta", 1.0)
     is_whole = float(alpha).is_integer() and float(beta).is_integer()
     require(is_whole or op.dtype(left) in dtypes.FLOATS, "a fraction of an integer product has no plain meaning")
-    left, right = (op.transpose(v, (1, 0)) if node.attr(flag) else v for v, flag in ((left, "transA"), (right, "transB")))
+    left, right = (
+        op.transpose(v, (1, 0)) if node.attr(flag) else v for v, flag in ((left, "transA"), (right, "transB"))
+    )
     result = op.MatMul(left, right)
     result = result if alpha == 1 else op.Mul(result, alpha)
     return op.Add(result, bias if beta == 1 else op.Mul(bias, beta)) if bias and beta else result
@@ -63,7 +65,7 @@ def layer_norm(
 
 def activation(op: Builder, name: str, x: Value, alpha: float | None = None, beta: float | None = None) -> Value:
     """One that a recurrent or fused operator names in an attribute."""
-    names = "Relu Tanh Sigmoid Softsign Softplus LeakyRelu ThresholdedRelu Elu HardSigmoid HardSwish Clip".split()
+    names = ["Relu", "Tanh", "Sigmoid", "Softsign", "Softplus", "LeakyRelu", "ThresholdedRelu", "Elu", "HardSigmoid", "HardSwish", "Clip"]
     found = next((each for each in names if each.lower() == name.lower()), "")
     require(found, f"the activation {name!r} is not known")
     if found == "Clip":

@@ -16,7 +16,9 @@ def conformed(node: Node, operands: list[tuple[int, contracts.Operand]]) -> Prob
 
 
 def mendable_operands(node: Node) -> list[tuple[int, contracts.Operand]]:
-    return [(index, operand) for index, operand, _ in contracts.rank_mismatches(node) if _can_conform(node, index, operand)]
+    return [
+        (index, operand) for index, operand, _ in contracts.rank_mismatches(node) if _can_conform(node, index, operand)
+    ]
 
 
 def _can_conform(node: Node, index: int, operand: contracts.Operand) -> bool:

@@ -73,7 +73,9 @@ def centred(op: Builder, value: Value, zero: Value | None, axis: int = -1) -> Va
     if zero is None or (zero.constant is not None and not zero.constant.any()):
         return floats
     points = as_floats(op, zero)
-    return op.Sub(floats, along(op, points, axis, op.rank(value)) if op.rank(zero) == 1 and zero.fact.size != 1 else points)
+    return op.Sub(
+        floats, along(op, points, axis, op.rank(value)) if op.rank(zero) == 1 and zero.fact.size != 1 else points
+    )
 
 
 def dequantized(op: Builder, value: Value, scale: Value, zero: Value | None, axis: int = -1) -> Value:
@@ -83,7 +85,9 @@ def dequantized(op: Builder, value: Value, scale: Value, zero: Value | None, axi
 
 
 def requantized(op: Builder, real: Value, scale: Value, zero: Value | None, dtype: int) -> Value:
-    return op.Cast(levels(op, op.Div(real, op.cast(scale, dtypes.FLOAT)), zero and as_floats(op, zero), dtype), to=dtype)
+    return op.Cast(
+        levels(op, op.Div(real, op.cast(scale, dtypes.FLOAT)), zero and as_floats(op, zero), dtype), to=dtype
+    )
 
 
 def exact_sum(op: Builder, terms: int, step: int, part: Callable[[int, int], Value]) -> Value:

@@ -1,6 +1,5 @@
 """Reads the rules' fixtures. docs/writing-a-rule.md describes their format."""
 
-
 import numpy as np
 
 from fixer.testing import read_cases

@@ -84,7 +84,7 @@ def test_rules_are_listed_and_explained(fix):
 
 
 def test_settings_apply_and_flags_win(fix):
-    save(MENDABLE, Path("in.onnx"))
+    save("(float[n,2] x) => (float[1,2] y) { y = Relu(x) }", Path("in.onnx"))
     Path("pyproject.toml").write_text('[tool.onnx-fixer]\nformat = "json"\ndim = { n = 7, other = 2 }\n', "utf-8-sig")
     for flags, size in (([], 7), (["--dim", "n=9"], 9)):
         comparisons = json.loads(fix("in.onnx", "out.onnx", *flags).out)["files"][0]["verification"]["comparisons"]

@@ -82,7 +82,9 @@ def test_check_finds_without_raising(text, sound, ok):
 
 def test_result_reads_well():
     result = fixer.fix(parse(MENDABLE.replace("[scale]", '["<b>"]')))
-    assert "mixed-types at Mul '<b>'" in str(result) and str(result).endswith("Mended with 1 repair.")
+    assert "mixed-types at Mul '<b>'" in str(result) and str(result).endswith(
+        "Mended with 1 repair; each rewrite checked, run."
+    )
     assert "&lt;b&gt;" in result._repr_html_()
 
 
@@ -91,7 +93,7 @@ def test_result_reads_well():
     [
         ({"target": "trakt"}, "did you mean 'tract'"),
         ({"ignore": "mixed-type"}, "did you mean 'mixed-types'"),
-        ({"select": ["wrap-pad"]}, "needs the target 'tract'"),
+        ({"select": ["size-as-data"]}, "needs the target 'tract'"),
         ({"dims": {"m": 2}}, "the inputs have n"),
         ({"inputs": {"z": X}}, "'z'"),
         ({"expect": [X]}, "need the inputs"),
@@ -134,5 +136,7 @@ def test_results_and_errors_come_back_from_a_process_pool():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         result = pool.submit(_mend_or_refuse, MENDABLE).result()
         error = pool.submit(_mend_or_refuse, BROKEN).exception()
-    assert "Mended with 1 repair" in str(result) and result.model.graph.initializer[0].data_type == onnx.TensorProto.FLOAT
+    assert (
+        "Mended with 1 repair" in str(result) and result.model.graph.initializer[0].data_type == onnx.TensorProto.FLOAT
+    )
     assert isinstance(error, fixer.NotMendedError) and error.result.findings[0].node == "product"

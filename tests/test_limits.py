@@ -77,8 +77,8 @@ def test_hostile_model_ends_within_the_caps(tmp_path, name):
 
 def test_a_repair_writes_no_huge_table():
     text = '(float[3] x) => (float[?] y) <int64[2] p = {1000000000, 0}> { y = Pad<mode = "wrap">(x, p) }'
-    result = fixer.check(parse(text, opset=19), target="tract", verify="static")
-    assert result.model.ByteSize() < 10_000
+    with pytest.raises(fixer.LimitError, match="constant of 1000000000 elements"):
+        fixer.check(parse(text, opset=19), target="tract", verify="static")
 
 
 def test_a_run_that_never_ends_is_stopped(monkeypatch):

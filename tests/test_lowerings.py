@@ -23,7 +23,10 @@ def with_weights(text):
     model, feeds = parse(text, imports=IMPORTS), {}
     for info in list(model.graph.input):
         tensor = info.type.tensor_type
-        shape, kind = [dim.dim_value or 2 for dim in tensor.shape.dim], onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        shape, kind = (
+            [dim.dim_value or 2 for dim in tensor.shape.dim],
+            onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type),
+        )
         array = np.asarray(RANDOM.standard_normal(shape) if kind.kind == "f" else RANDOM.integers(0, 4, shape), kind)
         if info.name.startswith("w"):
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))

@@ -64,7 +64,9 @@ def test_an_install_mends_a_model_and_takes_a_plugin(sources, tmp_path, kind, ex
 def test_it_mends_beside_an_old_onnxruntime(sources, tmp_path):
     python = tmp_path / "env" / "bin" / "python"
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
-    run(python, "-m", "pip", "install", "--no-compile", sources["wheel"], "onnxruntime==1.15.1", "numpy<2", cwd=tmp_path)
+    run(
+        python, "-m", "pip", "install", "--no-compile", sources["wheel"], "onnxruntime==1.15.1", "numpy<2", cwd=tmp_path
+    )
     source = save(parse("(float[n,3] x) => (float[n,3] y) { y = Gelu(x) }", opset=20), tmp_path / "in.onnx")
     report = run(python, "-m", "fixer", source, "out.onnx", cwd=tmp_path)
     assert "runs in onnxruntime" in report and "onnxruntime 1.15.1" in report

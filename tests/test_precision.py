@@ -46,7 +46,9 @@ def test_an_output_that_cannot_hold_its_value_is_refused():
 
 
 def test_an_overflow_in_the_taken_branch_is_mended():
-    branches = f"then_branch = t () => (float16[n,8] y) {{ {NORM} }}, else_branch = e () => (float16[n,8] b) {{ b = Neg(x) }}"
+    branches = (
+        f"then_branch = t () => (float16[n,8] y) {{ {NORM} }}, else_branch = e () => (float16[n,8] b) {{ b = Neg(x) }}"
+    )
     model = parse(f"(float16[n,8] x, bool c) => (float16[n,8] z) <int64[1] last = {{-1}}> {{ z = If(c) <{branches}> }}")
     feeds = {"x": (ROWS * 300).astype(np.float16), "c": np.array(True)}
     assert_close(in_real_float16(fixer.fix(model, inputs=feeds).model, feeds), [normalized(feeds["x"])])

@@ -116,7 +116,9 @@ def test_our_rewrites_hold_on_random_graphs(seed, demand):
         fixed = fixer.fix(model, inputs=runs[1][1], **demand).model
     except fixer.NotMendedError as error:
         left = [finding for finding in error.result.findings if finding.remains]
-        assert all(finding.node and "is wrong" not in finding.message and finding.rule != "mismatch" for finding in left)
+        assert all(
+            finding.node and "is wrong" not in finding.message and finding.rule != "mismatch" for finding in left
+        )
         return
     for _, feeds in runs:
         feeds = {"x": np.random.default_rng(seed).standard_normal(feeds["x"].shape, np.float32)}

@@ -72,7 +72,10 @@ def test_a_freed_batch_gives_what_numpy_gives(name, batch):
 def test_another_fixed_batch_is_freed_and_pinned():
     text, compute = BAKED["heads"]
     model, x = fixer.fix(traced(text, 1), shape={"x": [4, 3, 4]}).model, RANDOM.standard_normal((4, 3, 4), np.float32)
-    assert [info.type.tensor_type.shape.dim[0].dim_value for info in (*model.graph.input, *model.graph.output)] == [4, 4]
+    assert [info.type.tensor_type.shape.dim[0].dim_value for info in (*model.graph.input, *model.graph.output)] == [
+        4,
+        4,
+    ]
     assert_close(in_onnxruntime(model, {"x": x}), [compute(x)])
 
 

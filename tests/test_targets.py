@@ -99,7 +99,9 @@ def test_a_workaround_for_one_target_reaches_no_other():
 def test_a_refusal_names_the_node_and_the_reproducer_shows_it(tmp_path):
     finding = refusal(UNIQUE, target="tract", reproducer=tmp_path)
     assert (finding.rule, finding.node) == ("tract-rejects", "distinct")
-    assert "no operator Unique" in finding.message and "Unique(float[n])" in finding.message and "--pin" in finding.action
+    assert (
+        "no operator Unique" in finding.message and "Unique(float[n])" in finding.message and "--pin" in finding.action
+    )
     script = tmp_path / "reproduce.py"
     ended = subprocess.run([sys.executable, script], capture_output=True, text=True, cwd=tmp_path)
     assert ended.returncode and "Unique" in ended.stderr and "fixer" not in script.read_text("utf-8")

@@ -61,10 +61,22 @@ def parser() -> argparse.ArgumentParser:
 
     add = top.add_argument_group("what the model must fit").add_argument
     add("--target", action="append", help="onnxruntime (the default), tract, openvino, opencv, tensorrt-rtx or spec")
-    add("--runtime-python", action="append", type=_pair("TARGET=PATH"), metavar="TARGET=PATH", help="the Python that holds that runtime")
+    add(
+        "--runtime-python",
+        action="append",
+        type=_pair("TARGET=PATH"),
+        metavar="TARGET=PATH",
+        help="the Python that holds that runtime",
+    )
     add("--opset", type=int, metavar="N", help="write the model at this opset, from 11 on")
     add("--without", action="append", metavar="NAMES", help="replace these operators or domains")
-    add("--shape", action="append", type=_pair("NAME=D1,D2,..."), metavar="NAME=DIMS", help="an input's shape, as x=batch,3,224,224")
+    add(
+        "--shape",
+        action="append",
+        type=_pair("NAME=D1,D2,..."),
+        metavar="NAME=DIMS",
+        help="an input's shape, as x=batch,3,224,224",
+    )
     add("--pin", action="append", type=_size, metavar="NAME=SIZE", help="fix a named dimension on all inputs")
 
     add = top.add_argument_group("rules").add_argument

@@ -99,12 +99,19 @@ def _checked(
 
 
 def _check(
-    options: Options, reproducer: str | None, hashes: bool, changes: bool, runtimes: Runtimes | None, found: tuple[str, str]
+    options: Options,
+    reproducer: str | None,
+    hashes: bool,
+    changes: bool,
+    runtimes: Runtimes | None,
+    found: tuple[str, str],
 ) -> Entry:
     path, error = found
     if error:
         return Entry(path, None, error, True)
-    job = pipeline.Job(path, options, checking=True, reproducer=Path(reproducer, Path(path).stem) if reproducer else None)
+    job = pipeline.Job(
+        path, options, checking=True, reproducer=Path(reproducer, Path(path).stem) if reproducer else None
+    )
     try:
         result = pipeline.run(job, runtimes or _own_runtimes(tuple(options.pythons.items())))
     except FixerError as failure:

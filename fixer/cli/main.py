@@ -78,7 +78,9 @@ def _run(flags: argparse.Namespace) -> int:
         from . import terminal
 
         rules = registry.all_rules().values()
-        terminal.write(catalogue.listing(rules) if flags.list_rules else catalogue.explanation(registry.named(flags.explain)))
+        terminal.write(
+            catalogue.listing(rules) if flags.list_rules else catalogue.explanation(registry.named(flags.explain))
+        )
         return 0
     options, output_format = settings.merged(flags, settings.read(Path.cwd()))
     with Runtimes(options.pythons) as runtimes:

@@ -217,7 +217,9 @@ def staged(stored: StoredModel, destination: Path | None) -> Iterator[Stage]:
 def _checked(destination: Path, stored: StoredModel) -> Path:
     """The file to write. A link is written through, unless it is the model's own name, as in a hub's cache."""
     is_own = stored.path is not None and destination.absolute() == stored.path.absolute()
-    if destination.is_symlink() and not (is_own and (stored.data_files or destination.resolve().suffix != destination.suffix)):
+    if destination.is_symlink() and not (
+        is_own and (stored.data_files or destination.resolve().suffix != destination.suffix)
+    ):
         destination = Path(os.path.realpath(destination))
     if destination.is_dir():
         raise WriteError(f"cannot write {destination}: it is a folder; name the file to write")

@@ -31,7 +31,9 @@ class ExportedProgram(Protocol):
     def model_proto(self) -> onnx.ModelProto: ...
 
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | io.BytesIO | onnx.ModelProto | ExportedProgram | gs.Graph
+Source: TypeAlias = (
+    str | os.PathLike[str] | bytes | bytearray | memoryview | io.BytesIO | onnx.ModelProto | ExportedProgram | gs.Graph
+)
 
 
 @dataclass

@@ -100,7 +100,9 @@ class Region:
 
         ir_version = min(max(self.ir_version, 8 if self.functions else _IR_VERSIONS[0]), _IR_VERSIONS[-1])
         imports = [onnx.helper.make_opsetid(*entry) for entry in ({"": 13} | dict(self.opsets)).items()]
-        model = onnx.ModelProto(ir_version=ir_version, opset_import=imports, functions=self.functions, producer_name=self.producer)
+        model = onnx.ModelProto(
+            ir_version=ir_version, opset_import=imports, functions=self.functions, producer_name=self.producer
+        )
         graph = model.graph
         graph.name = "region"
         graph.node.extend(self.nodes)
@@ -250,5 +252,7 @@ def _called(model: Model, nodes: Sequence[onnx.NodeProto]) -> list[onnx.Function
 def symbols_of(fact: Fact) -> list[algebra.Expr]:
     """The symbols in a fact's shape and elements, in a fixed order."""
     dims = [*(fact.shape or ()), *(fact.value.flat if fact.value is not None and fact.numbers is None else ())]
-    found = [symbol for dim in dims if hasattr(dim, "free_symbols") for symbol in sorted(algebra.symbols_in(dim), key=str)]
+    found = [
+        symbol for dim in dims if hasattr(dim, "free_symbols") for symbol in sorted(algebra.symbols_in(dim), key=str)
+    ]
     return found + (symbols_of(fact.element) if fact.element else [])

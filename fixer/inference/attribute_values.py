@@ -46,7 +46,9 @@ for _ops, _name, _since, _choices in _ROWS:
 PER_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 1, "pads": 2}
 """How many entries each of a window's attributes has for a spatial axis."""
 
-_POSITIVE = frozenset({"kernel_shape", "strides", "dilations", "group", "blocksize", "num_groups", "hidden_size", "size"})
+_POSITIVE = frozenset(
+    {"kernel_shape", "strides", "dilations", "group", "blocksize", "num_groups", "hidden_size", "size"}
+)
 
 
 def choices(node: Node, name: str) -> tuple[str, ...]:

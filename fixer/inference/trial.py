@@ -52,10 +52,10 @@ def fault_at(inference: Inference, node: Node, opset: int) -> Fault | None:
         return node.fault
 
 
-def trial(inference: Inference, facts: Mapping[Value, Fact], reader: Node | None = None) -> Evidence:
+def trial(inference: Inference, facts: Mapping[Value, Fact], reader: Node | None, faults: int) -> Evidence:
     """Infer onward as if the values had these facts: for `reader` alone, or for all readers. Nothing is changed.
 
-    Without a reader, the values must be outputs of one node or inputs of one scope.
+    Without a reader, the values must be outputs of one node or inputs of one scope. It stops after `faults` faults.
     """
     with undone(inference):
         before = {value: value.fact for value in facts}
@@ -71,7 +71,7 @@ def trial(inference: Inference, facts: Mapping[Value, Fact], reader: Node | None
                 inference.record(value, "fact", fact)
         inference.pinned = {value: value.fact for value in values}
         reached: dict[Node, None] = {}
-        _spread(inference, scope, last, values, reached)
+        _spread(inference, scope, last, values, reached, faults)
         # Inferring an enclosing node again has brought the reader's old fault back.
         outcomes = {node: (node.fault, node.conditions) for node in reached} | ({reader: own} if reader else {})
         faulty = {node: fault for node, (fault, _) in outcomes.items() if fault}
@@ -92,7 +92,7 @@ def _false_declarations(inference: Inference, values: list[Value]) -> tuple[int,
 
 
 def _spread(
-    inference: Inference, scope: Scope, last: Node | None, values: list[Value], nodes: dict[Node, None]
+    inference: Inference, scope: Scope, last: Node | None, values: list[Value], nodes: dict[Node, None], faults: int
 ) -> None:
     """Infer the readers of `values` and theirs in turn, adding what is reached to `values` and `nodes`."""
     fresh, steps = list(values), 0
@@ -108,7 +108,7 @@ def _spread(
                         pending.add(holder)
                         nodes[reader] = None
             fresh = []
-            if node is None or not pending or len(nodes) > _READERS or steps > _STEPS:
+            if node is None or not pending or len(nodes) > _READERS or steps > _STEPS or faults <= 0:
                 break
             inference.infer(node)
             steps += 1
@@ -116,6 +116,7 @@ def _spread(
                 pending.remove(node)
                 nodes.update((inner, None) for body in node.bodies for inner in body)
                 nodes[node] = None
+                faults -= bool(node.fault) or any(inner.fault for body in node.bodies for inner in body)
                 fresh = list(node.outputs)
                 values += fresh
             node = node.following

@@ -55,7 +55,9 @@ class Builder:
         own = self._before.scope.root.opsets.get(domain, 0)
         first = next((schema.since for schema in schemas.history(op, domain)), 1)
         opset = opset or max(own, first, 0 if domain else _WRITTEN_IN)
-        made = self._edit.before(self._before).add_node(op, inputs, operands, outputs=outputs or 1, domain=domain, opset=opset)
+        made = self._edit.before(self._before).add_node(
+            op, inputs, operands, outputs=outputs or 1, domain=domain, opset=opset
+        )
         results = list(made.outputs)
         self._settle()
         return results if outputs else results[0]
@@ -206,7 +208,9 @@ class Builder:
     def filled(self, sizes: Iterable[Size], number: float, dtype: int) -> Value:
         return self.Expand(self.constant(number, dtype), self.vector(sizes))  # type: ignore[no-any-return]
 
-    def inline(self, scope: Scope, inputs: Sequence[Value | None], bindings: Mapping[str, Any] | None = None) -> list[Value]:
+    def inline(
+        self, scope: Scope, inputs: Sequence[Value | None], bindings: Mapping[str, Any] | None = None
+    ) -> list[Value]:
         """A copy of a subgraph's or a function's nodes, which read `inputs`. Returns its results."""
         names = {value.name: value for value in scope.owner.captured} if scope.owner else {}
         body = commit_scope(scope)
@@ -261,7 +265,13 @@ class Builder:
         return [names.get(name) or Value("", scope) for name in outputs]
 
     def _body(
-        self, proto: onnx.GraphProto, names: Mapping[str, Value], owner: Node, title: str, opsets: Mapping[str, int], source: Any
+        self,
+        proto: onnx.GraphProto,
+        names: Mapping[str, Value],
+        owner: Node,
+        title: str,
+        opsets: Mapping[str, int],
+        source: Any,
     ) -> Scope:
         body = body_from(proto, owner.scope, names)
         body.owner, body.title = owner, title

@@ -69,7 +69,9 @@ def _require_known(name: str, own: Collection[str]) -> None:
     known = {each.lower(): each for each in (*standard, *lowered, *own, *schemas.STANDARD_DOMAINS, schemas.MICROSOFT)}
     close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.85 if "." in name else 0.6)
     if name not in lowered and name.rpartition(".")[2] not in standard | lowered and (close or "." not in name):
-        raise UsageError(f"unknown operator or domain {name!r}" + "".join(f"; did you mean {known[c]!r}?" for c in close))
+        raise UsageError(
+            f"unknown operator or domain {name!r}" + "".join(f"; did you mean {known[c]!r}?" for c in close)
+        )
 
 
 class Declared(Demand):

@@ -65,7 +65,9 @@ class Fitting:
             if runtime is not bench.runtimes.baseline and (options.verify == "static" or not runtime.is_installed):
                 is_due = True
                 self._take_up(runtime)
-            elif self.can_try(runtime) and any(self._model.calls[d, op, ""] for d in self._domains for op in runtime.target.suspects):
+            elif self.can_try(runtime) and any(
+                self._model.calls[d, op, ""] for d in self._domains for op in runtime.target.suspects
+            ):
                 is_due = True
                 self._start_trying()
         if is_due:
@@ -119,7 +121,9 @@ class Fitting:
             failure = narrowing.failure()
             if failure is not None and trial.worst.verb == "compute":
                 names = tuple(value.name for value in failure.nodes[-1].outputs if value)
-                self._miscomputed.setdefault(runtime, []).append(dataclasses.replace(trial.worst, cause=failure.cause, values=names))
+                self._miscomputed.setdefault(runtime, []).append(
+                    dataclasses.replace(trial.worst, cause=failure.cause, values=names)
+                )
             self.failures[runtime] = narrowing, failure
             for node in self._suspects(failure, trial):
                 if node not in self._blamed[runtime].nodes:
@@ -159,7 +163,11 @@ class Fitting:
             self.legalizer.demands.insert(0, Declared(runtime, is_firm=False))
         for domain in ("", schemas.ML):
             declared = max(root.opsets.get(domain, 0) for root in self._model.roots)
-            if declared and (newest := runtime.newest_opset(domain, declared)) < declared and (domain or not self._options.opset):
+            if (
+                declared
+                and (newest := runtime.newest_opset(domain, declared)) < declared
+                and (domain or not self._options.opset)
+            ):
                 self._apply(stamps.to_opset(self._model, domain, newest, f"{runtime} stops at {newest}"))
         if (newest := runtime.newest_ir_version(self._model.proto.ir_version)) < self._model.proto.ir_version:
             self._apply(stamps.to_ir_version(self._model, newest, f"{runtime} stops at {newest}"))

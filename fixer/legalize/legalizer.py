@@ -160,7 +160,11 @@ class Legalizer(Rule):
                 break
             edit = Edit(context.model, "", node, lambda _: None)
             edit.infer = context.infer
-            searches.append(search := _Search(edit, allows_unsafe, retypes_first=not isinstance(reason, Miscomputed), tries_jointly=jointly))
+            searches.append(
+                search := _Search(
+                    edit, allows_unsafe, retypes_first=not isinstance(reason, Miscomputed), tries_jointly=jointly
+                )
+            )
             if (used := self._search(node, demand, search, ())) is not None:
                 return self._problem(node, reason, self._taken_out(node, search, *used), demand)
             if may_rise and self._opset in search.blockers:
@@ -171,7 +175,9 @@ class Legalizer(Rule):
             if wanted > opset and not context.opset_obstacle(wanted):
                 repair = Repair(f"use opset {wanted}, which can replace it", partial(_rise, node, wanted))
                 return Problem(reason, repair, by=self._opset)
-        others = [each.owner for search in searches[:1] for each in search.blockers if each.owner not in ("", demand.owner)]
+        others = [
+            each.owner for search in searches[:1] for each in search.blockers if each.owner not in ("", demand.owner)
+        ]
         others = [owner for owner in others if demand.owner and owner in self._options.targets]
         why = [text for search in searches[:1] for text in search.reasons if text][:2]
         why += [f"the targets {demand.owner} and {others[0]} conflict here"] if others else []
@@ -188,7 +194,11 @@ class Legalizer(Rule):
         narrows = demand.computes_in_float32 and any(lowering.unsafe for lowering in plan.lowerings)
         caution = "" if narrows else next((lowering.unsafe for lowering in plan.lowerings if lowering.unsafe), "")
         operators = list(dict.fromkeys(made.op for made, _ in plan.nodes if made.op != "Constant"))
-        summary = f"write it with {', '.join(operators[:6])}{', ...' * (len(operators) > 6)}" if operators else "use its value"
+        summary = (
+            f"write it with {', '.join(operators[:6])}{', ...' * (len(operators) > 6)}"
+            if operators
+            else "use its value"
+        )
         if first.retypes:
             kinds = (value.fact.dtype for made, inputs in plan.nodes if made.op == node.op for value in inputs)
             own = {value.fact.dtype for value in node.inputs}
@@ -264,7 +274,9 @@ class Legalizer(Rule):
                 if inner is None:
                     search.blockers.update({found[0]: None} if is_deep else {})
                     search.needed_opset = max(search.needed_opset, made.read_as)
-                    raise Inapplicable("" if made.op == node.op else f"{above[-1][0].name} needs {made.op}, and {found[1]}")
+                    raise Inapplicable(
+                        "" if made.op == node.op else f"{above[-1][0].name} needs {made.op}, and {found[1]}"
+                    )
                 used += inner[0]
                 edit.before(made).replace(made, *inner[1])
             _prune(edit, _between(start, node), given)
@@ -282,7 +294,9 @@ class Legalizer(Rule):
                 value.exports -= 1
         return used
 
-    def _taken_out(self, node: Node, search: _Search, used: list[Lowering], results: list[Value], start: Node | None) -> _Plan:
+    def _taken_out(
+        self, node: Node, search: _Search, used: list[Lowering], results: list[Value], start: Node | None
+    ) -> _Plan:
         nodes = [(made, list(made.inputs)) for made in _between(start, node)]
         for made, _ in nodes:
             made.made_by = used[0].name

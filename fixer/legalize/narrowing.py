@@ -45,7 +45,9 @@ class Narrowing:
         self._feeds: list[Feeds] = [s.feeds for s in usual[:2] if s is not found.sample and found.verb == "load"]
         self._feeds += [usual[0].feeds] if usual and found.verb != "load" and found.sample is not usual[0] else []
         self._feeds += [found.sample.feeds] if found.sample else []
-        self._nodes = {name: node for node in bench.outcome.model.main for name in (v.name for v in node.outputs) if name}
+        self._nodes = {
+            name: node for node in bench.outcome.model.main for name in (v.name for v in node.outputs) if name
+        }
 
     def fails(self) -> bool:
         return self.cause(self._whole, self._feeds) is not None
@@ -55,7 +57,9 @@ class Narrowing:
         whole = self._whole.part(self._whole.outputs)
         steps = [index for index, node in enumerate(whole.nodes) if node.op_type != "Constant"]
         self._bench.progress(f"narrowing down where {self._runtime.name} fails")
-        place = bisect.bisect_left(steps, True, key=lambda index: bool(self.cause(self._prefix(whole, index), self._feeds)))
+        place = bisect.bisect_left(
+            steps, True, key=lambda index: bool(self.cause(self._prefix(whole, index), self._feeds))
+        )
         if place == len(steps):
             return None
         region, feeds = self._prefix(whole, steps[place]), self._feeds
@@ -82,7 +86,12 @@ class Narrowing:
 
     def _is_data(self, name: str) -> bool:
         fact = self._whole.fact(name)
-        return fact.kind == "tensor" and fact.value is None and bool(fact.marks & (FED | RANDOM)) and fact.shape is not None
+        return (
+            fact.kind == "tensor"
+            and fact.value is None
+            and bool(fact.marks & (FED | RANDOM))
+            and fact.shape is not None
+        )
 
     def _for_runtime(self, region: Region) -> Region:
         """Some runtimes compute with integers that they cannot return, so inner ones leave as floats."""
@@ -96,7 +105,9 @@ class Narrowing:
             facts={**region.facts, **facts},
         )
 
-    def _cut(self, region: Region, nodes: Sequence[onnx.NodeProto], feeds: Sequence[Feeds]) -> tuple[Region, list[Feeds]] | None:
+    def _cut(
+        self, region: Region, nodes: Sequence[onnx.NodeProto], feeds: Sequence[Feeds]
+    ) -> tuple[Region, list[Feeds]] | None:
         """The region with the results of these nodes as inputs, if it still fails."""
         given = {name for node in nodes for name in node.output if name and self._is_data(name)}
         smaller = region.part(region.outputs, given.difference(region.outputs))
@@ -106,7 +117,9 @@ class Narrowing:
         values = [self._bench.probe(region, fresh, each) for each in feeds]
         if any(found is None for found in values):
             return None
-        fed: list[Feeds] = [{n: {**each, **(found or {})}[n] for n in smaller.inputs} for each, found in zip(feeds, values)]
+        fed: list[Feeds] = [
+            {n: {**each, **(found or {})}[n] for n in smaller.inputs} for each, found in zip(feeds, values)
+        ]
         return (smaller, fed) if self.cause(smaller, fed) else None
 
     def cause(self, region: Region, feeds: Sequence[Feeds]) -> str | None:
@@ -120,10 +133,16 @@ class Narrowing:
         if error := runs.error(len(feeds) - 1):
             return f"{runtime} does not {'load' if runs.load_error else 'run'} it: {runtime.complaint(error).cause}"
         got = runs.outputs(len(feeds) - 1)
-        if got is None or runtime is bench.runtimes.baseline or (wanted := bench.evaluate(region, feeds[-1:])[0]) is None:
+        if (
+            got is None
+            or runtime is bench.runtimes.baseline
+            or (wanted := bench.evaluate(region, feeds[-1:])[0]) is None
+        ):
             return None
         got = [runtime.target.conformed(a, b, runtime) for a, b in zip(got, wanted)]
-        expected: list[Any] = [... if region.fact(name).marks & RANDOM else b for name, b in zip(region.outputs, wanted)]
+        expected: list[Any] = [
+            ... if region.fact(name).marks & RANDOM else b for name, b in zip(region.outputs, wanted)
+        ]
         rerun = partial(bench.try_region, bench.runtimes.evaluators[0], region)
         found = trouble.held(got, expected, trouble.tolerance_in(bench, runtime), rerun, feeds[-1])
         wrong = ((name, each) for name, each in zip(region.outputs, found) if isinstance(each, Mismatch))

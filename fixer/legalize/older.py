@@ -38,7 +38,9 @@ def form_at(node: Node, opset: int) -> Form:
         raise Inapplicable(f"{node.op} at opset {opset} has another form")
     keys = tuple(contracts.type_key(item.fact) if isinstance(item, Value) else None for item in form.inputs)
     fault = contracts.bind_types(old, keys, 0)[0]
-    wrong = (v for i, v in enumerate(node.outputs) if v and not contracts.allows(old.output(i), contracts.type_key(v.fact)))
+    wrong = (
+        v for i, v in enumerate(node.outputs) if v and not contracts.allows(old.output(i), contracts.type_key(v.fact))
+    )
     if fault is not None or (output := next(wrong, None)):
         reason = fault.message if fault else f"{node.op} cannot give {output and output.fact.type_name}"
         raise Inapplicable(f"at opset {opset}, {reason}")

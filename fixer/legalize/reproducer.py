@@ -21,7 +21,7 @@ from ..verify.bench import Bench
 from .narrowing import Failure, Narrowing
 
 _PARAMETER_ELEMENTS = 8
-_SCRIPT = '''
+_SCRIPT = """
 
 if __name__ == "__main__":
     import json
@@ -44,7 +44,7 @@ if __name__ == "__main__":
                     got.reshape(wanted.shape).astype(float), wanted.astype(float), tolerance, tolerance / 100, err_msg=name
                 )
     print("it does not fail here")
-'''
+"""
 
 
 def write(folder: Path, bench: Bench, runtime: Runtime, narrowing: Narrowing, failure: Failure) -> str:
@@ -74,7 +74,9 @@ def write(folder: Path, bench: Bench, runtime: Runtime, narrowing: Narrowing, fa
         (folder / "reproduce.py").write_text(runtime.target.runner_path.read_text("utf-8") + _SCRIPT, "utf-8")
     except OSError as error:
         raise WriteError(f"cannot write the reproducer {folder}: {error.strerror}") from error
-    weights = "its weights are random" if is_random else "it holds weights of the model" if count else "it holds no weights"
+    weights = (
+        "its weights are random" if is_random else "it holds weights of the model" if count else "it holds no weights"
+    )
     return f"{folder} holds a model of {len(failure.nodes)} node{'s' * (len(failure.nodes) > 1)} that fails; {weights}"
 
 
@@ -93,7 +95,11 @@ def _with_random_weights(region: Region) -> tuple[Region, int]:
     replaced = set()
     for name, tensor in {**constants, **stored}.items():
         is_narrow = dtypes.name(tensor.data_type) in ("int8", "uint8")
-        if name in read and math.prod(tensor.dims) > _PARAMETER_ELEMENTS and (tensor.data_type in dtypes.FLOATS or is_narrow):
+        if (
+            name in read
+            and math.prod(tensor.dims) > _PARAMETER_ELEMENTS
+            and (tensor.data_type in dtypes.FLOATS or is_narrow)
+        ):
             array = random.uniform(0.1, 100 if is_narrow else 1, tuple(tensor.dims))
             constants[name] = onnx.numpy_helper.from_array(dtypes.converted(array, tensor.data_type))
             replaced.add(name)

@@ -73,7 +73,11 @@ class Tried(Demand):
             if (wanted := bench.try_region(judge, region, feeds)).ran:
                 return self._difference(region, cases, runs, wanted)
         is_sure = is_baseline and not runs.ran and all(region.fact(n).dtype in dtypes.FLOATS for n in region.inputs)
-        return f"{runtime} does not run it: {runtime.complaint(error).cause}" if is_sure and (error := runs.error(0)) else None
+        return (
+            f"{runtime} does not run it: {runtime.complaint(error).cause}"
+            if is_sure and (error := runs.error(0))
+            else None
+        )
 
     def _difference(self, region: Region, cases: Sequence[Case], runs: Runs, wanted: Runs) -> str | None:
         bench, runtime = self._bench, self._runtime
@@ -91,7 +95,9 @@ class Tried(Demand):
             pairs = [_comparable(runtime, a, b, is_quantizing=is_quantizing) for a, b in zip(got, expected)]
             rerun = partial(bench.try_region, wanted.runtime, region) if has_sums(region) else None
             allowed = dataclasses.replace(tolerance, relative=0.05) if is_quantizing else tolerance
-            for found in trouble.held([a for a, _ in pairs], [b for _, b in pairs], allowed, rerun, case.feeds, floor=0.1):
+            for found in trouble.held(
+                [a for a, _ in pairs], [b for _, b in pairs], allowed, rerun, case.feeds, floor=0.1
+            ):
                 if isinstance(found, Mismatch):
                     bench.baseline_miscomputes |= runtime is bench.runtimes.baseline
                     return Miscomputed(f"{runtime} miscomputes it: on {case.values.value}, its output {found}")
@@ -101,7 +107,11 @@ class Tried(Demand):
 def _comparable(runtime: Runtime, got: object, wanted: object, *, is_quantizing: bool) -> tuple[object, object]:
     """Random operands may lie outside an operator's domain, and a step of a quantizer may round either way."""
     got = runtime.target.conformed(got, wanted, runtime)
-    if isinstance(got, np.ndarray) and isinstance(wanted, np.ndarray) and (got.shape, got.dtype) == (wanted.shape, wanted.dtype):
+    if (
+        isinstance(got, np.ndarray)
+        and isinstance(wanted, np.ndarray)
+        and (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+    ):
         if wanted.dtype.kind == "f":
             return np.where(np.isfinite(wanted), got, wanted), wanted
         if is_quantizing:
@@ -122,9 +132,16 @@ def _context(nodes: Sequence[Node]) -> list[Node]:
         value = pending.pop()
         node, fact = value.producer, value.fact
         is_size = fact.value is not None and fact.numbers is None
-        is_fill = node is not None and (node.is_op("ConstantOfShape") or (node.is_op("Expand") and node.inputs[0].fact.size == 1))
+        is_fill = node is not None and (
+            node.is_op("ConstantOfShape") or (node.is_op("Expand") and node.inputs[0].fact.size == 1)
+        )
         is_rounded = node is not None and bool(node.made_by) and _is_rounding(node)
-        if node is not None and node not in inside and node not in found and (is_size or is_fill or is_rounded or fact.element is not None):
+        if (
+            node is not None
+            and node not in inside
+            and node not in found
+            and (is_size or is_fill or is_rounded or fact.element is not None)
+        ):
             found[node] = None
             pending += [*node.inputs, *node.captured]
     return list(found)

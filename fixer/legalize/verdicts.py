@@ -75,7 +75,13 @@ def _failed(bench: Bench, fitting: Fitting, runtime: Runtime, found: Trouble, fo
         node = named
     inner = (each for body in (node.bodies if node else ()) for scope in body.nested() for each in scope)
     node = next((each for each in inner if each in fitting.legalizer.left), node)
-    if is_baseline and found.verb == "run" and found.sample and not found.sample.given and _may_be_the_inputs(node, found):
+    if (
+        is_baseline
+        and found.verb == "run"
+        and found.sample
+        and not found.sample.given
+        and _may_be_the_inputs(node, found)
+    ):
         said = f"{runtime} does not run the result on {found.sample}: {found.cause}"
         log.unchecked.append(f"no usable input could be generated; pass --inputs. {said}")
         return "loads"
@@ -90,18 +96,33 @@ def _failed(bench: Bench, fitting: Fitting, runtime: Runtime, found: Trouble, fo
         log.findings.append(Finding(left.by.name, "unsafe", message, action, *place, left.repair.unsafe))
         log.failures.append(summary)
     else:
-        why = left.message.rpartition(" (")[2] if left and left.message.endswith(")") and "conflict" in left.message else ""
+        why = (
+            left.message.rpartition(" (")[2]
+            if left and left.message.endswith(")") and "conflict" in left.message
+            else ""
+        )
         conflict = left.message[left.message.rindex("the targets") : -1] if left and why else ""
         log.refuse(runtime.target.refusal, message + (conflict and f"; {conflict}"), advice, node, summary=summary)
     if folder is not None and failure is not None:
         own = folder / runtime.name if len(fitting.runtimes) > 1 else folder
         said = reproducer.write(own, bench, runtime, narrowing, failure)
-        log.findings.append(dataclasses.replace(log.findings[-1], rule="reproducer", status="note", message=said, action="run reproduce.py there", caution=""))
+        log.findings.append(
+            dataclasses.replace(
+                log.findings[-1],
+                rule="reproducer",
+                status="note",
+                message=said,
+                action="run reproduce.py there",
+                caution="",
+            )
+        )
     return "fails"
 
 
 def _signature(node: Node) -> str:
-    inputs, outputs = (", ".join(str(value.fact) for value in side[:6] if value) for side in (node.inputs, node.outputs))
+    inputs, outputs = (
+        ", ".join(str(value.fact) for value in side[:6] if value) for side in (node.inputs, node.outputs)
+    )
     return f"{node.op}({inputs}) -> {outputs}"
 
 
@@ -116,13 +137,22 @@ def _may_be_the_inputs(node: Node | None, found: Trouble) -> bool:
     """Whether the failure can depend on the generated values: through an index, a size, a branch or an unknown need."""
     if node is None or any(sign in found.cause for sign in ("NOT_IMPLEMENTED", "not supported", "optimizer on")):
         return node is None and "NOT_IMPLEMENTED" not in found.cause and "optimizer on" not in found.cause
-    if node.bodies or node.function or node.scope.parent or (node.schema is None and found.sample and found.sample.sizes):
+    if (
+        node.bodies
+        or node.function
+        or node.scope.parent
+        or (node.schema is None and found.sample and found.sample.sizes)
+    ):
         return True
     for index, value in enumerate(node.inputs):
         fact = value.fact
         if value and (fact.kind != "tensor" or fact.shape is None or not all(map(algebra.on_inputs, fact.shape))):
             return True
         is_parameter = index > 0 and (fact.dtype in dtypes.INTEGERS or (fact.size or 99) <= 8)
-        if fact.marks & FED and fact.value is None and (is_parameter or node.is_op("Range", "ConstantOfShape") or fact.dtype == dtypes.STRING):
+        if (
+            fact.marks & FED
+            and fact.value is None
+            and (is_parameter or node.is_op("Range", "ConstantOfShape") or fact.dtype == dtypes.STRING)
+        ):
             return True
     return False

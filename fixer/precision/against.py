@@ -55,7 +55,9 @@ def opened(source: Source | None, bench: Bench) -> Iterator[Bench | None]:
 def verify(bench: Bench, reference: Bench) -> None:
     log, runs, label = bench.log, running.own_runs(bench), reference.stored.label
     places = _paired([v.name for v in bench.outputs], [v.name for v in reference.outputs], "outputs", label)
-    usual = [i for i, s in enumerate(bench.samples) if not s.is_edge and not s.is_stress and runs.outputs(i) is not None]
+    usual = [
+        i for i, s in enumerate(bench.samples) if not s.is_edge and not s.is_stress and runs.outputs(i) is not None
+    ]
     usual = [index for index in usual if bench.samples[index].given] or usual
     feeds = [_for_reference(reference, bench.samples[index].feeds) for index in usual]
     expected = reference.run(runs.runtime, reference.result, feeds)
@@ -64,25 +66,36 @@ def verify(bench: Bench, reference: Bench) -> None:
         why = f"it does not run: {runs.runtime.complaint(error).cause}" if error and usual else "the model did not run"
         log.refuse("mismatch", f"{label} could not be compared, as {why}", "pass --inputs that both models take")
         return
-    usual_tolerance = max((tolerances.against_source(each.outcome.model) for each in (bench, reference)), key=lambda t: t.relative)
+    usual_tolerance = max(
+        (tolerances.against_source(each.outcome.model) for each in (bench, reference)), key=lambda t: t.relative
+    )
     tolerance, worst = tolerances.chosen(bench.options, usual_tolerance), None
     for number, index in enumerate(usual):
         if (outputs := expected.outputs(number)) is None:
             continue
         sample, got = bench.samples[index], runs.outputs(index) or []
         wanted = [... if p is None or v.fact.marks & RANDOM else outputs[p] for v, p in zip(bench.outputs, places)]
-        found = trouble.held(list(map(_with_masks_of, got, wanted)), wanted, tolerance, None, sample.feeds, exact_type=False)
+        found = trouble.held(
+            list(map(_with_masks_of, got, wanted)), wanted, tolerance, None, sample.feeds, exact_type=False
+        )
         comparison, wrong = trouble.mismatch_of(bench, (f"the result in {runs.runtime.name}", label), sample, found)
         log.comparisons.append(comparison)
         if worst is None or (wrong and not worst[0]):
-            worst = wrong, sample, feeds[number], [_drift(v, a, b) for v, a, b in zip(bench.outputs, got, wanted) if _is_numeric(a, b)]
+            worst = (
+                wrong,
+                sample,
+                feeds[number],
+                [_drift(v, a, b) for v, a, b in zip(bench.outputs, got, wanted) if _is_numeric(a, b)],
+            )
     assert worst is not None
     wrong, sample, own_feeds, outputs = worst
     inner = dict(_Inner(bench, reference, sample, own_feeds).drifts())
     culprits = _culprits(list(inner.values())) if wrong else []
     log.divergence = Divergence(label, tuple(outputs), tuple(inner.values()), tuple(culprits))
     if wrong is not None:
-        node = next((_maker(value, inner) for value, drift in inner.items() if [drift] == culprits[:1]), wrong[0].producer)
+        node = next(
+            (_maker(value, inner) for value, drift in inner.items() if [drift] == culprits[:1]), wrong[0].producer
+        )
         advice = "keep this node in the reference's type, or check its weights and scales"
         message = f"it is the first to add the error: {wrong[1]}" if culprits else wrong[1]
         log.refuse("mismatch", message, advice, node, summary=f"the result does not match {label}")
@@ -109,7 +122,9 @@ def _for_reference(reference: Bench, feeds: Feeds) -> Feeds:
 
 
 def _is_numeric(got: Any, wanted: Any) -> bool:
-    return all(isinstance(a, np.ndarray) and a.dtype.kind in "biufV" for a in (got, wanted)) and got.shape == wanted.shape
+    return (
+        all(isinstance(a, np.ndarray) and a.dtype.kind in "biufV" for a in (got, wanted)) and got.shape == wanted.shape
+    )
 
 
 def _with_masks_of(got: Any, wanted: Any) -> Any:
@@ -141,7 +156,9 @@ def _maker(value: Value, matched: Mapping[Value, Any]) -> Node | None:
     """Of the nodes between a value and the matched ones before it, the one that the conversion replaced."""
     nodes = list(value.inputs)
     for node in nodes:
-        sources = (each for each in node.inputs if each not in matched and each.fact.marks & FED and each.fact.value is None)
+        sources = (
+            each for each in node.inputs if each not in matched and each.fact.marks & FED and each.fact.value is None
+        )
         nodes += [each.producer for each in sources if each.producer and each.producer not in nodes and len(nodes) < 16]
 
     def weight(node: Node) -> tuple[bool, int]:
@@ -157,7 +174,9 @@ def _culprits(drifts: Sequence[ValueDrift]) -> list[ValueDrift]:
 
     most = max(map(share, drifts), default=0)
     first = next((drift for drift in drifts if share(drift) >= _SHARE * most > 0), None)
-    rest = sorted((drift for drift in drifts if drift is not first and share(drift) > most / 100), key=share, reverse=True)
+    rest = sorted(
+        (drift for drift in drifts if drift is not first and share(drift) > most / 100), key=share, reverse=True
+    )
     return [first, *rest][:_CULPRITS] if first else []
 
 

@@ -64,9 +64,15 @@ class _Survey:
 
     def _note(self, arrays: Mapping[str, Any]) -> None:
         for name, array in arrays.items():
-            sizes = np.where(np.isfinite(array), np.abs(array), 0).reshape(-1, array.shape[-1] if array.ndim and array.size else 1)
+            sizes = np.where(np.isfinite(array), np.abs(array), 0).reshape(
+                -1, array.shape[-1] if array.ndim and array.size else 1
+            )
             # A small element among large ones matters only to a reader that magnifies it.
-            rows = sizes.ravel() if any(_magnifies(node, name) for node in self._values[name].readers) else sizes.max(1, initial=0)
+            rows = (
+                sizes.ravel()
+                if any(_magnifies(node, name) for node in self._values[name].readers)
+                else sizes.max(1, initial=0)
+            )
             if rows.max(initial=0) >= widened.ROUNDS_TO_INFINITY:
                 self._extremes[name] = float(rows.max())
             elif (least := rows[rows > 0].min(initial=1)) < widened.SMALLEST_NORMAL:
@@ -102,20 +108,32 @@ class _Survey:
 
     def problem(self, names: Sequence[str]) -> Problem:
         values, size = [self._values[name] for name in names], self._extremes[names[0]]
-        deed = f"reaches {size:.3g}, past the largest float16" if size > 1 else f"falls to {size:.3g}, where float16 loses it"
+        deed = (
+            f"reaches {size:.3g}, past the largest float16"
+            if size > 1
+            else f"falls to {size:.3g}, where float16 loses it"
+        )
         others = f", like {len(names) - 1} more" * (len(names) > 1)
         message = f"on {self._sample}, {names[0]!r} {deed}{others}; in real float16 {self._effect(names)}"
         node = values[0].producer or values[0].readers[0]
         if not self._sample.given and not all(name in self._restored for name in names):
-            return Problem(message, advice="pass real --inputs, to learn whether it happens there too", note=True, node=node)
+            return Problem(
+                message, advice="pass real --inputs, to learn whether it happens there too", note=True, node=node
+            )
         nodes = _region_of(values)
         if stuck := next((value for value in values if value.exports), None):
             message = f"{message}; {stuck.name!r} is an output in float16, which cannot hold it"
             return Problem(message, advice="convert the model with that output in float32", node=stuck.producer)
-        if blocked := next((each for each in nodes if each.bodies or each.function or each.scope.root.is_function), None):
+        if blocked := next(
+            (each for each in nodes if each.bodies or each.function or each.scope.root.is_function), None
+        ):
             return Problem(message, advice="convert the model with this node in float32", node=blocked)
-        apply = partial(_in_float32, nodes, {self._values[name]: self._restored[name] for name in names if name in self._restored})
-        repair = Repair(f"compute {len(nodes)} nodes in float32", apply, same_results_if=(_NEVER,), meaning=Meaning.WHOLE_MODEL)
+        apply = partial(
+            _in_float32, nodes, {self._values[name]: self._restored[name] for name in names if name in self._restored}
+        )
+        repair = Repair(
+            f"compute {len(nodes)} nodes in float32", apply, same_results_if=(_NEVER,), meaning=Meaning.WHOLE_MODEL
+        )
         self._bench.exact_outputs[id(self._sample)] = self._exact
         return Problem(message, repair, node=node)
 
@@ -139,7 +157,9 @@ class _Survey:
             log.refuse("float16-overflow", message, "convert fewer operators to float16")
         else:
             sizes = {str(symbol): size for symbol, size in self._sample.sizes.items()}
-            log.comparisons += [Comparison("the result", "the original computed in float32", sizes, largest, True)] if got else []
+            log.comparisons += (
+                [Comparison("the result", "the original computed in float32", sizes, largest, True)] if got else []
+            )
 
 
 def _magnifies(node: Node, name: str) -> bool:
@@ -158,7 +178,11 @@ def _lost_constants(values: Mapping[str, Value], reference: Bench) -> Iterator[t
     twins = {value.name: value for scope in reference.outcome.model.main.nested() for value in scope.definitions()}
     for name, value in values.items():
         twin = twins.get(name)
-        if twin is None or value.stored_tensor is None or (value.fact.dtype, value.fact.shape) != (dtypes.FLOAT16, twin.fact.shape):
+        if (
+            twin is None
+            or value.stored_tensor is None
+            or (value.fact.dtype, value.fact.shape) != (dtypes.FLOAT16, twin.fact.shape)
+        ):
             continue
         own, true = value.constant, twin.constant
         if own is not None and true is not None and true.dtype.kind == "f":
@@ -200,7 +224,11 @@ def _in_float32(nodes: Sequence[Node], restored: Mapping[Value, Array], edit: Ed
                 continue
             if value not in wide or (wide[value].scope is not node.scope and value.producer not in inside):
                 edit.before(node)
-                wide[value] = edit.constant(restored[value], dtypes.FLOAT) if value in restored else edit.cast(value, dtypes.FLOAT)
+                wide[value] = (
+                    edit.constant(restored[value], dtypes.FLOAT)
+                    if value in restored
+                    else edit.cast(value, dtypes.FLOAT)
+                )
             edit.set_input(node, index, wide[value])
     for scope in dict.fromkeys(node.scope for node in nodes):
         for port in scope.annotations:

@@ -32,7 +32,9 @@ class Twin:
     def as_stored(self, real: Array) -> Array:
         kind = dtypes.to_numpy(self.value.fact.dtype)
         if self.scale is not None:
-            return np.asarray(np.clip(np.round(real / self.scale) + self.zero, np.iinfo(kind).min, np.iinfo(kind).max), kind)
+            return np.asarray(
+                np.clip(np.round(real / self.scale) + self.zero, np.iinfo(kind).min, np.iinfo(kind).max), kind
+            )
         top = np.finfo(np.float16).max if kind == np.float16 else np.inf
         return np.asarray(np.where(np.isfinite(real), np.clip(real, -top, top), real), kind)
 
@@ -40,7 +42,9 @@ class Twin:
 def matched(own: Mapping[str, Value], others: Mapping[str, Value]) -> dict[str, Twin]:
     """By the names of the converted model, in its order."""
     usable = {name: value for name, value in others.items() if _is_data(value) and value.fact.dtype in dtypes.FLOATS}
-    by_node = {(v.producer.name, v.producer.op): n for n, v in usable.items() if v.producer and v.producer.outputs[0] is v}
+    by_node = {
+        (v.producer.name, v.producer.op): n for n, v in usable.items() if v.producer and v.producer.outputs[0] is v
+    }
     twins = {}
     for name, value in own.items():
         node = value.producer

@@ -34,8 +34,12 @@ def widened(bench: Bench, region: Region, constants: Mapping[str, Array]) -> Reg
             stored[f"{name}/stored"] = stored.pop(name)
             nodes.append(make_node("Cast", [f"{name}/stored"], [name], to=dtypes.FLOAT))
     stored |= {name: onnx.numpy_helper.from_array(array.astype(np.float32)) for name, array in constants.items()}
-    nodes += [_widen(bench, copied(node)) for node in region.nodes if not any(name in constants for name in node.output)]
-    facts = {n: fact.with_dtype(dtypes.FLOAT) if fact.dtype == dtypes.FLOAT16 else fact for n, fact in region.facts.items()}
+    nodes += [
+        _widen(bench, copied(node)) for node in region.nodes if not any(name in constants for name in node.output)
+    ]
+    facts = {
+        n: fact.with_dtype(dtypes.FLOAT) if fact.dtype == dtypes.FLOAT16 else fact for n, fact in region.facts.items()
+    }
     functions = list(map(copied, region.functions))
     for node in (node for function in functions for node in function.node):
         _widen(bench, node)

@@ -68,7 +68,9 @@ def closing(entry: Entry) -> str:
     if result.changed:
         done = f"Mended with {repairs}; {_assurance(verification)}"
     else:
-        done = "No fault found, and unchanged; not run" if verification.assurance == "not run" else "Sound, and unchanged"
+        done = (
+            "No fault found, and unchanged; not run" if verification.assurance == "not run" else "Sound, and unchanged"
+        )
     return f"{done}.{changes}" + (f" Wrote {result.destination}." if result.destination else "")
 
 

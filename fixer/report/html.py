@@ -98,7 +98,10 @@ def _verification(verification: Verification) -> str:
 
 def _divergence(divergence: Divergence) -> Iterator[str]:
     yield f"<h2>Against {_safe(divergence.reference)}</h2>"
-    rows = ((d.value, figure(d.largest_difference), figure(d.relative_error), figure(d.cosine, ".6f")) for d in divergence.outputs)
+    rows = (
+        (d.value, figure(d.largest_difference), figure(d.relative_error), figure(d.cosine, ".6f"))
+        for d in divergence.outputs
+    )
     yield _table(("output", "largest error", "relative error", "cosine"), rows)
     yield plot.draw(divergence) if divergence.values else ""
     nodes = ((d.node, d.operator, figure(d.added_error), figure(d.relative_error)) for d in divergence.culprits)

@@ -94,7 +94,9 @@ def target_table(entries: Sequence[Entry]) -> Iterator[Line]:
     titles = {name: f"{name} {status.version}".strip() for each in statuses for name, status in each.items()}
     rows = [["model", *titles.values()]]
     for entry, each in zip(entries, statuses):
-        needs_fix = entry.verdict != "sound" and not any(s.needed_repairs or s.outcome == "fails" for s in each.values())
+        needs_fix = entry.verdict != "sound" and not any(
+            s.needed_repairs or s.outcome == "fails" for s in each.values()
+        )
         rows.append([printable(entry.source), *(_cell(each.get(name), entry, needs_fix=needs_fix) for name in titles)])
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in rows if len(titles) > 1 else ():

@@ -42,9 +42,9 @@ class Context(ReleasedContext):
         self.conditions: dict[Condition, Node] = {}
         """What the nodes so far need of the sizes, and the first node that needs each."""
 
-    def trial(self, facts: Mapping[Value, Fact], reader: Node | None = None) -> Evidence:
-        """What would speak against the values having these facts, for one reader or for all."""
-        return trial(self._inference, facts, reader)
+    def trial(self, facts: Mapping[Value, Fact], reader: Node | None = None, *, faults: int = 120) -> Evidence:
+        """What would speak against the values having these facts, for one reader or for all, up to so many faults."""
+        return trial(self._inference, facts, reader, faults)
 
     def infer(self, node: Node) -> None:
         """Give a new node's outputs their facts."""

@@ -93,7 +93,9 @@ def validate(rule: BaseRule) -> None:
             close = difflib.get_close_matches(op.lower(), known, n=1, cutoff=0.8)
             # A rule for every kind of fault may be meant for an operator that the spec lacks.
             if close or rule.faults:
-                raise ValueError(f"{rule.name}: unknown operator {op!r}" + "".join(f"; did you mean {known[c]!r}?" for c in close))
+                raise ValueError(
+                    f"{rule.name}: unknown operator {op!r}" + "".join(f"; did you mean {known[c]!r}?" for c in close)
+                )
 
 
 def named(name: str) -> BaseRule:

@@ -126,7 +126,9 @@ class Ledger:
         return list(kinds.values())
 
 
-def _parts(whole: Draft, edit: Edit, before: Mapping[Node, Snapshot], after: Mapping[Node, Snapshot]) -> Iterator[Draft]:
+def _parts(
+    whole: Draft, edit: Edit, before: Mapping[Node, Snapshot], after: Mapping[Node, Snapshot]
+) -> Iterator[Draft]:
     """One draft for each part of the edit and each scope. A node's snapshot covers its bodies."""
     touched = list(edit.touched)
     order = {node: index for index, node in enumerate(touched)}

@@ -80,7 +80,9 @@ class Rewrite:
         is_passed_on = len(shared) == len(self.before.constants) and all(
             self.before.constants[name] is self.after.constants[name] for name in shared
         )
-        sides = (side.signature(**({"contents_up_to": 64} if is_passed_on else {})) for side in (self.before, self.after))
+        sides = (
+            side.signature(**({"contents_up_to": 64} if is_passed_on else {})) for side in (self.before, self.after)
+        )
         return self.finding.rule, stated, self.faults, tuple(self.authors_types.values()), *sides
 
 
@@ -98,7 +100,9 @@ def cut(draft: Draft, model: Model, conditions: Iterable[Condition]) -> Rewrite 
     ]
     pairs += [(wire_into(old), wire_into(new)) for old, new in draft.swapped]
     # A node that feeds only the region may still feed, through it, a node of the context that others read.
-    pairs += [(w, w) for node in context for w in node.outputs if _follows(node, remade) and _is_result(w.value, inside)]
+    pairs += [
+        (w, w) for node in context for w in node.outputs if _follows(node, remade) and _is_result(w.value, inside)
+    ]
     if not pairs:
         return None
     results = {wire.value for wire, _ in pairs}
@@ -212,7 +216,9 @@ def _authors_types(value: Value, node: Snapshot | None) -> frozenset[int]:
         return frozenset(declared)
     operands: list[int] = []
     if node is not None and (schema := schemas.find(node.op, node.proto.domain, node.opsets.get("", 0))):
-        tied = (schema.input(i).variable == schema.output(0).variable for i, name in enumerate(node.proto.input) if name)
+        tied = (
+            schema.input(i).variable == schema.output(0).variable for i, name in enumerate(node.proto.input) if name
+        )
         operands = [wire.fact.dtype for wire, is_tied in zip(node.inputs, tied) if is_tied]
     found = {dtypes.promote(*operands) or 0} if operands else set()
     values = [value]

@@ -114,9 +114,13 @@ class Rule(BaseRule):
 
     def suits(self, node: Node) -> bool:
         """Whether the node has the operator, the fault and the pattern that the rule states."""
-        is_meant = not self.operators or (node.op in self.operators and node.domain in self.domains and not node.function)
+        is_meant = not self.operators or (
+            node.op in self.operators and node.domain in self.domains and not node.function
+        )
         kind = node.fault.kind if node.fault else None
-        return is_meant and kind in (self.faults or [kind]) and (not self.pattern or self.pattern.match(node) is not None)
+        return (
+            is_meant and kind in (self.faults or [kind]) and (not self.pattern or self.pattern.match(node) is not None)
+        )
 
     def match(self, node: Node, context: Context) -> Problem | None:
         """The first repair or refusal ends the node's turn. None passes it on to the next rule."""

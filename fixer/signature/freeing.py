@@ -108,7 +108,9 @@ class _Planner:
         self._found: dict[Value, Factors] = {}
         for value, shape in shapes.items():
             inference.record(value, "fact", value.fact.with_shape(shape))
-            self._found[value] = tuple(Factor(axis, 1, dim, traced[dim]) for axis, dim in enumerate(shape) if dim in traced)
+            self._found[value] = tuple(
+                Factor(axis, 1, dim, traced[dim]) for axis, dim in enumerate(shape) if dim in traced
+            )
 
     def search(self, *, allows_mixing: bool) -> Freeing:
         """Where a node is stuck, the latest node before it that had another way takes that."""
@@ -149,7 +151,9 @@ class _Planner:
             yield Patch(), False
             return
         else:
-            options = itertools.chain(patches.of_parameters(site), patches.of_index_tables(site), patches.of_constants(site))
+            options = itertools.chain(
+                patches.of_parameters(site), patches.of_index_tables(site), patches.of_constants(site)
+            )
         for patch in filter(None, options):
             if self._works(node, patch) and not self._mixes(node):
                 yield patch, False
@@ -188,7 +192,9 @@ class _Planner:
             read = [(v, f) for v in node.inputs for f in self._found.get(v, ())]
             source = next(((v, f.axis) for v, f in read if (v.fact.shape or ())[f.axis] == dim), None)
             if source is not None:
-                found += [Factor(axis, f.outer, f.size, f.traced) for f in self._found[source[0]] if f.axis == source[1]]
+                found += [
+                    Factor(axis, f.outer, f.size, f.traced) for f in self._found[source[0]] if f.axis == source[1]
+                ]
             else:
                 found.append(self._new_factor(axis, dim, old, read))
         return tuple(found)
@@ -221,7 +227,12 @@ class _Planner:
             return False
         for value in node.outputs:
             is_known = value.fact.shape is not None and all(map(algebra.on_inputs, value.fact.shape))
-            if value and is_known and value.outputs + [node] * value.exports and [f.size for f in self._rows(value)] != [self._batch]:
+            if (
+                value
+                and is_known
+                and value.outputs + [node] * value.exports
+                and [f.size for f in self._rows(value)] != [self._batch]
+            ):
                 return True
             if value and value.fact.shape is None and self._traced[value].shape is not None:
                 return True

@@ -51,12 +51,20 @@ def require_known_names(model: Model, options: Options) -> None:
             raise UsageError(f"{unknown_name('input', name, ports)} (the model has {', '.join(ports) or 'none'})")
         if info is not None and not info.type.HasField("tensor_type"):
             raise UsageError(f"the input {name!r} is no tensor, so it has no shape to set")
-        if info is not None and info.type.tensor_type.HasField("shape") and len(dims) != len(info.type.tensor_type.shape.dim):
+        if (
+            info is not None
+            and info.type.tensor_type.HasField("shape")
+            and len(dims) != len(info.type.tensor_type.shape.dim)
+        ):
             found = facts.declared_text(info.type)
-            raise UsageError(f"the input {name!r} is {found}, of rank {len(info.type.tensor_type.shape.dim)}, and {len(dims)} dimensions are given")
+            raise UsageError(
+                f"the input {name!r} is {found}, of rank {len(info.type.tensor_type.shape.dim)}, and {len(dims)} dimensions are given"
+            )
     written = {dim for dims in options.shapes.values() for dim in dims}
     for name in sorted(options.pins.keys() - names.keys() - options.optional_names - written):
-        raise UsageError(f"{unknown_name('dimension', name, names)} (the inputs have {', '.join(names) or 'no dynamic one'})")
+        raise UsageError(
+            f"{unknown_name('dimension', name, names)} (the inputs have {', '.join(names) or 'no dynamic one'})"
+        )
     wanted_shapes(model, options)
 
 
@@ -73,7 +81,11 @@ def wanted_shapes(model: Model, options: Options) -> dict[Port, Dimensions]:
     for port in ports:
         listed = options.shapes.get(port.value.name)
         own = tuple(sizes.get(name, "") for name in _dimension_names(port))
-        dims = own if listed is None else tuple(options.pins.get(dim, dim) if isinstance(dim, str) else dim for dim in listed)
+        dims = (
+            own
+            if listed is None
+            else tuple(options.pins.get(dim, dim) if isinstance(dim, str) else dim for dim in listed)
+        )
         if any(dim != "" for dim in dims):
             wanted[port] = dims
     return wanted
@@ -98,4 +110,6 @@ def require_met_conditions(bench: Bench) -> None:
         if condition.certain and condition.on_inputs and not fixed.keys().isdisjoint(symbols):
             if samples.choose(samples.spread(symbols, 2), [condition], fixed) is None:
                 given = ", ".join(f"{symbol}={fixed[symbol]}" for symbol in symbols if symbol in fixed)
-                raise UsageError(f"{given} breaks a condition of the model: {node.op} {node.label!r} needs {condition.brief}")
+                raise UsageError(
+                    f"{given} breaks a condition of the model: {node.op} {node.label!r} needs {condition.brief}"
+                )

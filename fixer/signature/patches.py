@@ -79,7 +79,9 @@ def reshapes(site: Site, native: Shape | None) -> Iterator[Patch]:
     """`native` is the shape that the node gives as it stands, if it runs at every size."""
     node, (data, *rest), output = site.node, site.node.inputs, site.node.outputs[0]
     target = site.shape(output)
-    options = [(p, factors.freed_shape(target, p)) for p in factors.placements(site.shape(data), site.found[data], target)]
+    options = [
+        (p, factors.freed_shape(target, p)) for p in factors.placements(site.shape(data), site.found[data], target)
+    ]
     follows_data = not rest or rest[0].fact.numbers is None or 0 in rest[0].fact.numbers
     for places, shape in sorted(options, key=lambda option: not (follows_data and option[1] == native)):
         is_guess = len(options) > 1 and not (follows_data and shape == native)
@@ -91,7 +93,10 @@ def reshapes(site: Site, native: Shape | None) -> Iterator[Patch]:
             computed = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
             if len(open_axes) <= 1:
                 formulas[(open_axes or computed)[0]] = Formula(-1)
-                writes = partial(_set_vector, node, 1, [each for each in formulas if each]), partial(_without_zeros, node)
+                writes = (
+                    partial(_set_vector, node, 1, [each for each in formulas if each]),
+                    partial(_without_zeros, node),
+                )
                 yield Patch({}, writes, shape, places, is_guess, adds_nodes=len(computed) > 1)
 
 
@@ -196,7 +201,11 @@ def _counted(site: Site, factor: Factor, axis: int, step: np.typing.NDArray[np.i
         others = [other for other in range(len(shape)) if other != axis]
         offsets = edit.add("Mul", edit.unsqueeze(rows, others) if others else rows, edit.constant(step, dtypes.INT64))
         first = table if factor.traced == 1 else edit.slice(table, axis, 0, 1)
-        edit.set_input(node, 1, edit.add("Add", first if table.fact.dtype == dtypes.INT64 else edit.cast(first, dtypes.INT64), offsets))
+        edit.set_input(
+            node,
+            1,
+            edit.add("Add", first if table.fact.dtype == dtypes.INT64 else edit.cast(first, dtypes.INT64), offsets),
+        )
 
     freed = (*shape[:axis], factor.size, *shape[axis + 1 :])
     return Patch({table: Fact(dtypes.INT64, freed, marks=FED)}, (write,), is_guess=True)
@@ -217,9 +226,17 @@ def of_constants(site: Site) -> Iterator[Patch]:
         yield from aligned
         yield from (left | right for left, right in itertools.combinations(few, 2))
         if len(aligned) > 2:
-            yield Patch({v: f for p in aligned for v, f in p.operands.items()}, sum((p.writes for p in aligned), ()), is_guess=True)
+            yield Patch(
+                {v: f for p in aligned for v, f in p.operands.items()},
+                sum((p.writes for p in aligned), ()),
+                is_guess=True,
+            )
         yield from others
-        yield from (a | b for a, b in itertools.combinations(others[:_MOST_OPERANDS], 2) if a.operands.keys() != b.operands.keys())
+        yield from (
+            a | b
+            for a, b in itertools.combinations(others[:_MOST_OPERANDS], 2)
+            if a.operands.keys() != b.operands.keys()
+        )
 
 
 def _repeated(site: Site, value: Value, axis: int, factor: Factor) -> Patch | None:
@@ -247,7 +264,9 @@ def _repeated(site: Site, value: Value, axis: int, factor: Factor) -> Patch | No
             return
         first_row = np.arange(shape[axis]).reshape(outer, traced, inner)[:, :1]
         places = edit.add("Expand", edit.constant(first_row), writer.vector([count, Formula(1)]))
-        edit.redirect(value, edit.add("Gather", value, edit.add("Reshape", places, edit.constant([-1])), axis=axis), [node])
+        edit.redirect(
+            value, edit.add("Gather", value, edit.add("Reshape", places, edit.constant([-1])), axis=axis), [node]
+        )
 
     freed = factors.freed_shape(shape, (Factor(axis, outer, factor.size, traced),))
     return Patch({value: Fact(value.fact.dtype, freed, marks=value.fact.marks)}, (write,), is_guess=True)

@@ -43,7 +43,9 @@ def _verify_lengths(bench: Bench, freeing: Freeing, names: str) -> None:
         message = f"the graph does not settle what this node means at other sizes of {names}"
         log.refuse("input-shape", message, "pass --inputs and --expect of another size", guess)
     else:
-        log.notes.append(f"{names} is no batch, so values were compared at its traced size only; --expect compares others")
+        log.notes.append(
+            f"{names} is no batch, so values were compared at its traced size only; --expect compares others"
+        )
 
 
 def _holds_a_length(freeing: Freeing, node: Node) -> bool:
@@ -81,7 +83,9 @@ class _Rows:
 
     def _taken(self, feeds: Feeds, rows: range) -> Feeds:
         axes = self._freeing.input_axes
-        return {name: array.take(rows, axes[name], mode="wrap") if name in axes else array for name, array in feeds.items()}
+        return {
+            name: array.take(rows, axes[name], mode="wrap") if name in axes else array for name, array in feeds.items()
+        }
 
     def _compare(self, feeds: Feeds, count: int, sizes: samples.Sizes) -> bool:
         bench, log, runtime = self._bench, self._bench.log, self._runtime
@@ -102,13 +106,23 @@ class _Rows:
         found: list[Any] = []
         for number, part in enumerate(parts):
             rows = range(number * self._traced, (number + 1) * self._traced)
-            got = [self._rows_of(value, array, count, rows, sizes) for value, array in zip(bench.outputs, runs.outputs(0) or ())]
-            expected = [... if v.fact.marks & RANDOM else a for v, a in zip(bench.outputs, wanted.outputs(number) or ())]
+            got = [
+                self._rows_of(value, array, count, rows, sizes)
+                for value, array in zip(bench.outputs, runs.outputs(0) or ())
+            ]
+            expected = [
+                ... if v.fact.marks & RANDOM else a for v, a in zip(bench.outputs, wanted.outputs(number) or ())
+            ]
             found += trouble.held(got, expected, tolerance, lambda many: bench.run(runtime, version, many), part)
         wrong = next((each for each in found if isinstance(each, Mismatch)), None)
-        largest = max((d for each in found if (d := each.difference if isinstance(each, Mismatch) else each) is not None), default=None)
+        largest = max(
+            (d for each in found if (d := each.difference if isinstance(each, Mismatch) else each) is not None),
+            default=None,
+        )
         named = {str(symbol): size for symbol, size in sizes.items() if symbol not in self._freeing.pinned}
-        log.comparisons.append(Comparison(f"the result in {runtime}", f"{title}, a traced batch at a time", named, largest, wrong is None))
+        log.comparisons.append(
+            Comparison(f"the result in {runtime}", f"{title}, a traced batch at a time", named, largest, wrong is None)
+        )
         if wrong is not None:
             output = bench.outputs[found.index(wrong) % len(bench.outputs)]
             node = next(self._mixers(feeds, parts[0], count, sizes), None) or self._freeing.mixer or output.producer

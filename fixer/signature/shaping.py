@@ -41,7 +41,9 @@ class DynamicInputs(ModelRule):
                     setattr(stated, "dim_value" if isinstance(dim, int) else "dim_param", dim)
                     self.has_pinned |= isinstance(dim, int)
             if declared != port.info.type:
-                repair = Repair(f"declare it {declared_text(declared)}", partial(Edit.declare, port=port, declared=declared))
+                repair = Repair(
+                    f"declare it {declared_text(declared)}", partial(Edit.declare, port=port, declared=declared)
+                )
                 yield Problem(f"it is declared {declared_text(port.info.type)}", repair, subject=port.value.name)
 
 
@@ -83,10 +85,14 @@ class InputShape(ModelRule):
             shape = list(port.value.fact.shape or ())
             for axis, (old, dim) in enumerate(zip(shape, dims)):
                 if isinstance(old, int) and dim not in ("", old):
-                    shape[axis] = symbol = algebra.input_symbol(dim if isinstance(dim, str) else f"axis{axis}_{old}_to_{dim}")
+                    shape[axis] = symbol = algebra.input_symbol(
+                        dim if isinstance(dim, str) else f"axis{axis}_{old}_to_{dim}"
+                    )
                     pinned |= {symbol: dim} if isinstance(dim, int) else {}
                     if traced.setdefault(symbol, old) != old:
-                        raise UsageError(f"{dim!r} is given to dimensions of {traced[symbol]} and of {old}; name them apart")
+                        raise UsageError(
+                            f"{dim!r} is given to dimensions of {traced[symbol]} and of {old}; name them apart"
+                        )
             shapes[port.value] = tuple(shape)
         if not traced:
             return
@@ -97,7 +103,9 @@ class InputShape(ModelRule):
             yield Problem(f"the model cannot take {sizes}: {stuck}", advice="export it with that size", node=stuck.node)
             return
         if opset := freeing.needs_newer_opset(model):
-            yield Problem(f"taking {sizes} needs opset {opset}", Repair("raise the opset", lambda edit: edit.require_opset(opset)))
+            yield Problem(
+                f"taking {sizes} needs opset {opset}", Repair("raise the opset", lambda edit: edit.require_opset(opset))
+            )
             return
         freeing.pinned = pinned
         summary = f"take {sizes}, with changes to {counted(len(freeing.changed), 'node')}"

@@ -38,7 +38,7 @@ class Condition:
     def brief(self) -> str:
         """The text, or where that does not fit on a line, what it is about."""
         text = str(self)
-        names = ", ".join(sorted(map(str, self.symbols)))[:_LINE // 2]
+        names = ", ".join(sorted(map(str, self.symbols)))[: _LINE // 2]
         return text if len(text) <= _LINE else f"sizes of {names} that its windows and reshapes divide"
 
     @property
@@ -128,7 +128,10 @@ def _zero(dim: Dim) -> Condition | bool:
     dim = algebra.floordiv(dim, factor)
     # `batch*time == 5*batch` is about the time alone, but for an empty batch.
     for symbol in filter(algebra.is_input_symbol, algebra.symbols_in(dim)) if len(algebra.terms(dim)) > 1 else ():
-        if all(monomial == symbol or (monomial != 1 and monomial.is_Mul and symbol in monomial.args) for _, monomial in algebra.terms(dim)):
+        if all(
+            monomial == symbol or (monomial != 1 and monomial.is_Mul and symbol in monomial.args)
+            for _, monomial in algebra.terms(dim)
+        ):
             return _zero(algebra.total(algebra.plain(c * m / symbol) for c, m in algebra.terms(dim)))
     for coefficient, monomial in algebra.terms(dim):
         if isinstance(monomial, algebra.FloorDiv) and abs(coefficient) > 1:

@@ -112,7 +112,9 @@ class Bench:
         version = version or self.result
         if (runtime, optimize) not in version.runs:
             self.progress(f"running in {runtime.name}")
-            version.runs[runtime, optimize] = self.run(runtime, version, [s.feeds for s in self.samples], optimize=optimize)
+            version.runs[runtime, optimize] = self.run(
+                runtime, version, [s.feeds for s in self.samples], optimize=optimize
+            )
         return version.runs[runtime, optimize]
 
     def run(self, runtime: Runtime, version: Version, feeds: Sequence[Feeds], **request: Any) -> Runs:

@@ -88,18 +88,24 @@ def difference(
     noise = np.broadcast_to(0.0 if noise is None else noise, got.shape)
     with np.errstate(all="ignore"):
         if textual or (got.dtype.kind in "biu" and wanted.dtype.kind in "biu"):
-            return _exact(got.astype(str) if textual else got, wanted.astype(str) if textual else wanted, tolerance, noise)
+            return _exact(
+                got.astype(str) if textual else got, wanted.astype(str) if textual else wanted, tolerance, noise
+            )
         return _close(got, wanted, tolerance, noise, floor)
 
 
 def _exact(got: Array, wanted: Array, tolerance: Tolerance, noise: Array) -> float:
     unequal = (got != wanted) & (noise == 0)
     count = int(np.count_nonzero(unequal))
-    largest = float(np.abs(_widened(got) - _widened(wanted))[unequal].max()) if count and got.dtype.kind != "U" else None
+    largest = (
+        float(np.abs(_widened(got) - _widened(wanted))[unequal].max()) if count and got.dtype.kind != "U" else None
+    )
     # Quantizing moves a few labels.
     if count > (math.ceil(tolerance.overall * got.size) if got.size > 1 and tolerance.overall < 1 else 0):
         place = int(np.argmax(unequal))
-        raise Mismatch(f"differs in {count} of {got.size} elements: {_at(got, wanted, place)}", largest, _index(got, place))
+        raise Mismatch(
+            f"differs in {count} of {got.size} elements: {_at(got, wanted, place)}", largest, _index(got, place)
+        )
     return largest or 0.0
 
 

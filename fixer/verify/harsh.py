@@ -111,7 +111,9 @@ class Cases:
     def _sizes(self, wishes: samples.Sizes) -> samples.Sizes | None:
         return samples.choose(wishes, self._conditions)
 
-    def _cases(self, sizes: samples.Sizes | None, kind: Values, repeats: int, most: int = _MOST_ELEMENTS) -> Iterator[Case]:
+    def _cases(
+        self, sizes: samples.Sizes | None, kind: Values, repeats: int, most: int = _MOST_ELEMENTS
+    ) -> Iterator[Case]:
         if sizes is None or not all(fact.type_name for fact in self._facts.values()):
             return
         shapes = {name: _shape(fact.element or fact, sizes) for name, fact in self._facts.items()}
@@ -133,7 +135,9 @@ class Cases:
                 array.flat[place] = 2 if known is None else known
         return array
 
-    def _array(self, dtype: int, shape: tuple[int, ...], kind: Values, role: Role | None, sizes: samples.Sizes) -> Array:
+    def _array(
+        self, dtype: int, shape: tuple[int, ...], kind: Values, role: Role | None, sizes: samples.Sizes
+    ) -> Array:
         random = self._random
         if dtype == dtypes.STRING:
             return np.asarray(random.choice([*self._landmarks.get("text", ()), "a", "other"], shape)).astype(object)
@@ -142,7 +146,9 @@ class Cases:
         if role is not None and (drawn := role.draw(random, shape, sizes, negative=kind is Values.TIES)) is not None:
             return dtypes.converted(np.asarray(drawn), dtype)
         # What a number past an integer's range is cast to is not defined.
-        kind = Values.POSITIVE if role is not None and role.kind == "cast" and kind not in (*MILD, Values.SMALL) else kind
+        kind = (
+            Values.POSITIVE if role is not None and role.kind == "cast" and kind not in (*MILD, Values.SMALL) else kind
+        )
         array = self._integers(dtype, shape, kind) if dtype in dtypes.INTEGERS else self._floats(dtype, shape, kind)
         if kind is Values.TIES and (marks := self._landmarks.get("number")):
             marked = dtypes.converted(np.asarray(random.choice(marks, shape)), dtype)
@@ -168,7 +174,11 @@ class Cases:
     def _floats(self, dtype: int, shape: tuple[int, ...], kind: Values) -> Array:
         random, is_half = self._random, dtype not in (dtypes.FLOAT, dtypes.DOUBLE)
         array = np.asarray(random.standard_normal(shape))
-        top = float(np.finfo(dtypes.to_numpy(dtype)).max) if dtype in (dtypes.FLOAT16, dtypes.FLOAT, dtypes.DOUBLE) else 448
+        top = (
+            float(np.finfo(dtypes.to_numpy(dtype)).max)
+            if dtype in (dtypes.FLOAT16, dtypes.FLOAT, dtypes.DOUBLE)
+            else 448
+        )
         special = {Values.INFINITE: [np.inf, -np.inf], Values.MISSING: [np.nan]}
         special[Values.EXTREME] = [] if self._sums else [top, -top, 1 / top * 8, 1e4, -1e4, 0]
         if kind is Values.POSITIVE:
@@ -204,7 +214,9 @@ def _landmarks(region: Region) -> dict[str, list[Any]]:
                 items = onnx.numpy_helper.to_array(attribute.t).ravel()[:256].tolist()
                 (texts if attribute.t.data_type == dtypes.STRING else numbers).extend(items)
             texts += [text.decode(errors="replace") for text in attribute.strings[:256] if is_key]
-            numbers += [*attribute.floats[:256], *attribute.ints[:256]] if is_key else [attribute.f] * attribute.HasField("f")
+            numbers += (
+                [*attribute.floats[:256], *attribute.ints[:256]] if is_key else [attribute.f] * attribute.HasField("f")
+            )
         for name in node.input[1:] if node.op_type in _ELEMENTWISE else ():
             if (known := region.fact(name).numbers) is not None and known.size <= 16:
                 numbers += known.ravel().tolist()

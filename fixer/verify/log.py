@@ -49,4 +49,6 @@ class Log:
         )
         counts = self.checked_rewrites, self.unchecked_rewrites
         comparisons, targets = tuple(self.comparisons), tuple(self.targets.values())
-        return Verification(mode, checks, comparisons, unchecked, failures, self.assurance, *counts, targets, self.divergence)
+        return Verification(
+            mode, checks, comparisons, unchecked, failures, self.assurance, *counts, targets, self.divergence
+        )

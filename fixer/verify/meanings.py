@@ -53,7 +53,9 @@ class Exact:
 def as_written(node: onnx.NodeProto, opset: int) -> tuple[onnx.NodeProto, int]:
     """The node at the nearest opset that has its form. If none has, its attributes get the schema's types."""
     versions = [schema for schema in schemas.history(node.op_type, node.domain) if not schema.deprecated]
-    versions.sort(key=lambda schema: (schema is not schemas.find(node.op_type, node.domain, opset), abs(schema.since - opset)))
+    versions.sort(
+        key=lambda schema: (schema is not schemas.find(node.op_type, node.domain, opset), abs(schema.since - opset))
+    )
     for candidate in (node, *(_coerced(node, schema, strip=False) for schema in versions[:1])):
         if fitting := next((schema for schema in versions if _has_form(candidate, schema)), None):
             return candidate, opset if fitting is schemas.find(node.op_type, node.domain, opset) else fitting.since
@@ -86,7 +88,9 @@ def _coerced(node: onnx.NodeProto, schema: Schema, *, strip: bool) -> onnx.NodeP
         if spec.kind == AttributeProto.TENSOR:
             value = items.astype(np.float32) if items.dtype == np.float64 else items
         else:
-            listed = (items.astype(np.int64) if spec.kind in (AttributeProto.INT, AttributeProto.INTS) else items).tolist()
+            listed = (
+                items.astype(np.int64) if spec.kind in (AttributeProto.INT, AttributeProto.INTS) else items
+            ).tolist()
             value = tuple(listed) if spec.kind >= AttributeProto.FLOATS else next(iter(listed), 0)
         result.attribute.append(attributes.encode(attribute.name, value, spec.kind))
     return result

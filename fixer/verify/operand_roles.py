@@ -16,9 +16,30 @@ from ..inference.contracts import OPERANDS
 from ..sizes import algebra, samples
 from ..sizes.algebra import Dim
 
-PASSING = ("Identity", "Cast", "CastLike", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Concat", "Expand")
+PASSING = (
+    "Identity",
+    "Cast",
+    "CastLike",
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    "Transpose",
+    "Slice",
+    "Concat",
+    "Expand",
+)
 _LOOKUPS = ("Gather", "GatherElements", "ScatterElements", "Scatter", "GatherBlockQuantized")
-_COUNTED = ("input_ids", "segment_ids", "position_ids", "target", "labels", "batch_indices", "write_indices", "position")
+_COUNTED = (
+    "input_ids",
+    "segment_ids",
+    "position_ids",
+    "target",
+    "labels",
+    "batch_indices",
+    "write_indices",
+    "position",
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +71,11 @@ def roles_of(regions: Sequence[Region]) -> dict[str, Role]:
                 role = (passed if index == 0 or node.op_type == "Concat" else None) or _role(node, index, region)
                 if name and role is not None and (name not in roles or region is regions[0]):
                     known = roles.get(name)
-                    roles[name] = Role(role.kind, known.bounds + role.bounds) if known and known.kind == role.kind else known or role
+                    roles[name] = (
+                        Role(role.kind, known.bounds + role.bounds)
+                        if known and known.kind == role.kind
+                        else known or role
+                    )
     return roles
 
 

@@ -19,7 +19,9 @@ from .bench import Bench
 def refuted_declarations(bench: Bench) -> Iterator[Problem]:
     main, runs = bench.outcome.model.main, running.own_runs(bench)
     ports = [port for port in (*main.outputs, *main.annotations) if port.value.producer and _is_doubtful(bench, port)]
-    usual = [i for i, s in enumerate(bench.samples) if runs.outputs(i) is not None and not s.is_stress and not s.is_empty]
+    usual = [
+        i for i, s in enumerate(bench.samples) if runs.outputs(i) is not None and not s.is_stress and not s.is_empty
+    ]
     if not ports or not usual:
         return
     inner = list(dict.fromkeys(port.value.name for port in ports if not port.value.exports))
@@ -52,7 +54,9 @@ def refuted_declarations(bench: Bench) -> Iterator[Problem]:
                     example = shape
         if example is not None:
             message = f"it is declared {declared_text(port.info.type)}, and a run gives {list(map(int, example))}"
-            repair = Repair(f"declare it {declared_text(declared)}", partial(Edit.declare, port=port, declared=declared))
+            repair = Repair(
+                f"declare it {declared_text(declared)}", partial(Edit.declare, port=port, declared=declared)
+            )
             yield Problem(message, repair, subject=port.value.name)
 
 

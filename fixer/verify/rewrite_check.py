@@ -71,7 +71,10 @@ class RewriteCheck:
         conditions = [*rewrite.conditions, *later, *(self._repair.same_results_if if self._is_valid else ())]
         cases = Cases([self._before, self._after], conditions)
         is_stated = callable(self._repair.meaning)
-        return cases.thorough(mild=bool(self._repair.unsafe) or self._repair.narrows or self._quantizes_inside, landmarks=self._is_valid or is_stated)
+        return cases.thorough(
+            mild=bool(self._repair.unsafe) or self._repair.narrows or self._quantizes_inside,
+            landmarks=self._is_valid or is_stated,
+        )
 
     @property
     def _quantizes_inside(self) -> bool:
@@ -125,7 +128,10 @@ class RewriteCheck:
         error, case = runs.error(index), self._cases[index]
         first = self._bench.runtimes.evaluators[0]
         ran_there = baseline.is_original and self._runs_before.outputs(index) is not None
-        if error is not None and ((ran_there and (runs.runtime is first or not runs.ran)) or (runs.ran and case.values is not Values.ORDINARY and not self._has_parameters and runs.runtime is first)):
+        if error is not None and (
+            (ran_there and (runs.runtime is first or not runs.ran))
+            or (runs.ran and case.values is not Values.ORDINARY and not self._has_parameters and runs.runtime is first)
+        ):
             raise Wrong(f"{self._described(case)}, it does not run: {runs.runtime.complaint(error).cause}")
 
     @cached_property
@@ -216,11 +222,23 @@ class RewriteCheck:
             return REQUANTIZED
         regions = self._before, self._after
         # A coarse type that only the rewrite brings in excuses nothing.
-        types = {fact.dtype for fact in self._before.facts.values()} | {self._after.fact(n).dtype for n in self._after.outputs if not self._is_valid}
+        types = {fact.dtype for fact in self._before.facts.values()} | {
+            self._after.fact(n).dtype for n in self._after.outputs if not self._is_valid
+        }
         # Attributes are float32, also where the operands are double.
-        rounded = self._repair.unsafe or self._repair.narrows or any(a.HasField("f") or a.floats for n in self._before.nodes for a in n.attribute)
+        rounded = (
+            self._repair.unsafe
+            or self._repair.narrows
+            or any(a.HasField("f") or a.floats for n in self._before.nodes for a in n.attribute)
+        )
         inexact = has_sums(self._before) or self._rewrite.may_refuse_empty
-        casts = {a.i for region in regions for n in region.nodes for a in n.attribute if a.name == "to" and self._repair.unsafe}
+        casts = {
+            a.i
+            for region in regions
+            for n in region.nodes
+            for a in n.attribute
+            if a.name == "to" and self._repair.unsafe
+        }
         return Tolerance.of(types | casts | ({dtypes.FLOAT} if rounded or inexact else set()), same_runtime=True)
 
     def _hold(self, got: list[Any], wanted: list[Any], case: Case, baseline: _Baseline) -> None:
@@ -231,17 +249,25 @@ class RewriteCheck:
             except Mismatch as mismatch:
                 label = self._rewrite.labels.get(name, name)
                 message = f"{label!r} {mismatch}, by {baseline.title}"
-                raise Wrong(f"{self._described(case, mismatch.index, np.shape(found) if isinstance(found, np.ndarray) else ())}, {message}") from None
+                raise Wrong(
+                    f"{self._described(case, mismatch.index, np.shape(found) if isinstance(found, np.ndarray) else ())}, {message}"
+                ) from None
 
     def _hold_output(self, place: int, got: Any, wanted: Any, case: Case, baseline: _Baseline) -> None:
         name, is_harsh = self._before.outputs[place], case.values in (Values.EXTREME, Values.INFINITE)
-        if self._before.fact(name).marks & RANDOM and not compare.has_same_form(got, wanted, False) and baseline.is_original:
+        if (
+            self._before.fact(name).marks & RANDOM
+            and not compare.has_same_form(got, wanted, False)
+            and baseline.is_original
+        ):
             raise Mismatch("has another type or rank")
         if any(n.op_type.startswith(("Random", "Bernoulli", "Multinomial")) for n in self._before.nodes):
             return
         open_places: Any = False
         if isinstance(wanted, Exact) and isinstance(got, np.ndarray):
-            divides = self._before.nodes[self._rewrite.subject or 0].op_type == "Div" and not any(self._before.fact(n).dtype == dtypes.BOOL for n in self._before.inputs)
+            divides = self._before.nodes[self._rewrite.subject or 0].op_type == "Div" and not any(
+                self._before.fact(n).dtype == dtypes.BOOL for n in self._before.inputs
+            )
             authors = self._rewrite.authors_types.get(name, {dtypes.of_array(got)})
             with np.errstate(all="ignore"):
                 wanted, open_places = wanted.in_type(dtypes.of_array(got), authors, divides=divides)
@@ -249,13 +275,18 @@ class RewriteCheck:
             if is_harsh and wanted.dtype.kind == "f":
                 open_places = open_places | np.isnan(wanted)
             if not baseline.keeps_shapes and wanted.size == got.size:
-                wanted, open_places = wanted.reshape(got.shape), np.broadcast_to(open_places, wanted.shape).reshape(got.shape)
+                wanted, open_places = (
+                    wanted.reshape(got.shape),
+                    np.broadcast_to(open_places, wanted.shape).reshape(got.shape),
+                )
         slack = np.where(open_places, np.inf, 0.0)
         mismatch = None
         for expected, allowed in self._excuses(place, got, wanted, slack, case, baseline):
             try:
                 floor = 1e-2 if case.values is not Values.SMALL else 1e-3
-                compare.difference(got, expected, self._tolerance, exact_type=baseline.is_original, noise=allowed, floor=floor)
+                compare.difference(
+                    got, expected, self._tolerance, exact_type=baseline.is_original, noise=allowed, floor=floor
+                )
                 return
             except Mismatch as found:
                 mismatch = mismatch or found
@@ -264,7 +295,9 @@ class RewriteCheck:
         assert mismatch is not None
         raise mismatch
 
-    def _excuses(self, place: int, got: Any, wanted: Any, slack: Any, case: Case, baseline: _Baseline) -> Iterator[tuple[Any, Any]]:
+    def _excuses(
+        self, place: int, got: Any, wanted: Any, slack: Any, case: Case, baseline: _Baseline
+    ) -> Iterator[tuple[Any, Any]]:
         """The baseline with the slack of each element, and then what else a difference may be due to."""
         yield wanted, slack
         if not isinstance(got, np.ndarray) or got.dtype == object:
@@ -274,7 +307,10 @@ class RewriteCheck:
             # A product that lies on a half may be rounded either way.
             near = np.abs(got.astype(float) - wanted) <= 1
             with contextlib.suppress(Mismatch):
-                yield wanted, slack + near * (np.mean(got != wanted) < 0.05 or got.size < 64 or case.values is Values.TIES)
+                yield (
+                    wanted,
+                    slack + near * (np.mean(got != wanted) < 0.05 or got.size < 64 or case.values is Values.TIES),
+                )
         region = before if baseline.is_original else self._after
         if has_sums(before) or self._repair.unsafe or self._repair.narrows:
             runtime = bench.runtimes.evaluators[0]
@@ -292,7 +328,11 @@ class RewriteCheck:
             if second is not None and np.shape(second[place]) == got.shape:
                 other = np.asarray(second[place]).astype(got.dtype)
                 with np.errstate(all="ignore"):
-                    is_nearer = (other == got) | (np.abs(other.astype(float) - got) < np.abs(wanted.astype(float) - got)) | ~np.isfinite(wanted.astype(float))
+                    is_nearer = (
+                        (other == got)
+                        | (np.abs(other.astype(float) - got) < np.abs(wanted.astype(float) - got))
+                        | ~np.isfinite(wanted.astype(float))
+                    )
                 yield np.where(is_nearer, other, wanted), slack
 
     def _described(self, case: Case, index: tuple[int, ...] | None = None, shape: tuple[int, ...] = ()) -> str:
@@ -303,7 +343,9 @@ class RewriteCheck:
                 parts.append(f"{label}{list(index)} = {array[index]!s}")
             elif isinstance(array, np.ndarray):
                 shown = np.array2string(array.ravel()[:_SHOWN_ELEMENTS], separator=", ", precision=4)
-                parts.append(f"{label} = {array.dtype}{list(array.shape)} {one_line(shown)}{'...' * (array.size > _SHOWN_ELEMENTS)}")
+                parts.append(
+                    f"{label} = {array.dtype}{list(array.shape)} {one_line(shown)}{'...' * (array.size > _SHOWN_ELEMENTS)}"
+                )
         return f"on {', '.join(parts)}" if parts else "on its constants"
 
 

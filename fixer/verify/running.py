@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..runtimes.runtime import Runs
+from ..runtimes.worker import RunLimit
 from ..text import counted
 from . import compare, tolerances, trouble
-from ..runtimes.worker import RunLimit
 from .bench import Bench
 
 
@@ -57,17 +57,27 @@ def _against_earlier(bench: Bench, runs: Runs) -> None:
         is_same_runtime = baseline.runs.runtime is runs.runtime
         if error := runs.error(index):
             complaint = runs.runtime.complaint(error)
-            said = f"{runs.runtime.name} does not run the result on {sample}, and ran {baseline.title}: {complaint.cause}"
+            said = (
+                f"{runs.runtime.name} does not run the result on {sample}, and ran {baseline.title}: {complaint.cause}"
+            )
             if sample.is_empty and is_lowered:
                 log.notes.append(f"unlike {baseline.title}, the result stops on an empty input ({sample})")
             elif is_same_runtime:
-                log.refuse("mismatch", said, _ADVICE, bench.node_named(complaint.node), summary="the result stops where the original ran")
+                log.refuse(
+                    "mismatch",
+                    said,
+                    _ADVICE,
+                    bench.node_named(complaint.node),
+                    summary="the result stops where the original ran",
+                )
             continue
         if runs.outputs(index) is None:
             continue
         loses_precision = any(finding.caution for finding in bench.outcome.repairs)
         tolerance = tolerances.between_runs(
-            bench.outcome.model, same_kernels=is_same_runtime and not is_lowered, in_float32=is_lowered or loses_precision
+            bench.outcome.model,
+            same_kernels=is_same_runtime and not is_lowered,
+            in_float32=is_lowered or loses_precision,
         )
         tolerance = tolerances.chosen(bench.options, tolerance)
         comparison, wrong = trouble.against_baseline(bench, runs, baseline, tolerance)
@@ -77,7 +87,9 @@ def _against_earlier(bench: Bench, runs: Runs) -> None:
         log.comparisons += [comparison] if wrong or (shows and not sample.is_empty) else []
         compared |= shows
         if wrong is not None:
-            log.refuse("mismatch", wrong[1], _ADVICE, wrong[0].producer, summary=f"the result does not match {baseline.title}")
+            log.refuse(
+                "mismatch", wrong[1], _ADVICE, wrong[0].producer, summary=f"the result does not match {baseline.title}"
+            )
             return
     if runs.ran and not compared and not log.comparisons:
         log.notes.append(
@@ -106,4 +118,10 @@ def _against_expected(bench: Bench, runs: Runs) -> None:
         comparison, wrong = trouble.mismatch_of(bench, names, sample, found)
         bench.log.comparisons.append(comparison)
         if wrong is not None:
-            bench.log.refuse("mismatch", wrong[1], advice, wrong[0].producer, summary="the result does not match the expected outputs")
+            bench.log.refuse(
+                "mismatch",
+                wrong[1],
+                advice,
+                wrong[0].producer,
+                summary="the result does not match the expected outputs",
+            )

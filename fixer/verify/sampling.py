@@ -20,6 +20,7 @@ from .side_by_side import run_side_by_side
 
 _OTHER_SIZES = (8, 32, 64, 224)
 _SMALL_MODEL = 1 << 26
+_LARGE_INPUT = 1 << 24
 
 
 class SizeChooser:
@@ -33,7 +34,9 @@ class SizeChooser:
         self.is_bound = bool(dims)
         for name, size in dims.items():
             if name not in named:
-                raise UsageError(f"{unknown_name('dimension', name, named)} (the inputs have {', '.join(named) or 'none'})")
+                raise UsageError(
+                    f"{unknown_name('dimension', name, named)} (the inputs have {', '.join(named) or 'none'})"
+                )
             meant = size if isinstance(size, int) else expressions.parse(size, named)
             if meant is None:
                 raise UsageError(f"the size {size!r} of {name!r} is no whole number, and no sum of {', '.join(named)}")
@@ -69,7 +72,9 @@ def choose(bench: Bench, given: Sequence[Sample]) -> None:
     try:
         made = _usual(outcome, chooser)
     except NoInput as reason:
-        bench.log.unchecked += [] if given or not bench.may_run else [f"no usable input could be generated: {reason}; pass --inputs"]
+        bench.log.unchecked += (
+            [] if given or not bench.may_run else [f"no usable input could be generated: {reason}; pass --inputs"]
+        )
         made = []
     bench.use([*given, *made, *_extra(bench, made)])
     if not bench.may_run:
@@ -111,17 +116,24 @@ def _usual(outcome: Outcome, chooser: SizeChooser) -> list[Sample]:
     if not found:
         unmet = f"no sizes were found that meet {', '.join(c.brief for c in chooser.conditions[:5])}"
         raise UsageError(f"with the given dimensions, {unmet}") if chooser.is_bound else NoInput(unmet)
-    made = [inputs.generate(outcome, sizes, seed) for seed, sizes in enumerate(found * 2 if len(found) == 1 else found)]
+    made = [inputs.generate(outcome, found[0], 0)]
+    # Other values at the same sizes are not worth the memory of a large input.
+    others = found[1:] or found * (not _is_large(made[0]))
+    made += [inputs.generate(outcome, sizes, seed) for seed, sizes in enumerate(others, 1)]
     if smallest is not None and smallest not in found:
         made.append(inputs.generate(outcome, smallest, len(made), is_edge=True))
     return made
+
+
+def _is_large(sample: Sample) -> bool:
+    return sum(getattr(array, "nbytes", 0) for array in sample.feeds.values()) > _LARGE_INPUT
 
 
 def _extra(bench: Bench, made: Sequence[Sample]) -> Iterator[Sample]:
     """Unusual values for a target that may miscompute them, and empty inputs for a model that may change."""
     outcome, options = bench.outcome, bench.options
     has_other_target = any(bench.runtimes.of(name) is not bench.runtimes.baseline for name in options.runtime_targets)
-    if not made or bench.stored.size > _SMALL_MODEL:
+    if not made or bench.stored.size > _SMALL_MODEL or _is_large(made[0]):
         return
     sizes = made[1].sizes
     if has_other_target:
@@ -129,7 +141,9 @@ def _extra(bench: Bench, made: Sequence[Sample]) -> Iterator[Sample]:
         fills += ["missing"] if any(node.is_op("IsNaN", "Imputer") for node in outcome.model.nodes()) else []
         yield from (inputs.generate(outcome, sizes, 10 + seed, fill, is_stress=True) for seed, fill in enumerate(fills))
     may_change = has_other_target or outcome.repairs
-    for symbol in list(sizes)[:2] if may_change and not any(n.op in UNDEFINED_WHEN_EMPTY for n in outcome.model.nodes()) else ():
+    for symbol in (
+        list(sizes)[:2] if may_change and not any(n.op in UNDEFINED_WHEN_EMPTY for n in outcome.model.nodes()) else ()
+    ):
         empty = sizes | {symbol: 0}
         if str(symbol) not in options.dims and all(c.met_by(empty) for c in outcome.conditions if c.certain):
             yield inputs.generate(outcome, empty, 0, is_edge=True)

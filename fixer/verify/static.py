@@ -29,7 +29,13 @@ def verify(bench: Bench) -> None:
         log.checks.append("our own inference")
     if error := checker_error(bench, bench.result):
         advice = "no rule mends this; correct it where the model was exported"
-        log.refuse("onnx-check", f"the ONNX check fails: {error}", advice, _blamed(bench, error), summary="the ONNX check fails")
+        log.refuse(
+            "onnx-check",
+            f"the ONNX check fails: {error}",
+            advice,
+            _blamed(bench, error),
+            summary="the ONNX check fails",
+        )
     else:
         log.checks.append("the full ONNX check")
 
@@ -77,6 +83,12 @@ def _set_apart_runtime_operators(model: onnx.ModelProto) -> None:
 def _checked(model: onnx.ModelProto) -> str | None:
     try:
         onnx.checker.check_model(model.SerializeToString(), full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, LookupError, RuntimeError) as error:
+    except (
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        ValueError,
+        LookupError,
+        RuntimeError,
+    ) as error:
         return one_line(error)
     return None

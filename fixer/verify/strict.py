@@ -42,7 +42,11 @@ def _single_sizes(bench: Bench) -> Iterator[tuple[Node | None, str]]:
         symbols = sorted(condition.symbols, key=str)
         found = [samples.choose(samples.spread(symbols, size), [condition]) for size in (1, 2, 9, 200)]
         is_product = len(symbols) > 1 and len(algebra.terms(condition.left)) == 1
-        if len({str(sizes) for sizes in found if sizes and (condition.relation == "==" or 1 not in sizes.values())}) < 2 or is_product:
+        if (
+            len({str(sizes) for sizes in found if sizes and (condition.relation == "==" or 1 not in sizes.values())})
+            < 2
+            or is_product
+        ):
             pinned |= condition.symbols
             yield node, f"{' and '.join(map(str, symbols))} is declared dynamic, and this node needs {condition.brief}"
     if not bench.log.has_run:
@@ -54,4 +58,7 @@ def _single_sizes(bench: Bench) -> Iterator[tuple[Node | None, str]]:
         other = next((i for i in failed if bench.samples[i].sizes.get(symbol) not in worked), None)
         if symbol not in pinned and len(worked) == 1 and other is not None and (error := runs.error(other)):
             node_name = runs.runtime.complaint(error).node
-            yield bench.node_named(node_name), f"{symbol} is declared dynamic, and the model ran only where it is {min(worked or 0)}"  # type: ignore[type-var,arg-type]
+            yield (
+                bench.node_named(node_name),
+                f"{symbol} is declared dynamic, and the model ran only where it is {min(worked or 0)}",
+            )  # type: ignore[type-var,arg-type]

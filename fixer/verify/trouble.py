@@ -54,7 +54,9 @@ def baseline_for(bench: Bench, index: int, *, of_result: bool = True) -> Baselin
         if version is bench.result and not of_result:
             continue
         # The reference runs many invalid models, and gives wrong values for them.
-        if runtime is bench.runtimes.reference and (bench.stored.size > _REFERENCE_BYTES or checker_error(bench, version)):
+        if runtime is bench.runtimes.reference and (
+            bench.stored.size > _REFERENCE_BYTES or checker_error(bench, version)
+        ):
             continue
         if (runs := bench.runs(runtime, version)).outputs(index) is not None:
             return Baseline(f"{versions.get(version, 'the result')} in {runtime.name}", version, runs, index)
@@ -217,7 +219,9 @@ def _in_other(bench: Bench, found: Trial) -> Iterator[Trouble]:
     for index in results:
         sample, baseline = bench.samples[index], baselines[index]
         if error := runs.error(index):
-            is_minor = sample.is_stress or (sample.is_edge and bool(runs.ran)) or (baseline is None and not sample.given)
+            is_minor = (
+                sample.is_stress or (sample.is_edge and bool(runs.ran)) or (baseline is None and not sample.given)
+            )
             yield dataclasses.replace(_stopped(runtime, "run", error, sample), is_minor=is_minor)
             continue
         found.ran += not sample.is_stress

@@ -41,4 +41,8 @@ class SameDeconvolution(Rule):
             edit.set_attr(node, "pads", [*before, *(total - pad for total, pad in zip(totals, before))])
 
         message = "ONNX's inference adds its output_padding to the size that auto_pad gives, and the runtimes do not"
-        return None if true == inferred and not isinstance(sides[0], int) else Problem(message, Repair("write the pads out", write_pads))
+        return (
+            None
+            if true == inferred and not isinstance(sides[0], int)
+            else Problem(message, Repair("write the pads out", write_pads))
+        )

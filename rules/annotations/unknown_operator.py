@@ -28,7 +28,9 @@ class UnknownOperator(ModelRule):
         for (domain, op), node in first.items():
             if not domain:
                 advice = f"for another runtime, name it with --target, or pass --without {op}"
-                yield Problem(f"{op} is no standard operator, and the target defines it", advice=advice, note=True, node=node)
+                yield Problem(
+                    f"{op} is no standard operator, and the target defines it", advice=advice, note=True, node=node
+                )
                 continue
             message = f"{domain}.{op} is unknown here, so inference goes on from what its outputs declare"
             yield Problem(

@@ -24,11 +24,23 @@ class WeightDeclaration(ModelRule):
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for port in model.main.inputs:
             weight = port.value.weight
-            if port.info is None or not isinstance(weight, onnx.TensorProto) or not port.info.type.HasField("tensor_type"):
+            if (
+                port.info is None
+                or not isinstance(weight, onnx.TensorProto)
+                or not port.info.type.HasField("tensor_type")
+            ):
                 continue
-            declared, true = port.info.type.tensor_type, onnx.helper.make_tensor_type_proto(weight.data_type, weight.dims)
-            sizes = [dim.dim_value if dim.HasField("dim_value") else size for dim, size in zip(declared.shape.dim, weight.dims)]
-            fits = not declared.HasField("shape") or (len(declared.shape.dim) == len(weight.dims) and sizes == weight.dims)
+            declared, true = (
+                port.info.type.tensor_type,
+                onnx.helper.make_tensor_type_proto(weight.data_type, weight.dims),
+            )
+            sizes = [
+                dim.dim_value if dim.HasField("dim_value") else size
+                for dim, size in zip(declared.shape.dim, weight.dims)
+            ]
+            fits = not declared.HasField("shape") or (
+                len(declared.shape.dim) == len(weight.dims) and sizes == weight.dims
+            )
             if not fits or declared.elem_type not in (0, weight.data_type):
                 message = f"it is declared {declared_text(port.info.type)}, and its data is {declared_text(true)}"
                 repair = Repair("declare what the data is", partial(Edit.declare, port=port, declared=true))

@@ -11,7 +11,12 @@ from fixer.plugin import Builder, Form, Node, Size, Value, dtypes, known, loweri
 from ..formulas import along
 
 _MATCHED_ELEMENTS = 1 << 26
-_JOINS = {"add": ("Add", "Sum", 0.0), "mul": ("Mul", "Prod", 1.0), "max": ("Max", "Max", None), "min": ("Min", "Min", None)}
+_JOINS = {
+    "add": ("Add", "Sum", 0.0),
+    "mul": ("Mul", "Prod", 1.0),
+    "max": ("Max", "Max", None),
+    "min": ("Min", "Min", None),
+}
 
 
 def _from_front(op: Builder, indices: Value, size: Size) -> Value:
@@ -104,7 +109,9 @@ def flat_scatter(op: Builder, node: Node) -> Value:
     """A scatter becomes a ScatterND of whole rows."""
     rows, places, updates = _scattered_rows(op, node)
     reduction = node.attr("reduction") if node.attr("reduction", "none") != "none" else None
-    return op.reshape(op.ScatterND(rows, op.unsqueeze(places, [1]), updates, reduction=reduction), op.sizes(node.inputs[0]))
+    return op.reshape(
+        op.ScatterND(rows, op.unsqueeze(places, [1]), updates, reduction=reduction), op.sizes(node.inputs[0])
+    )
 
 
 @lowering("ScatterElements ScatterND")
@@ -123,7 +130,9 @@ def scatter_by_matching(op: Builder, node: Node) -> Value:
     else:
         require(reduction in _JOINS)
         pair, kind, neutral = _JOINS[reduction]
-        spread = op.Where(op.unsqueeze(hits, range(2, rank + 1)), op.unsqueeze(updates, [1]), rows if neutral is None else neutral)
+        spread = op.Where(
+            op.unsqueeze(hits, range(2, rank + 1)), op.unsqueeze(updates, [1]), rows if neutral is None else neutral
+        )
         result = op.node(pair, rows, op.reduce(kind, spread, [0], keep=False))
     return op.reshape(result, op.sizes(node.inputs[0]))
 
@@ -181,7 +190,9 @@ def fold_by_gathers(op: Builder, node: Node) -> Value:
     rank = len(image)
     pads = node.attr("pads") or [0] * 2 * rank
     strides, dilations = (node.attr(name) or [1] * rank for name in ("strides", "dilations"))
-    counts = [(image[a] + pads[a] + pads[rank + a] - dilations[a] * (block[a] - 1) - 1) // strides[a] + 1 for a in range(rank)]
+    counts = [
+        (image[a] + pads[a] + pads[rank + a] - dilations[a] * (block[a] - 1) - 1) // strides[a] + 1 for a in range(rank)
+    ]
     per_channel = int(np.prod(block) * np.prod(counts))
     channels = op.static(x, 1) // int(np.prod(block))
     # One zero behind each channel serves the pixels that a place does not reach.
@@ -189,7 +200,9 @@ def fold_by_gathers(op: Builder, node: Node) -> Value:
     sources, parts = np.arange(per_channel).reshape(*block, *counts), []
     for offset in np.ndindex(*block):
         table = np.full([image[a] + pads[a] + pads[rank + a] for a in range(rank)], per_channel)
-        table[tuple(slice(o * d, o * d + n * s, s) for o, d, n, s in zip(offset, dilations, counts, strides))] = sources[offset]
+        table[tuple(slice(o * d, o * d + n * s, s) for o, d, n, s in zip(offset, dilations, counts, strides))] = (
+            sources[offset]
+        )
         inner = table[tuple(slice(pads[a], pads[a] + image[a]) for a in range(rank))]
         parts.append(op.Gather(flat, op.constant(inner.ravel()), axis=2))
     return op.reshape(functools.reduce(op.Add, parts), [0, channels, *image])

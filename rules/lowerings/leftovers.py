@@ -67,7 +67,9 @@ _TENSORFLOW = (
 
 
 def _name(node: Any) -> str:
-    return str(node.attr("operator", "") if node.op == "ATen" else node.op).removeprefix("aten::").replace("_", "").lower()
+    return (
+        str(node.attr("operator", "") if node.op == "ATen" else node.op).removeprefix("aten::").replace("_", "").lower()
+    )
 
 
 def _meaning(node: Any, *arrays: Array) -> Any:

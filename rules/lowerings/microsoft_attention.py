@@ -92,7 +92,9 @@ def multi_head_attention(op: Builder, node: Node) -> list[Value]:
     return [_attended(op, node, [query, *cache], node.input(4), node.input(5)), *cache]
 
 
-def _rotated(op: Builder, x: Value, positions: Value, cos: Value, sin: Value, *, interleaved: bool, width: int = 0) -> Value:
+def _rotated(
+    op: Builder, x: Value, positions: Value, cos: Value, sin: Value, *, interleaved: bool, width: int = 0
+) -> Value:
     """`x` is [batch, heads, length, head size], and `positions` is [batch, length]."""
     width = width or 2 * op.static(cos, 1)
     cos, sin = (op.unsqueeze(op.slice(op.Gather(table, positions), -1, 0, width // 2), [1]) for table in (cos, sin))
@@ -111,7 +113,9 @@ def contributed_rotation(op: Builder, node: Node) -> Value:
     """onnxruntime's RotaryEmbedding becomes Gathers, Slices and products."""
     x, positions, cos, sin = node.inputs
     require(not node.attr("is_packed_batching") and node.attr("scale", 1.0) == 1)
-    heads = x if op.rank(x) == 4 else _heads(op, x, node.attr("num_heads") or op.static(x, 2) // (2 * op.static(cos, 1)))
+    heads = (
+        x if op.rank(x) == 4 else _heads(op, x, node.attr("num_heads") or op.static(x, 2) // (2 * op.static(cos, 1)))
+    )
     if op.rank(positions) < 2:
         positions = op.unsqueeze(op.Add(op.arange(op.size(heads, 2)), positions), [0])
     width = node.attr("rotary_embedding_dim", 0)
@@ -122,7 +126,9 @@ def contributed_rotation(op: Builder, node: Node) -> Value:
 @lowering("GroupQueryAttention", schemas.MICROSOFT)
 def group_query_attention(op: Builder, node: Node) -> list[Value]:
     """GroupQueryAttention with a cache that grows becomes MatMuls and Softmax."""
-    is_special = any(node.inputs[11:]) or any(node.attr(name, 0) > 0 for name in ("smooth_softmax", "sliding_window_cache"))
+    is_special = any(node.inputs[11:]) or any(
+        node.attr(name, 0) > 0 for name in ("smooth_softmax", "sliding_window_cache")
+    )
     require(not is_special and node.attr("causal", 1), "it has a sink, a norm, or a quantized or sliding cache")
     count, groups = node.attr("num_heads"), node.attr("kv_num_heads")
     parts = list(node.inputs[:3])
@@ -137,7 +143,9 @@ def group_query_attention(op: Builder, node: Node) -> list[Value]:
     if node.attr("do_rotary"):
         tables = known(node.input(7), "the cosines"), known(node.input(8), "the sines")
         is_interleaved = bool(node.attr("rotary_interleaved"))
-        query, key = (_rotated(op, x, node.input(9) or places, *tables, interleaved=is_interleaved) for x in (query, key))
+        query, key = (
+            _rotated(op, x, node.input(9) or places, *tables, interleaved=is_interleaved) for x in (query, key)
+        )
     cache = [op.concat([past, part], 2) if (past := node.input(3 + i)) else part for i, part in enumerate((key, value))]
     key, value = (op.Gather(part, np.arange(count) * groups // count, axis=1) for part in cache)
     scores = _scores(op, node, query, key)

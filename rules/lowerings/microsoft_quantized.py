@@ -94,6 +94,8 @@ def product_of_unpacked_weights(op: Builder, node: Node) -> Value:
     zeros = np.asarray(1 << (bits - 1)) if (given := node.input(3)) is None else op.array(given).reshape(columns, -1)
     zeros = _unpacked(zeros, bits)[:, :blocks] if zeros.dtype == np.uint8 else zeros
     centred_levels = op.Sub(op.Cast(op.constant(levels), to=op.dtype(x)), zeros[..., None])
-    weight = op.reshape(op.Mul(centred_levels, op.reshape(node.inputs[2], [columns, blocks, 1])), [columns, blocks * block])
+    weight = op.reshape(
+        op.Mul(centred_levels, op.reshape(node.inputs[2], [columns, blocks, 1])), [columns, blocks * block]
+    )
     product = op.MatMul(x, op.transpose(op.slice(weight, 1, 0, rows), (1, 0)))
     return op.Add(product, bias) if (bias := node.input(5)) else product

@@ -95,4 +95,6 @@ def lookup_by_comparison(op: Builder, node: Node) -> Value:
     require(len(keys) == len(values) > 0)
     # The last of equal keys counts, and 0 stands for none.
     found = op.ReduceMax(op.Mul(_matches(op, x, keys), np.arange(1, len(keys) + 1)), axes=[-1], keepdims=0)
-    return op.Gather(op.constant(np.concatenate([_listed(node, "default", dtype), values])), op.cast(found, dtypes.INT64))
+    return op.Gather(
+        op.constant(np.concatenate([_listed(node, "default", dtype), values])), op.cast(found, dtypes.INT64)
+    )

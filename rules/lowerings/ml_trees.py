@@ -71,7 +71,9 @@ def _totals(op: Builder, node: Node, forest: Forest, aggregate: str, form: str) 
     threshold_table = op.constant(forest.thresholds, dtype)
     for _ in range(forest.depth - 1):
         tested = op.GatherElements(columns, op.Gather(column_table, at), axis=1)
-        at = op.Add(op.Gather(child_table, at), op.cast(op.Greater(tested, op.Gather(threshold_table, at)), dtypes.INT32))
+        at = op.Add(
+            op.Gather(child_table, at), op.cast(op.Greater(tested, op.Gather(threshold_table, at)), dtypes.INT32)
+        )
     if aggregate in ("MIN", "MAX"):
         unset = np.finfo(dtypes.to_numpy(dtype)).max * (1 if aggregate == "MIN" else -1)
         best = op.reduce(aggregate.title(), op.Gather(op.constant(forest.table(unset), dtype), at), [1], keep=False)

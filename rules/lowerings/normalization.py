@@ -40,7 +40,9 @@ def group_norm_formula(op: Builder, node: Node) -> Value:
     members = sizes[1] // groups if isinstance(sizes[1], int) else op.Div(sizes[1], groups)
     grouped = op.reshape(x, [0, groups, op.product([members, *sizes[2:]])])
     if node.opset < 21:
-        return op.reshape(layer_norm(op, grouped, [2], epsilon, along(op, scale, 1, 3), along(op, bias, 1, 3))[0], sizes)
+        return op.reshape(
+            layer_norm(op, grouped, [2], epsilon, along(op, scale, 1, 3), along(op, bias, 1, 3))[0], sizes
+        )
     plain = op.reshape(layer_norm(op, grouped, [2], epsilon)[0], [0, *sizes[1:]])
     return op.Add(op.Mul(plain, along(op, scale, 1, rank)), along(op, bias, 1, rank))
 
@@ -69,7 +71,9 @@ def mean_variance_formula(op: Builder, node: Node) -> Value:
     """MeanVarianceNormalization becomes its formula."""
     x, axes = node.inputs[0], node.attr("axes")
     centred = op.Sub(x, op.reduce("Mean", x, axes))
-    return op.Div(centred, op.Add(op.Sqrt(op.reduce("Mean", op.Mul(centred, centred), axes)), node.attr("epsilon", 1e-9)))
+    return op.Div(
+        centred, op.Add(op.Sqrt(op.reduce("Mean", op.Mul(centred, centred), axes)), node.attr("epsilon", 1e-9))
+    )
 
 
 @lowering("LpNormalization")

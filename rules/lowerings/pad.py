@@ -4,7 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from fixer.plugin import END, Builder, Form, Node, Phase, Value, algebra, dtypes, known, lowering, require, step_down
+from fixer.plugin import (
+    END,
+    Builder,
+    Form,
+    Node,
+    Phase,
+    Value,
+    algebra,
+    counting,
+    dtypes,
+    known,
+    lowering,
+    require,
+    step_down,
+)
 
 from ..padding import amounts
 
@@ -43,7 +57,9 @@ def pad_of_all_axes(op: Builder, node: Node) -> Value:
     axes = [axis % rank for axis in known(node.integers("axes"), "the axes")]
     places = [axes.index(a) + side * len(axes) if a in axes else -1 for side in (0, 1) for a in range(rank)]
     pads = op.Gather(op.concat([node.inputs[1], op.constant([0])], 0), places)
-    return op.copy(node, [node.inputs[0], pads if pads.constant is None else op.constant(pads.constant), node.input(2)])[0]
+    return op.copy(
+        node, [node.inputs[0], pads if pads.constant is None else op.constant(pads.constant), node.input(2)]
+    )[0]
 
 
 def _wrapped_edge(op: Builder, x: Value, axis: int, count: int) -> Value:
@@ -51,7 +67,7 @@ def _wrapped_edge(op: Builder, x: Value, axis: int, count: int) -> Value:
     if algebra.at_least(op.shape(x)[axis], abs(count)):
         return op.slice(x, axis, count) if count < 0 else op.slice(x, axis, 0, count)
     # Some runtimes' Mod takes the sign of the dividend, so the places are counted from the near end.
-    steps = op.constant(np.arange(abs(count))[:: -1 if count < 0 else 1], dtypes.INT32)
+    steps = op.constant(counting(abs(count))[:: -1 if count < 0 else 1], dtypes.INT32)
     places = op.Mod(steps, op.cast(op.vector([op.size(x, axis)]), dtypes.INT32))
     return op.Gather(x, op.Sub(-1, places) if count < 0 else places, axis=axis)
 
@@ -79,7 +95,7 @@ def pad_by_concat(op: Builder, node: Node) -> Value:
             shapes = ([count if a == axis else op.size(x, a) for a in range(op.rank(x))] for count in (before, after))
             head, tail = (op.Expand(fill, op.vector(shape)) for shape in shapes)
         else:
-            steps = np.arange(max(before, after) + 1) * (mode == "reflect")
+            steps = counting(max(before, after) + 1) * (mode == "reflect")
             if isinstance(size, int):
                 steps = np.pad(np.arange(size), (0, len(steps)), "reflect")[steps]
             head, tail = (op.Gather(x, places, axis=axis) for places in (steps[before:0:-1], -1 - steps[1 : after + 1]))

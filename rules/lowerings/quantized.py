@@ -94,6 +94,8 @@ def quantized_in_floats(op: Builder, node: Node) -> Value:
         real = op.MatMul(dequantized(op, x, x_scale, x_zero, -2), dequantized(op, w, w_scale, w_zero))
     else:
         attrs, bias = {name: node.attr(name) for name in node.attrs}, node.input(8)
-        sums = op.Conv(centred(op, x, x_zero), centred(op, w, w_zero, 0), bias and quantizing.as_floats(op, bias), **attrs)
+        sums = op.Conv(
+            centred(op, x, x_zero), centred(op, w, w_zero, 0), bias and quantizing.as_floats(op, bias), **attrs
+        )
         real = op.Mul(sums, along(op, op.Reshape(op.Mul(x_scale, w_scale), [-1]), 1, op.rank(sums)))
     return requantized(op, real, y_scale, y_zero, op.dtype(y_zero))

@@ -80,7 +80,9 @@ def unrolled_recurrence(op: Builder, node: Node) -> list[Value]:
     steps, hidden = op.static(x, 0), op.static(node.inputs[2], 2)
     require(0 < steps <= _UNROLLED_STEPS, "it has too many steps")
     zeros = op.filled([op.size(x, 1), hidden], 0, op.dtype(x))
-    states = [op.squeeze(given, [0]) if (given := node.input(name)) else zeros for name in _STATES[: 1 + (node.op == "LSTM")]]
+    states = [
+        op.squeeze(given, [0]) if (given := node.input(name)) else zeros for name in _STATES[: 1 + (node.op == "LSTM")]
+    ]
     cell, outputs = _cell(op, node, hidden), []
     for step in range(steps):
         fresh = cell(op.squeeze(op.slice(x, 0, step, step + 1), [0]), states)
@@ -122,7 +124,9 @@ def _cell(op: Builder, node: Node, hidden: int) -> Callable[[Value, list[Value]]
         if node.op == "GRU":
             update, reset = act(0, sums[0]), act(0, sums[1])
             is_late = node.attr("linear_before_reset")
-            recalled = op.Mul(reset, mixed(h, 2, is_state=True)) if is_late else mixed(op.Mul(reset, h), 2, is_state=True)
+            recalled = (
+                op.Mul(reset, mixed(h, 2, is_state=True)) if is_late else mixed(op.Mul(reset, h), 2, is_state=True)
+            )
             candidate = act(1, op.Add(mixed(x, 2, is_state=False), recalled))
             return [op.Add(op.Mul(op.Sub(1, update), candidate), op.Mul(update, h))]
 
@@ -130,7 +134,9 @@ def _cell(op: Builder, node: Node, hidden: int) -> Callable[[Value, list[Value]]
             return act(0, op.Add(sums[index], op.Mul(peepholes[index], cell)) if peepholes else sums[index])
 
         admit = gate(0, c)
-        c = op.Add(op.Mul(op.Sub(1, admit) if node.attr("input_forget") else gate(2, c), c), op.Mul(admit, act(1, sums[3])))
+        c = op.Add(
+            op.Mul(op.Sub(1, admit) if node.attr("input_forget") else gate(2, c), c), op.Mul(admit, act(1, sums[3]))
+        )
         return [op.Mul(gate(1, c), activation(op, names[2], c)), c]
 
     return step

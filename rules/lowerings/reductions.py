@@ -30,7 +30,9 @@ def _axes(op: Builder, node: Node) -> list[int]:
     rank, given = op.rank(node.inputs[0]), node.input("axes")
     axes = [] if given is not None and given.fact.size == 0 else node.integers("axes")
     axes = known(axes, "the axes") if given else axes
-    return sorted({axis % rank for axis in axes}) if axes else [] if node.attr("noop_with_empty_axes") else [*range(rank)]
+    return (
+        sorted({axis % rank for axis in axes}) if axes else [] if node.attr("noop_with_empty_axes") else [*range(rank)]
+    )
 
 
 @lowering("ReduceLogSumExp", order=Phase.SPECIFIC)
@@ -112,7 +114,9 @@ def index_by_comparison(op: Builder, node: Node, form: str) -> Value:
         size = op.static(x, axis)
         # Where a NaN equals nothing, this gives the last place.
         ahead = along(op, op.constant(np.arange(size)[::-1], dtype), axis, op.rank(x))
-        found = op.cast(op.Sub(size - 1, op.reduce("Max", op.Mul(op.cast(is_best, dtype), ahead), [axis])), dtypes.INT64)
+        found = op.cast(
+            op.Sub(size - 1, op.reduce("Max", op.Mul(op.cast(is_best, dtype), ahead), [axis])), dtypes.INT64
+        )
     return found if node.attr("keepdims") else op.squeeze(found, [axis])
 
 

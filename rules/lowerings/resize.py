@@ -176,7 +176,11 @@ def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
         elif given is None:
             count = op.Gather(known(sizes, "the size"), [place])
         else:
-            count = op.product([op.size(x, axis), int(given)]) if given.is_integer() else op.cast(op.Mul(size, given), dtypes.INT64)
+            count = (
+                op.product([op.size(x, axis), int(given)])
+                if given.is_integer()
+                else op.cast(op.Mul(size, given), dtypes.INT64)
+            )
         sources = _computed_sources(op, node, size, count, given)
         last = op.Sub(size, 1)
 

@@ -32,7 +32,9 @@ def listed_sequence(op: Builder, node: Node) -> Value:
 
 def _items(op: Builder, sequence: Value) -> list[Value]:
     changes: list[Node] = []
-    while (node := known(sequence.producer, "the sequence")).is_op("SequenceInsert", "SequenceErase", "Identity", "Loop"):
+    while (node := known(sequence.producer, "the sequence")).is_op(
+        "SequenceInsert", "SequenceErase", "Identity", "Loop"
+    ):
         require(not node.fault)
         if node.op == "Loop":
             sequence = unrolled_loop(op, node)[node.outputs.index(sequence)]
@@ -55,7 +57,9 @@ def _parts(op: Builder, split: Node) -> list[Value]:
     count = len(known(split.outputs[0].fact.items, "the number of parts"))
     if sizes is None:
         return [op.Gather(x, [place] if split.attr("keepdims") else place, axis=axis) for place in range(count)]
-    steps = [op.slice(sizes, 0, i, i + 1) for i in range(count)] if op.rank(sizes) else [op.unsqueeze(sizes, [0])] * count
+    steps = (
+        [op.slice(sizes, 0, i, i + 1) for i in range(count)] if op.rank(sizes) else [op.unsqueeze(sizes, [0])] * count
+    )
     sums = itertools.accumulate(steps[:-1], op.Add)
     bounds: list[Size] = [0, *(end if end.constant is None else int(end.constant.item()) for end in sums), END]
     return [op.slice(x, axis, start, end) for start, end in itertools.pairwise(bounds)]

@@ -34,7 +34,9 @@ def _on_flattened_axes(edit: Edit, node: Node) -> None:
         powers = edit.add("Exp", shifted)
         total = edit.add("ReduceSum", powers, axes=axes)
         is_log = node.op == "LogSoftmax"
-        edit.replace(node, edit.add("Sub", shifted, edit.add("Log", total)) if is_log else edit.add("Div", powers, total))
+        edit.replace(
+            node, edit.add("Sub", shifted, edit.add("Log", total)) if is_log else edit.add("Div", powers, total)
+        )
         return
     exact = {"allowzero": 1} if node.opset >= 14 else {}
     edit.change_input(node, 0, lambda value: edit.add("Flatten", value, axis=node.attrs.get("axis", axis)))

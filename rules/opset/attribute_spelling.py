@@ -48,7 +48,9 @@ class AttributeSpelling(Rule):
             spelled = meant[0] if isinstance(value, str) else tuple(meant)
             if None not in meant and spelled != value:
                 respell = partial(Edit.set_attr, node=node, name=name, value=spelled)
-                return Problem(node.fault.message, Repair(f"spell it {spelled!r}", respell, meaning=Meaning.WHOLE_MODEL))
+                return Problem(
+                    node.fault.message, Repair(f"spell it {spelled!r}", respell, meaning=Meaning.WHOLE_MODEL)
+                )
         return None
 
 

@@ -77,7 +77,12 @@ def _converted(node: Node, name: str, value: Any, kind: int) -> Any:
     items = dtypes.converted(array, dtypes.INT64 if whole else dtypes.FLOAT).ravel().tolist()
     if kind in (AttributeProto.INT, AttributeProto.FLOAT):
         return items[0] if len(items) == 1 else None
-    if name in attribute_values.PER_AXIS and not array.ndim and node.schema and "kernel_shape" in node.schema.attributes:
+    if (
+        name in attribute_values.PER_AXIS
+        and not array.ndim
+        and node.schema
+        and "kernel_shape" in node.schema.attributes
+    ):
         rank = node.inputs[0].fact.rank if node.inputs else None
         return None if rank is None else tuple(items * (rank - 2) * attribute_values.PER_AXIS[name])
     return tuple(items) if kind in (AttributeProto.INTS, AttributeProto.FLOATS) else None

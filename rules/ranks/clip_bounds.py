@@ -19,7 +19,11 @@ class ClipBounds(Rule):
     cures = ("min should be a scalar", "max should be a scalar")
 
     def match(self, node: Node, context: Context) -> Problem | None:
-        several = [(index, operand) for index, operand, _ in contracts.rank_mismatches(node) if node.inputs[index].fact.size != 1]
+        several = [
+            (index, operand)
+            for index, operand, _ in contracts.rank_mismatches(node)
+            if node.inputs[index].fact.size != 1
+        ]
         if not several:
             return None
 

@@ -30,7 +30,9 @@ class OperandRank(Rule):
     def match(self, node: Node, context: Context) -> Problem | None:
         operands = mendable_operands(node)
         if not operands or (
-            all(forgiven for _, _, forgiven in contracts.rank_mismatches(node)) and node.fault and node.fault.kind == "type"
+            all(forgiven for _, _, forgiven in contracts.rank_mismatches(node))
+            and node.fault
+            and node.fault.kind == "type"
         ):
             return None
         return conformed(node, operands)

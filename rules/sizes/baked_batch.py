@@ -60,7 +60,11 @@ class BakedBatch(ModelRule):
         shapes = {port.value: port.value.fact.shape or () for port in model.main.inputs}
         batch = batch_among(list(traces), shapes)
         # A width that a weight fixes is no traced size, and must not keep the batch from being freed.
-        due = [t for t in traces.values() if t.symbol == batch or t.node.is_op("Reshape") or str(t.symbol) in context.freed_names]
+        due = [
+            t
+            for t in traces.values()
+            if t.symbol == batch or t.node.is_op("Reshape") or str(t.symbol) in context.freed_names
+        ]
         for chosen in filter(None, (list(traces.values()), due)):
             problem = _problem(chosen, model, context)
             if problem.repair or chosen == due:

@@ -41,7 +41,9 @@ class TracedTopK(Rule):
             (Condition(">=", shape[axis], count),),
             partial(_best, axis, bool(node.attr("largest", 1))),
         )
-        return Problem(f"it takes {count} elements of an axis of {shape[axis]}, which may be shorter", repair, note=True)
+        return Problem(
+            f"it takes {count} elements of an axis of {shape[axis]}, which may be shorter", repair, note=True
+        )
 
 
 def _bound(node: Node, axis: int, edit: Edit) -> None:

@@ -8,7 +8,12 @@ from onnx import AttributeProto
 
 from fixer.plugin import Context, Edit, Meaning, Model, ModelRule, Phase, Problem, Repair
 
-_FIELDS = {AttributeProto.FLOAT: "f", AttributeProto.INT: "i", AttributeProto.FLOATS: "floats", AttributeProto.INTS: "ints"}
+_FIELDS = {
+    AttributeProto.FLOAT: "f",
+    AttributeProto.INT: "i",
+    AttributeProto.FLOATS: "floats",
+    AttributeProto.INTS: "ints",
+}
 
 
 class AttributeRecord(ModelRule):
@@ -41,7 +46,9 @@ class AttributeRecord(ModelRule):
                     continue
                 items = tuple(map(float if own[0] == "f" else int, numbers))
                 store = partial(Edit.set_attr, node=node, name=name, value=items if own.endswith("s") else items[0])
-                yield Problem(message, Repair(f"store it in {own!r} alone", store, meaning=Meaning.WHOLE_MODEL), node=node)
+                yield Problem(
+                    message, Repair(f"store it in {own!r} alone", store, meaning=Meaning.WHOLE_MODEL), node=node
+                )
 
 
 def _numbers(field: Any) -> tuple[float, ...]:

@@ -29,7 +29,11 @@ class ExternalOperand(ModelRule):
             constants = [node.outputs[0] for node in scope if node.op == "Constant" and node.outputs]
             for value in (*scope.weights, *constants):
                 tensor, array = value.stored_tensor or value.weight, value.fact.numbers
-                if array is None or not isinstance(tensor, onnx.TensorProto) or tensor.data_location != onnx.TensorProto.EXTERNAL:
+                if (
+                    array is None
+                    or not isinstance(tensor, onnx.TensorProto)
+                    or tensor.data_location != onnx.TensorProto.EXTERNAL
+                ):
                     continue
                 if any(needs_contents(reader, reader.inputs.index(value)) for reader in value.readers):
                     repair = Repair("store it in the model", partial(Edit.store, value=value, array=array))

@@ -30,7 +30,7 @@ class UntypedValue(ModelRule):
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for scope in model.main.nested():
-            public = [*scope.inputs, *scope.outputs] if scope is model.main else []
+            public = {*scope.inputs, *scope.outputs} if scope is model.main else set()
             for port in (*scope.inputs, *scope.outputs, *scope.annotations):
                 value = port.value
                 if port.info is None or value.removed or not value.is_defined or value.fact.marks & FAULTY:

@@ -42,7 +42,9 @@ class MixedTypes(Rule):
         choices = [dtype for dtype in choices if dtype in allowed] or choices
         if outputs:
             choices = [dtype for dtype in choices if not computes or _holds_result(node, dtype, choices[0])]
-            may_round = choices[0] in dtypes.FLOATS and not any(reader.is_op(*SENSITIVE) for reader in outputs[0].readers)
+            may_round = choices[0] in dtypes.FLOATS and not any(
+                reader.is_op(*SENSITIVE) for reader in outputs[0].readers
+            )
             narrower = sorted(found & dtypes.FLOATS & allowed) if may_round else []
             result = expected_type(context, outputs[0], outputs[0].fact, [*choices, *narrower], by_constants=False)
             dtype = result if result in choices else choices[0]

@@ -38,7 +38,9 @@ class NarrowType(Rule):
             is_fraction = node.op in FRACTIONAL and node.op != "Div" and dtypes.FLOAT in allowed
             choices = [dtypes.FLOAT] * is_fraction + [dtype, found, dtypes.INT32, dtypes.INT64]
             output = node.outputs[0]
-            result = expected_type(context, output, output.fact, choices if found in dtypes.INTEGERS else (found, dtype))
+            result = expected_type(
+                context, output, output.fact, choices if found in dtypes.INTEGERS else (found, dtype)
+            )
             if node.op == "ReduceSumSquare" and dtype == dtypes.INT64:
                 repair = Repair("square it in int64, and sum that", lambda edit: _sum_squares(edit, node, result))
                 return Problem(node.fault.message, repair)

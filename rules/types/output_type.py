@@ -28,7 +28,12 @@ class OutputType(ModelRule):
         for port in model.main.outputs:
             value, declared = port.value, port.info.type.tensor_type.elem_type if port.info else 0
             node, found = value.producer, value.fact.dtype
-            if node is None or found == declared or not {found, declared} <= dtypes.NUMBERS or value.fact.marks & FAULTY:
+            if (
+                node is None
+                or found == declared
+                or not {found, declared} <= dtypes.NUMBERS
+                or value.fact.marks & FAULTY
+            ):
                 continue
             if _can_hold(declared, node, found) and _has_type_of_a_repair(value, declared):
                 cast = partial(_cast, node, value, declared)
@@ -48,7 +53,9 @@ def _has_type_of_a_repair(output: Value, declared: int) -> bool:
     """A Cast that a converter declared in that type, and that stays as its author wrote it, counts too."""
     nodes = [output.producer]
     for node in nodes:
-        if node is not None and (node.was_mistyped or (node.is_op("Cast") and (node.made_by or _is_kept(node, output, declared)))):
+        if node is not None and (
+            node.was_mistyped or (node.is_op("Cast") and (node.made_by or _is_kept(node, output, declared)))
+        ):
             return True
         if node is not None and not node.is_op("Cast") and len(nodes) < _NEAREST_NODES:
             alike = (value.producer for value in node.inputs if value.fact.dtype == output.fact.dtype)

@@ -41,7 +41,9 @@ def common_types(values: Sequence[Value], *, computes: bool = False) -> list[int
     of_data = dtypes.promote(*data) if data else None
     same_kind = of_data in dtypes.FLOATS if widest in dtypes.FLOATS else of_data == widest
     ordered = dict.fromkeys([*([of_data] if of_data and same_kind else []), widest, *found])
-    return [dtype for dtype in ordered if all(_survives(value, dtype, computes=computes) for value in values)] or [widest]
+    return [dtype for dtype in ordered if all(_survives(value, dtype, computes=computes) for value in values)] or [
+        widest
+    ]
 
 
 def exact_for_comparison(values: Sequence[Value], choices: Sequence[int]) -> int:

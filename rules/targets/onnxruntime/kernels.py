@@ -55,7 +55,9 @@ class Kernels:
 
     def lists(self, node: Node, schema: schemas.Schema) -> bool:
         """Whether a kernel would take the node's inputs at another version of its operator."""
-        kept = [v for i, v in enumerate(node.inputs) if node.schema and node.schema.input(i).name == schema.input(i).name]
+        kept = [
+            v for i, v in enumerate(node.inputs) if node.schema and node.schema.input(i).name == schema.input(i).name
+        ]
         inputs = node.inputs if len(kept) == len(node.inputs) else node.inputs[:1]
         return self._is_listed(schema, node.domain, [value.fact.dtype for value in inputs])
 

@@ -43,5 +43,8 @@ def _runs_wider(node: Node, kernels: Kernels) -> bool:
     return any(
         kernels.runs(node, [wide if index in tied else own for index, own in enumerate(types)])
         for wide in (WIDER if tied and node.schema else ())
-        if dtypes.holds(wide, types[0]) and (wide in dtypes.FLOATS) == (types[0] in dtypes.FLOATS) and node.schema and wide in node.schema.input(0).dtypes
+        if dtypes.holds(wide, types[0])
+        and (wide in dtypes.FLOATS) == (types[0] in dtypes.FLOATS)
+        and node.schema
+        and wide in node.schema.input(0).dtypes
     )

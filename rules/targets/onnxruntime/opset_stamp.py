@@ -30,7 +30,9 @@ class OpsetStamp(ModelRule):
                 continue
             nodes = (node for node in model.nodes() if node.domain == domain and node.schema)
             if all(_is_the_same(node, newest) for node in nodes):
-                message = f"the opset of {domain or 'the default domain'} is {declared}, and onnxruntime stops at {newest}"
+                message = (
+                    f"the opset of {domain or 'the default domain'} is {declared}, and onnxruntime stops at {newest}"
+                )
                 yield Problem(message, Repair(f"lower it to {newest}", partial(_restamp, domain, newest)))
 
 

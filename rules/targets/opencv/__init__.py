@@ -25,7 +25,11 @@ class OpenCv(Target):
 
     def conformed(self, got: Any, wanted: Any, runtime: Runtime) -> Any:
         """Version 4 returns floats alone, and adds and drops axes of size 1."""
-        if self.computes_in_float32(runtime) and hasattr(wanted, "shape") and got.squeeze().shape == wanted.squeeze().shape:
+        if (
+            self.computes_in_float32(runtime)
+            and hasattr(wanted, "shape")
+            and got.squeeze().shape == wanted.squeeze().shape
+        ):
             # A fraction where an integer belongs is a wrong value, which a cast would hide.
             is_fraction = wanted.dtype.kind in "biu" and (got % 1).any()
             return got.reshape(wanted.shape).astype(got.dtype if is_fraction else wanted.dtype)

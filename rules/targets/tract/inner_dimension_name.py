@@ -38,7 +38,9 @@ class InnerDimensionName(ModelRule):
             claims = port.info.type.tensor_type.shape.dim
             is_known = value.fact.rank == len(claims) and len(value.scope.visits) < 2
             dims = list(value.fact.shape or ()) if is_known else [None] * len(claims)
-            axes = [axis for axis, stated in enumerate(claims) if _misleads(stated.dim_param, dims[axis], port, context)]
+            axes = [
+                axis for axis, stated in enumerate(claims) if _misleads(stated.dim_param, dims[axis], port, context)
+            ]
             if not axes:
                 continue
             declared = copy.deepcopy(port.info.type)

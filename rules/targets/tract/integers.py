@@ -9,20 +9,25 @@ from ...casting import tied_outputs
 _CAST_LIKE = 15
 
 
-def is_symbolic(start: Value) -> bool:
-    """Shape and Cast give that type, and it spreads to each result that has its operands' type."""
+def is_symbolic(start: Value, known: dict[Value, bool] | None = None) -> bool:
+    """Shape and Cast give that type, and it spreads to each result that has its operands' type.
+
+    `known` keeps the answers for a walk over many values.
+    """
+    known = {} if known is None else known
     pending, seen = [start], {start}
-    while pending:
-        value = pending.pop()
+    for value in pending:
         node = value.producer
         if node is None or node.schema is None or value.fact.dtype != dtypes.INT64 or node.is_op("Range"):
             continue
-        if node.is_op("Shape", "Size", "Cast"):
+        if known.get(value, node.is_op("Shape", "Size", "Cast")):
+            known[start] = True
             return True
         place = node.outputs.index(value)
-        found = {v for i, v in enumerate(node.inputs) if v and v not in seen and place in tied_outputs(node, i)}
-        pending += found
-        seen |= found
+        sources = (v for i, v in enumerate(node.inputs) if v and v not in seen and place in tied_outputs(node, i))
+        pending += (found := [] if value in known else list(sources))
+        seen.update(found)
+    known[start] = False
     return False
 
 

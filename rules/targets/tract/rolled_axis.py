@@ -25,7 +25,9 @@ class RolledAxis(Rule):
     order = Phase.SPECIFIC
     operators = ("Concat",)
     faults = (None,)
-    pattern = Pattern("Concat", Pattern("Slice", "x", "cut", "end", "axes"), Pattern("Slice", "x", "start", "cut", "other axes"))
+    pattern = Pattern(
+        "Concat", Pattern("Slice", "x", "cut", "end", "axes"), Pattern("Slice", "x", "start", "cut", "other axes")
+    )
     cures = ("Undetermined symbol in expression",)
 
     def match(self, node: Node, context: Context) -> Problem | None:

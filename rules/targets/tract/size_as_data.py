@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Node, Phase, Problem, Repair
+from fixer.plugin import Context, Edit, Model, ModelRule, Node, Phase, Problem, Repair, Value
 
 from .integers import as_integers, has_cast_like, is_symbolic
 
@@ -30,14 +30,16 @@ class SizeAsData(ModelRule):
     cures = ("Unsupported DatumType in the public API TDim",)
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
+        known: dict[Value, bool] = {}
         for node in list(model.nodes()):
             if node.is_op(*_NEED_NUMBERS) and node.fault is None and node.outputs[0].fact.value is None:
                 for index, value in enumerate(node.inputs):
-                    if (node.op, index) not in (("TopK", 1), ("CumSum", 1)) and is_symbolic(value):
+                    if (node.op, index) not in (("TopK", 1), ("CumSum", 1)) and is_symbolic(value, known):
                         yield from _cast(node, value.name, context, partial(_cast_input, node=node, index=index))
             for index, value in enumerate(node.outputs):
-                if value.exports and not node.scope.is_function and is_symbolic(value):
+                if value.exports and not node.scope.is_function and is_symbolic(value, known):
                     yield from _cast(node, value.name, context, partial(_cast_output, node=node, index=index))
+                    known.pop(value, None)
 
 
 def _cast(node: Node, name: str, context: Context, apply: partial[None]) -> Iterator[Problem]:

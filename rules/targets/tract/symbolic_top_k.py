@@ -36,4 +36,8 @@ class SymbolicTopK(Rule):
             for index in (0, 1) if count.fact.value is not None else ():
                 edit.change_output(node, index, lambda value: SizeBuilder(node).restated(edit, value, [axis], count))
 
-        return Problem("its count is a dynamic size", Repair("make it a real int64", resolve)) if has_cast_like(node, context) else None
+        return (
+            Problem("its count is a dynamic size", Repair("make it a real int64", resolve))
+            if has_cast_like(node, context)
+            else None
+        )
