@@ -42,9 +42,7 @@ def main(folder):
     with torch.no_grad():
         wanted = model(*inputs.values()).numpy()
     masks = infinite_values(source, feeds)
-    print(
-        "| converter | infinite values that float32 lacks | error against torch | same next tokens | growth |\n|---|---|---|---|---|"
-    )
+    print("| converter | new infinite values | error against torch | same next tokens | growth |\n" + "|---" * 5 + "|")
     for name, convert in conversions.FLOAT16.items():
         half, fixed = source.with_name(f"{name}.onnx"), source.with_name(f"{name}.fixed.onnx")
         if not half.exists():

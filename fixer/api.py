@@ -69,7 +69,10 @@ def fix(
     require_known("verification", verify, VERIFY_MODES)
     options = dataclasses.replace(
         _options(target, select, extend_select, ignore, opset, without, only_operators, shape, pin, runtime_python),
-        unsafe=unsafe, annotate=annotate, verify=verify, strict=strict,  # type: ignore[arg-type]
+        unsafe=unsafe,
+        annotate=annotate,
+        verify=verify,
+        strict=strict,
         dims=dims or {},
         tolerance=tolerance,
     )

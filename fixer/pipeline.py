@@ -27,7 +27,7 @@ from .report.result import Result
 from .results import Finding, Verification
 from .rewriter import registry
 from .rewriter.mend import Rewriter
-from .rewriter.rule import BaseRule
+from .rewriter.rule import BaseRule, Problem
 from .runtimes.runtime import Runtimes
 from .signature import interface, rows, shaping
 from .verify import arrays, refuted, running, sampling, static, strict
@@ -157,7 +157,7 @@ def _mended(
 
 
 def _mend_what_runs_show(bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule], reference: Bench | None) -> None:
-    finders = {
+    finders: dict[str, Callable[[Bench], Iterator[Problem]]] = {
         "float16-overflow": functools.partial(overflow.problems, reference=reference),
         "stale-annotation": refuted.refuted_declarations,
     }
@@ -181,6 +181,4 @@ def released(result: Result, *, hashes: bool, changes: bool) -> Result:
     """The result without its hold on the model's file and memory."""
     known = result._hashes() if hashes else (None, None)
     findings = result.findings if changes else tuple(dataclasses.replace(f, _change=None) for f in result.findings)
-    return dataclasses.replace(
-        result, findings=findings, _model=onnx.ModelProto, _hashes=functools.partial(tuple, known)
-    )  # type: ignore[arg-type]
+    return dataclasses.replace(result, findings=findings, _model=onnx.ModelProto, _hashes=lambda: known)

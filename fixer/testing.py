@@ -135,7 +135,7 @@ class Case:
         raise AssertionError(f"the model was not refused:\n{result}")
 
     def _repaired(self, source: Path, fixed: Path) -> Result:
-        arguments = self.arguments | ({"unsafe": True} if self.kind == "unsafe" else {})
+        arguments: dict[str, Any] = self.arguments | ({"unsafe": True} if self.kind == "unsafe" else {})
         result = api.fix(source, fixed, **arguments)
         _require(_has(result, self.rule, "repaired"), f"the rule did not fire:\n{result}")
         is_as_said = bool(result.verification.unchecked_rewrites) == bool(self.unchecked)

@@ -170,7 +170,7 @@ def read(node: Node, target_count: int) -> Forest:
 
     # A leaf that several nodes lead to now has several places, and each gets its votes.
     votes = np.argsort(listed.leaves, kind="stable")
-    first, last = (np.searchsorted(listed.leaves, order, side, votes) for side in ("left", "right"))  # type: ignore[call-overload]
+    first, last = (np.searchsorted(listed.leaves, order, side, votes) for side in ("left", "right"))
     counts = np.where(ends, last - first, 0)
     taken = votes[np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)]
     features = np.where(is_leaf, 0, listed.features)[order]

@@ -65,10 +65,11 @@ def layer_norm(
 
 def activation(op: Builder, name: str, x: Value, alpha: float | None = None, beta: float | None = None) -> Value:
     """One that a recurrent or fused operator names in an attribute."""
-    names = ["Relu", "Tanh", "Sigmoid", "Softsign", "Softplus", "LeakyRelu", "ThresholdedRelu", "Elu", "HardSigmoid", "HardSwish", "Clip"]
+    names = ["Relu", "Tanh", "Sigmoid", "Softsign", "Softplus", "LeakyRelu", "ThresholdedRelu", "Elu", "HardSigmoid"]
+    names += ["HardSwish", "Clip"]
     found = next((each for each in names if each.lower() == name.lower()), "")
     require(found, f"the activation {name!r} is not known")
     if found == "Clip":
         return op.Clip(x, alpha, beta)
     takes = {"LeakyRelu": 1, "ThresholdedRelu": 1, "Elu": 1, "HardSigmoid": 2}.get(found, 0)
-    return op.node(found, x, **dict([("alpha", alpha), ("beta", beta)][:takes]))
+    return op.node(found, x, alpha=alpha if takes else None, beta=beta if takes > 1 else None)

@@ -13,6 +13,7 @@ from .formulas import along
 
 RANGES = {"uint8": (0, 255), "int8": (-128, 127), "uint16": (0, 65535), "int16": (-32768, 32767)}
 RANGES |= {"uint4": (0, 15), "int4": (-8, 7), "uint2": (0, 3), "int2": (-2, 1)}
+_MOVING = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "MaxPool")
 _CLIPPED = Pattern("Cast", Pattern("Clip", "any", "low", "high"))
 # Sums of this many products of two 9-bit numbers stay below 2**24, up to which float32 counts exactly.
 EXACT_TERMS = 256
@@ -25,9 +26,8 @@ def as_floats(op: Builder, value: Value) -> Value:
         return quantized_levels(op, node)
     if node is not None and node.is_op("DynamicQuantizeLinear") and not node.fault:
         return dynamic_levels(op, node.inputs[0])[node.outputs.index(value)]
-    if node is not None and node.is_op("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "MaxPool"):
-        if value is node.outputs[0] and not node.fault:
-            return op.copy(node, [as_floats(op, node.inputs[0]), *node.inputs[1:]])[0]
+    if node is not None and node.is_op(*_MOVING) and value is node.outputs[0] and not node.fault:
+        return op.copy(node, [as_floats(op, node.inputs[0]), *node.inputs[1:]])[0]
     if node is not None and node.made_by and _CLIPPED.match(value) and node.inputs[0].fact.dtype == dtypes.FLOAT:
         return node.inputs[0]
     if value.stored_tensor is not None:

@@ -43,7 +43,8 @@ CONTRIBUTED = {
     "FastGelu": f"({X}, float[8] w) => {Y} {{ y = com.microsoft.FastGelu(x, w) }}",
     "QuickGelu": f"({X}) => {Y} {{ y = com.microsoft.QuickGelu(x) }}",
     "FusedMatMul": f"({X}, float[8,8] w) => {Y} {{ y = com.microsoft.FusedMatMul<transB = 1, alpha = 0.5>(x, w) }}",
-    "FusedGemm": '(float[n,8] x, float[8,8] w) => (float[n,8] y) { y = com.microsoft.FusedGemm<activation = "Relu">(x, w) }',
+    "FusedGemm": "(float[n,8] x, float[8,8] w) => (float[n,8] y)"
+    '{ y = com.microsoft.FusedGemm<activation = "Relu">(x, w) }',
     "SkipLayerNormalization": f"({X}, float[n,3,8] skip, float[8] w, float[8] wb) => {Y}"
     "{ y = com.microsoft.SkipLayerNormalization(x, skip, w, wb) }",
     "SkipSimplifiedLayerNormalization": f"({X}, float[n,3,8] skip, float[8] w) => {Y}"
@@ -59,7 +60,8 @@ CONTRIBUTED = {
     "{ y, a, b = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(x, k, v, , , last, total) }",
     "RotaryEmbedding": f"({X}, int64[n,3] places, float[4,4] wc, float[4,4] ws) => {Y}"
     "{ y = com.microsoft.RotaryEmbedding(x, places, wc, ws) }",
-    "QLinearAdd": f"(uint8[n] a, uint8[n] b) => (uint8[n] y) {SCALES} {{ y = com.microsoft.QLinearAdd(a, s, z, b, s, z, s, z) }}",
+    "QLinearAdd": f"(uint8[n] a, uint8[n] b) => (uint8[n] y) {SCALES}"
+    "{ y = com.microsoft.QLinearAdd(a, s, z, b, s, z, s, z) }",
     "QLinearSigmoid": f"(uint8[n] a) => (uint8[n] y) {SCALES} {{ y = com.microsoft.QLinearSigmoid(a, s, z, s, z) }}",
     "QGemm": f"(uint8[n,4] a, uint8[4,2] w) => (float[n,2] y) {SCALES} {{ y = com.microsoft.QGemm(a, s, z, w, s, z) }}",
     "MatMulIntegerToFloat": f"(uint8[n,4] a, uint8[4,2] w) => (float[n,2] y) {SCALES}"
@@ -101,9 +103,9 @@ def test_what_onnxruntime_adds_to_the_default_domain_is_sound_for_it_alone():
 
 
 def test_an_int8_cache_of_group_query_attention_is_valid():
-    text = """(float[1,1,16] q, float[1,1,8] k, float[1,1,8] v, int8[1,1,p,8] pk, int8[1,1,p,8] pv, int32[1] last, int32 total)
-    => (float[1,1,16] y, int8[1,1,t,8] a, int8[1,1,t,8] b) { y, a, b = com.microsoft.GroupQueryAttention
-    <num_heads = 2, kv_num_heads = 1>(q, k, v, pk, pv, last, total) }"""
+    text = """(float[1,1,16] q, float[1,1,8] k, float[1,1,8] v, int8[1,1,p,8] pk, int8[1,1,p,8] pv,
+    int32[1] last, int32 total) => (float[1,1,16] y, int8[1,1,t,8] a, int8[1,1,t,8] b)
+    { y, a, b = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(q, k, v, pk, pv, last, total) }"""
     assert fixer.check(parse(text, imports=IMPORTS), verify="static").sound
 
 
@@ -132,7 +134,8 @@ def test_a_function_and_a_branch_come_to_the_opset(opset):
         """(float[n,4] x, bool c) => (float[n,1] y) { y = If(c) <
         then_branch = t () => (float[n,1] a) { a = local.mean(x) },
         else_branch = e () => (float[n,1] b) { axes = Constant<value_ints = [1]>() b = ReduceMax(x, axes) }> }
-        <domain: "local", opset_import: ["": 18]> mean (v) => (m) { axes = Constant<value_ints = [1]>() m = ReduceMean(v, axes) }""",
+        <domain: "local", opset_import: ["": 18]> mean (v) => (m)
+        { axes = Constant<value_ints = [1]>() m = ReduceMean(v, axes) }""",
         imports='"": 18, "local": 1',
     )
     fixed, x = fixer.fix(model, opset=opset).model, RANDOM.standard_normal((3, 4), np.float32)

@@ -100,8 +100,9 @@ def test_the_node_that_adds_the_error_is_named_first(fix, convert):
 @pytest.mark.parametrize("converter", conversions.FLOAT16)
 def test_a_converted_merged_decoder_is_mended(converter):
     pytest.importorskip("onnxconverter_common")
-    branch = """{0} () => (float[n,8] {0}y) {{ {0}u = Cast<to = 1>(h) {0}p = Pow({0}u, two) {0}m = ReduceMean({0}p, last)
-        {0}s = Sqrt({0}m) {0}d = Div(h, {0}s) {0}c = Cast<to = 1>({0}d) {0}y = MatMul({0}c, w) }}"""
+    branch = """{0} () => (float[n,8] {0}y) {{ {0}u = Cast<to = 1>(h) {0}p = Pow({0}u, two)
+        {0}m = ReduceMean({0}p, last) {0}s = Sqrt({0}m)
+        {0}d = Div(h, {0}s) {0}c = Cast<to = 1>({0}d) {0}y = MatMul({0}c, w) }}"""
     model = parse(
         "(float[n,8] x, bool[1] cached) => (float[n,8] y) <int64[1] last = {-1}, float two = {2}> { h = Neg(x)"
         f" y = If(cached) <then_branch = {branch.format('t')}, else_branch = {branch.format('e')}> }}"

@@ -42,8 +42,9 @@ BAKED = {
         lambda x: x.reshape(-1, 12),
     ),
     "table of indices": (
-        """(float[B,3,4] x) => (float[B,4] y) <int64[1] rows = {B}, int64 zero = {0}, int64 one = {1}, int64[1] last = {1},
-        int64[1] two = {2}> { count = Squeeze(rows) r = Range(zero, count, one) e = Expand(two, rows)
+        """(float[B,3,4] x) => (float[B,4] y) <int64[1] rows = {B}, int64 zero = {0}, int64 one = {1},
+        int64[1] last = {1}, int64[1] two = {2}> { count = Squeeze(rows)
+        r = Range(zero, count, one) e = Expand(two, rows)
         c = Unsqueeze(r, last) d = Unsqueeze(e, last) i = Concat<axis = 1>(c, d) y = GatherND(x, i) }""",
         lambda x: x[:, 2],
     ),
@@ -101,10 +102,12 @@ def test_a_length_that_the_graph_leaves_open_needs_expected_outputs():
     assert fixer.fix(parse(text), shape={"x": "1,length"}, inputs=[x], expect=[x + 3]).ok
 
 
-DYNAMIC = """(float[batch,time,4] x) => (float[batch,?] y) <int64[1] rest = {-1}, int64[1] one = {1}, float[batch,time,4] h> {
+DYNAMIC = """(float[batch,time,4] x) => (float[batch,?] y)
+<int64[1] rest = {-1}, int64[1] one = {1}, float[batch,time,4] h> {
     h = Relu(x) rows = Shape<end = 1>(h) target = Concat<axis = 0>(rows, rest) flat = Reshape(h, target)
     single = Equal(rows, one)
-    y = If(single) <then_branch = t () => (float[?,?] a) { a = Neg(flat) }, else_branch = e () => (float[?,?] b) { b = Abs(flat) }>
+    y = If(single) <then_branch = t () => (float[?,?] a) { a = Neg(flat) },
+                    else_branch = e () => (float[?,?] b) { b = Abs(flat) }>
 }"""
 
 

@@ -144,7 +144,8 @@ def _load(source: Source) -> StoredModel:
     if isinstance(source, gs.Graph):
         return _from_proto(gs.export_onnx(source, do_type_check=False))
     raise UsageError(
-        f"a model is a path, bytes, a BytesIO, a ModelProto, a graphsurgeon Graph or an ONNXProgram, not {type(source).__name__}"
+        f"a model is a path, bytes, a BytesIO, a ModelProto, a graphsurgeon Graph or an ONNXProgram, "
+        f"not {type(source).__name__}"
     )
 
 

@@ -81,7 +81,14 @@ def fits(array: Array, dtype: int) -> bool:
 
 IR_VERSIONS = {
     **dict.fromkeys(("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"), 9),
-    "bfloat16": 4, "int4": 10, "uint4": 10, "float4e2m1": 11, "float8e8m0": 12,
-    "int2": 13, "uint2": 13, "float6e2m3": 14, "float6e3m2": 14,
+    "bfloat16": 4,
+    "int4": 10,
+    "uint4": 10,
+    "float4e2m1": 11,
+    "float8e8m0": 12,
+    "int2": 13,
+    "uint2": 13,
+    "float6e2m3": 14,
+    "float6e3m2": 14,
 }
 """The IR version in which each of the later types came."""

@@ -139,7 +139,7 @@ class Edit:
         is_known = schema or schemas.history(op, domain) or (domain, op, overload) in self.model.functions
         if domain in schemas.STANDARD_DOMAINS and not is_known and not self.model.calls[domain, op, overload]:
             raise ValueError(f"there is no operator {op!r}")
-        given, attrs = list(inputs), {}
+        given, attrs = list(inputs), dict[str, Any]()
         for name, operand in (operands or {}).items():
             if schema and name not in schema.attributes and name in schema.input_index:
                 index = schema.input_index[name]
@@ -173,9 +173,9 @@ class Edit:
             return operand or Value("", self._scope)
         formal = schema.input(index) if schema else None
         for place, other in enumerate(given):
-            if schema and formal and formal.variable and isinstance(other, Value) and other:
-                if schema.input(place).variable == formal.variable and (dtype := self._type_of(other)):
-                    return self.constant(operand, dtype)
+            is_tied = schema and formal and formal.variable and schema.input(place).variable == formal.variable
+            if is_tied and isinstance(other, Value) and other and (dtype := self._type_of(other)):
+                return self.constant(operand, dtype)
         if formal and len(formal.dtypes) == 1:
             return self.constant(operand, min(formal.dtypes))
         is_bare_float = not isinstance(operand, np.ndarray | np.generic) and np.ravel(operand)[:1].dtype.kind == "f"

@@ -112,7 +112,7 @@ class Region:
                 graph.initializer[-1].name = name
             else:
                 fact = self.fact(name)
-                graph.input.add(name=name, type=facts.to_type(fact, lambda _: None if fact.element else name_of(_)))
+                graph.input.add(name=name, type=facts.to_type(fact, (lambda _: None) if fact.element else name_of))
         for name in self.outputs:
             info = graph.output.add(name=name)
             if name in self._needed:
@@ -163,7 +163,7 @@ class Extractor:
         """`bare_bodies` drops the declarations in subgraphs, which may be false."""
         ordered = _sorted(nodes)
         made = {wire.value for node in ordered for wire in node.outputs}
-        protos, constants, known = [], {}, {}
+        protos, constants, known = [], {}, dict[str, Fact]()
         for node in ordered:
             names = {wire.name: self.name(wire.value) for wire in (*node.reads, *node.outputs)}
             protos.append(_renamed(node, names, self, bare=bare_bodies))

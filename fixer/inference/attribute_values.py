@@ -78,9 +78,9 @@ def fault(node: Node) -> Fault | None:
             return Fault("form", f"its {name} is {wrong!r}, and must be one of {', '.join(allowed[:11])}")
         if name in _POSITIVE and any(isinstance(item, int) and item < 1 for item in items):
             return Fault("form", f"its {name} is {list(items)}, and must be positive")
-        if name in PER_AXIS and items and (rank := spatial_rank(node)) and len(items) != rank * PER_AXIS[name]:
-            if _has_rank(node, rank + 2):
-                return Fault("form", f"its {name} has {len(items)} entries, and must have {rank * PER_AXIS[name]}")
+        rank = spatial_rank(node) if name in PER_AXIS and items else None
+        if rank and len(items) != rank * PER_AXIS[name] and _has_rank(node, rank + 2):
+            return Fault("form", f"its {name} has {len(items)} entries, and must have {rank * PER_AXIS[name]}")
     return None
 
 

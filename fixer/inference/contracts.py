@@ -17,7 +17,7 @@ from ..graph.view import Fault, Node
 
 @dataclass(frozen=True)
 class Operand:
-    """`forgiven` is the other rank that the checker and onnxruntime both take: one element at rank 0 or 1, or any rank."""
+    """`forgiven` is what the checker and onnxruntime take besides: one element at rank 0 or 1, or any rank."""
 
     rank: int
     forgiven: Literal["nothing", "single", "any"] = "nothing"

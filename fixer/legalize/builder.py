@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, cast, overload
 
 import numpy as np
 import onnx
@@ -30,6 +30,13 @@ _WRITTEN_IN = 18
 _SHARED_ELEMENTS = 16
 
 
+class _Operator(Protocol):
+    @overload
+    def __call__(self, *inputs: Operand, outputs: int, **operands: Any) -> list[Value]: ...
+    @overload
+    def __call__(self, *inputs: Operand, outputs: None = None, **operands: Any) -> Value: ...
+
+
 class Builder:
     """`op.Add(x, 1)` adds a node and returns its output, whose facts are known at once.
 
@@ -44,10 +51,15 @@ class Builder:
         self._shapes: dict[Value, Value] = {}
         self.count = 0
 
-    def __getattr__(self, op: str) -> Callable[..., Any]:
+    def __getattr__(self, op: str) -> _Operator:
         if not op[:1].isupper():
             raise AttributeError(op)
-        return functools.partial(self.node, op)
+        return cast(_Operator, functools.partial(self.node, op))
+
+    @overload
+    def node(self, op: str, *inputs: Operand, outputs: int, **operands: Any) -> list[Value]: ...
+    @overload
+    def node(self, op: str, *inputs: Operand, outputs: None = None, **operands: Any) -> Value: ...
 
     def node(
         self, op: str, *inputs: Operand, outputs: int | None = None, domain: str = "", opset: int = 0, **operands: Any
@@ -113,7 +125,7 @@ class Builder:
             return value
         if (array := value.constant) is not None and array.size <= _SHARED_ELEMENTS and dtypes.fits(array, dtype):
             return self.constant(array, dtype)
-        return self.Cast(value, to=dtype)  # type: ignore[no-any-return]
+        return self.Cast(value, to=dtype)
 
     def dtype(self, value: Value) -> int:
         return known(value.fact.dtype or None, f"the type of {value.name!r}")
@@ -140,7 +152,7 @@ class Builder:
             return size
         if value not in self._shapes:
             self._shapes[value] = self.Shape(value)
-        return self.Gather(self._shapes[value], [axis % len(shape) if shape else axis])  # type: ignore[no-any-return]
+        return self.Gather(self._shapes[value], [axis % len(shape) if shape else axis])
 
     def sizes(self, value: Value) -> list[Size]:
         return [self.size(value, axis) for axis in range(self.rank(value))]
@@ -191,7 +203,7 @@ class Builder:
             if (start, end, step) == (0, size, 1):
                 return value
         axes, steps = [axis % len(shape) if shape else axis], None if step == 1 else [step]
-        return self.Slice(value, self.vector([start]), self.vector([end]), axes, steps)  # type: ignore[no-any-return]
+        return self.Slice(value, self.vector([start]), self.vector([end]), axes, steps)
 
     def reduce(self, op: str, value: Value, axes: Iterable[int], *, keep: bool = True) -> Value:
         """`op` is what follows `Reduce`, such as `Sum`. No axes leave the value as it is."""
@@ -203,10 +215,10 @@ class Builder:
             if count > limits.LOWERED_ELEMENTS:
                 raise Inapplicable(f"it would take a constant of {count} elements")
             return self.constant(np.arange(count, dtype=np.int64))
-        return self.Range(self.constant(0), self.squeeze(count, [0]), self.constant(1))  # type: ignore[no-any-return]
+        return self.Range(self.constant(0), self.squeeze(count, [0]), self.constant(1))
 
     def filled(self, sizes: Iterable[Size], number: float, dtype: int) -> Value:
-        return self.Expand(self.constant(number, dtype), self.vector(sizes))  # type: ignore[no-any-return]
+        return self.Expand(self.constant(number, dtype), self.vector(sizes))
 
     def inline(
         self, scope: Scope, inputs: Sequence[Value | None], bindings: Mapping[str, Any] | None = None

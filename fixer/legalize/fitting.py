@@ -135,10 +135,10 @@ class Fitting:
     def _still_miscomputes(self, trial: Trial) -> bool:
         """What follows a wrong value may hide it on our inputs, so each one that was seen is looked at again."""
         for seen in self._miscomputed.get(trial.runtime, ()):
-            if all(name in self._bench.region.facts for name in seen.values):
-                if Narrowing(self._bench, trial.runtime, seen, seen.values).fails():
-                    trial.troubles.append(seen)
-                    return True
+            remains = self._bench.region.facts.keys() >= set(seen.values)
+            if remains and Narrowing(self._bench, trial.runtime, seen, seen.values).fails():
+                trial.troubles.append(seen)
+                return True
         return False
 
     def _suspects(self, failure: Failure | None, trial: Trial) -> Iterable[Node]:

@@ -90,7 +90,7 @@ class _Search:
 
 
 class Legalizer(Rule):
-    """A rule that acts for the lowerings. It also writes operators that no opset has, such as an exporter's leftovers."""
+    """A rule that acts for the lowerings. It also replaces an exporter's leftovers, which no opset has."""
 
     name = "legalizer"
     order = Phase.LAST_RESORT

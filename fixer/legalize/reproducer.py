@@ -41,7 +41,8 @@ if __name__ == "__main__":
                 wanted, tolerance = expected[f"{sample}:{name}"], request["tolerance"]
                 assert got.shape == wanted.shape or request["loose_shapes"], (name, got.shape, wanted.shape)
                 numpy.testing.assert_allclose(
-                    got.reshape(wanted.shape).astype(float), wanted.astype(float), tolerance, tolerance / 100, err_msg=name
+                    got.reshape(wanted.shape).astype(float), wanted.astype(float), tolerance, tolerance / 100,
+                    err_msg=name,
                 )
     print("it does not fail here")
 """

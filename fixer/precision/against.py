@@ -17,7 +17,8 @@ from ..files.staging import staged
 from ..files.stored import Source
 from ..graph import dtypes
 from ..graph.build import build
-from ..graph.facts import FED, RANDOM, Array
+from ..graph.dtypes import Array
+from ..graph.facts import FED, RANDOM
 from ..graph.region import Region
 from ..graph.view import Node, Value
 from ..options import Options
@@ -74,7 +75,9 @@ def verify(bench: Bench, reference: Bench) -> None:
         if (outputs := expected.outputs(number)) is None:
             continue
         sample, got = bench.samples[index], runs.outputs(index) or []
-        wanted = [... if p is None or v.fact.marks & RANDOM else outputs[p] for v, p in zip(bench.outputs, places)]
+        wanted: list[Any] = [
+            ... if p is None or v.fact.marks & RANDOM else outputs[p] for v, p in zip(bench.outputs, places)
+        ]
         found = trouble.held(
             list(map(_with_masks_of, got, wanted)), wanted, tolerance, None, sample.feeds, exact_type=False
         )

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..files.protos import copied
 from ..graph import dtypes
+from ..graph.dtypes import Array
 from ..graph.edit import Edit
-from ..graph.facts import FED, RANDOM, Array
+from ..graph.facts import FED, RANDOM
 from ..graph.view import Node, Value
 from ..results import Comparison
 from ..rewriter.rule import Meaning, Problem, Repair
@@ -185,9 +186,10 @@ def _lost_constants(values: Mapping[str, Value], reference: Bench) -> Iterator[t
         ):
             continue
         own, true = value.constant, twin.constant
-        if own is not None and true is not None and true.dtype.kind == "f":
-            if (np.isinf(own) & np.isfinite(true)).any() or (true.any() and not own.any()):
-                yield name, true
+        if own is None or true is None or true.dtype.kind != "f":
+            continue
+        if (np.isinf(own) & np.isfinite(true)).any() or (true.any() and not own.any()):
+            yield name, true
 
 
 def _groups(values: Sequence[Value]) -> list[list[str]]:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..graph import dtypes
-from ..graph.facts import FED, RANDOM, Array
+from ..graph.dtypes import Array
+from ..graph.facts import FED, RANDOM
 from ..graph.view import Node, Value
 
 PASSING = ("Cast", "Identity", "QuantizeLinear", "DequantizeLinear")

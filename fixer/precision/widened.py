@@ -14,7 +14,7 @@ from onnx.helper import make_node
 
 from ..files.protos import copied
 from ..graph import dtypes
-from ..graph.facts import Array
+from ..graph.dtypes import Array
 from ..graph.region import Region
 from ..runtimes.runtime import Feeds
 from ..verify.bench import Bench
@@ -68,7 +68,7 @@ def _widen(bench: Bench, node: onnx.NodeProto) -> onnx.NodeProto:
 
 def with_half_range(region: Region, names: Collection[str]) -> Region:
     """These values become infinite past the largest float16, and round to its steps near 0."""
-    nodes, stored = [], dict(region.constants)
+    nodes, stored = list[onnx.NodeProto](), dict(region.constants)
     numbers = {"top": ROUNDS_TO_INFINITY, "inf": np.inf, "normal": SMALLEST_NORMAL, "step": _SMALLEST, "whole": _WHOLE}
     stored |= {f"half/{key}": onnx.numpy_helper.from_array(np.array(n, np.float32)) for key, n in numbers.items()}
     for name in (name for name in names if name in stored):

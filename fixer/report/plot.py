@@ -14,8 +14,8 @@ _LOWEST_POWER, _HIGHEST_POWER = -7, 1
 
 
 def draw(divergence: Divergence) -> str:
-    title = "Relative error along the graph"
-    return f'<svg class="plot" role="img" aria-label="{title}" viewBox="0 0 {_WIDTH} {_HEIGHT}">{"".join(_parts(divergence))}</svg>'
+    title, body = "Relative error along the graph", "".join(_parts(divergence))
+    return f'<svg class="plot" role="img" aria-label="{title}" viewBox="0 0 {_WIDTH} {_HEIGHT}">{body}</svg>'
 
 
 def _height(error: float | None) -> float:
@@ -33,10 +33,12 @@ def _parts(divergence: Divergence) -> Iterator[str]:
     places = [_LEFT + (_WIDTH - _LEFT - _RIGHT) * (index + 0.5) / len(drifts) for index in range(len(drifts))]
     for power in range(_LOWEST_POWER, _HIGHEST_POWER + 1):
         y, label = _height(10**power), "10 or more" if power == _HIGHEST_POWER else f"{10**power:g}"
-        yield f'<path class="grid" d="M{_LEFT} {y:.0f}H{_WIDTH - _RIGHT}"/><text class="end" x="{_LEFT - 6}" y="{y + 4:.0f}">{label}</text>'
+        yield f'<path class="grid" d="M{_LEFT} {y:.0f}H{_WIDTH - _RIGHT}"/>'
+        yield f'<text class="end" x="{_LEFT - 6}" y="{y + 4:.0f}">{label}</text>'
     for x, drift in zip(places, drifts):
         kind = "added culprit" if drift in divergence.culprits[:1] else "added"
-        yield f'<path class="{kind}" d="M{x:.1f} {floor:.0f}V{_height(drift.added_error):.1f}"><title>{_name(drift)}</title></path>'
+        yield f'<path class="{kind}" d="M{x:.1f} {floor:.0f}V{_height(drift.added_error):.1f}">'
+        yield f"<title>{_name(drift)}</title></path>"
         if drift in divergence.culprits[:1]:
             side = "end" if x > _WIDTH / 2 else "start"
             yield f'<text class="{side} culprit" x="{x:.0f}" y="{_TOP - 10}">{_name(drift)}</text>'

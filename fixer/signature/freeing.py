@@ -242,7 +242,7 @@ class _Planner:
                 first = node.attr("axis") % rank
                 return bool(axis == first or (axis > first and node.op in _FROM_AN_AXIS))
             if node.is_op("RNN", "GRU", "LSTM"):
-                return axis == node.attr("layout", 0)
+                return bool(axis == node.attr("layout", 0))
             if node.is_op("CumSum"):
                 return axis in [each % rank for each in node.integers("axis") or ()]
             if node.schema and any(part in node.op for part in _BATCH_FIRST):

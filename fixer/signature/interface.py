@@ -33,7 +33,8 @@ def changes(before: Mapping[tuple[str, str], onnx.TypeProto], model: Model) -> I
     for key, now in declared(model).items():
         old, new = (facts.from_type(proto, lambda _: -1) for proto in (before.get(key, now), now))
         if old.type_name not in (None, new.type_name) or old.rank not in (None, new.rank):
-            yield f"the {key[0]} {key[1]!r} was declared {facts.declared_text(before[key])}, and is now {facts.declared_text(now)}"
+            was, is_now = map(facts.declared_text, (before[key], now))
+            yield f"the {key[0]} {key[1]!r} was declared {was}, and is now {is_now}"
 
 
 def _dimension_names(port: Port) -> list[str]:
@@ -56,10 +57,8 @@ def require_known_names(model: Model, options: Options) -> None:
             and info.type.tensor_type.HasField("shape")
             and len(dims) != len(info.type.tensor_type.shape.dim)
         ):
-            found = facts.declared_text(info.type)
-            raise UsageError(
-                f"the input {name!r} is {found}, of rank {len(info.type.tensor_type.shape.dim)}, and {len(dims)} dimensions are given"
-            )
+            found, rank = facts.declared_text(info.type), len(info.type.tensor_type.shape.dim)
+            raise UsageError(f"the input {name!r} is {found}, of rank {rank}, and {len(dims)} dimensions are given")
     written = {dim for dims in options.shapes.values() for dim in dims}
     for name in sorted(options.pins.keys() - names.keys() - options.optional_names - written):
         raise UsageError(
@@ -107,9 +106,9 @@ def require_met_conditions(bench: Bench) -> None:
     }
     for condition, node in outcome.context.conditions.items():
         symbols = list(condition.symbols)
-        if condition.certain and condition.on_inputs and not fixed.keys().isdisjoint(symbols):
-            if samples.choose(samples.spread(symbols, 2), [condition], fixed) is None:
-                given = ", ".join(f"{symbol}={fixed[symbol]}" for symbol in symbols if symbol in fixed)
-                raise UsageError(
-                    f"{given} breaks a condition of the model: {node.op} {node.label!r} needs {condition.brief}"
-                )
+        is_pinned = condition.certain and condition.on_inputs and not fixed.keys().isdisjoint(symbols)
+        if is_pinned and samples.choose(samples.spread(symbols, 2), [condition], fixed) is None:
+            given = ", ".join(f"{symbol}={fixed[symbol]}" for symbol in symbols if symbol in fixed)
+            raise UsageError(
+                f"{given} breaks a condition of the model: {node.op} {node.label!r} needs {condition.brief}"
+            )

@@ -73,6 +73,7 @@ class SizeWriter:
 
     def vector(self, formulas: Sequence[Formula]) -> Value:
         parts = []
-        for is_computed, run in itertools.groupby(formulas, key=lambda formula: bool(formula.axes)):
+        for is_computed, group in itertools.groupby(formulas, key=lambda formula: bool(formula.axes)):
+            run = list(group)
             parts += list(map(self.size, run)) if is_computed else [self.edit.constant([each.times for each in run])]
         return parts[0] if len(parts) == 1 else self.edit.add("Concat", *parts, axis=0)

@@ -24,8 +24,9 @@ Arrays = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any] | Any
 
 def several(given: Arrays | None) -> list[Arrays]:
     """A list of paths or of mappings is several sets of arrays. Any other list is one set, in the model's order."""
-    is_list = isinstance(given, list) and given and all(isinstance(each, str | os.PathLike | Mapping) for each in given)
-    return [] if given is None else list(given) if is_list else [given]
+    if isinstance(given, list) and given and all(isinstance(each, str | os.PathLike | Mapping) for each in given):
+        return list(given)
+    return [] if given is None else [given]
 
 
 def given_samples(outcome: Outcome, inputs: Sequence[Arrays], expect: Sequence[Arrays]) -> list[Sample]:

@@ -72,7 +72,7 @@ def difference(
             raise Mismatch("has other keys")
         got, wanted = np.array(list(got.values())), np.array([wanted[key] for key in got])
     if isinstance(got, list) or isinstance(wanted, list):
-        if not (np.iterable(got) and np.iterable(wanted)) or len(got) != len(wanted):
+        if not (np.iterable(got) and np.iterable(wanted)) or len(list(got)) != len(list(wanted)):
             raise Mismatch("has another number of items")
         return max((difference(a, b, tolerance, exact_type=exact_type) for a, b in zip(got, wanted)), default=0.0)
     if got is None or wanted is None:

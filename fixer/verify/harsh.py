@@ -25,12 +25,13 @@ _DRAWS = 48
 _REPEATS = 8
 # The spec leaves the order of a sum open, and so whether it overflows. Only these operators have no sum.
 _ELEMENTWISE = frozenset(
-    """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast
-    CastLike Ceil Celu Clip Compress Concat Constant ConstantOfShape DepthToSpace Div Dropout Elu Equal Erf Exp Expand
-    Flatten Floor Gather GatherElements GatherND Gelu GlobalMaxPool Greater GreaterOrEqual HardSigmoid HardSwish Hardmax
-    Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max MaxPool Min Mish Mod Mul Neg NonZero Not OneHot Or PRelu Pad
-    Pow Reciprocal ReduceMax ReduceMin Relu Reshape Round Selu Shape Shrink Sigmoid Sign Size Slice Softplus Softsign
-    SpaceToDepth Split Sqrt Squeeze Sub Tanh ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Where Xor""".split()  # noqa: SIM905
+    """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
+    BitwiseXor Cast CastLike Ceil Celu Clip Compress Concat Constant ConstantOfShape DepthToSpace Div Dropout
+    Elu Equal Erf Exp Expand Flatten Floor Gather GatherElements GatherND Gelu GlobalMaxPool Greater
+    GreaterOrEqual HardSigmoid HardSwish Hardmax Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max MaxPool
+    Min Mish Mod Mul Neg NonZero Not OneHot Or PRelu Pad Pow Reciprocal ReduceMax ReduceMin Relu Reshape Round
+    Selu Shape Shrink Sigmoid Sign Size Slice Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Tanh
+    ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Where Xor""".split()  # noqa: SIM905
 )
 _STEPWISE = frozenset({"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "Binarizer", "Imputer"})
 

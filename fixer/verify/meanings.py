@@ -122,7 +122,7 @@ def exactly(bench: Bench, like: Region, node: onnx.NodeProto, opset: int, cases:
         for index, name in given.items():
             array, allowed = operands[name], schema.input(index).dtypes
             if not isinstance(array, np.ndarray) or array.dtype == object:
-                kind = None
+                kind: Any = None
             elif is_data(index):
                 kind = None if has_body and array.dtype == bool else wide
             elif dtypes.of_array(array) not in allowed:
@@ -144,7 +144,7 @@ def exactly(bench: Bench, like: Region, node: onnx.NodeProto, opset: int, cases:
     reals = results(np.float64)
     wholes = results(np.int64) if is_whole and (takes_integers or node.op_type in _ROUNDING) else [None] * len(cases)
     return [
-        (real or whole) and [_exact(a, b) for a, b in zip(real or whole, whole or [None] * len(real))]
+        (real or whole) and [_exact(a, b) for a, b in zip(real or whole or (), whole or [None] * len(real))]
         for real, whole in zip(reals, wholes)
     ]
 

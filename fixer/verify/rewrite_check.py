@@ -249,9 +249,8 @@ class RewriteCheck:
             except Mismatch as mismatch:
                 label = self._rewrite.labels.get(name, name)
                 message = f"{label!r} {mismatch}, by {baseline.title}"
-                raise Wrong(
-                    f"{self._described(case, mismatch.index, np.shape(found) if isinstance(found, np.ndarray) else ())}, {message}"
-                ) from None
+                shape = found.shape if isinstance(found, np.ndarray) else ()
+                raise Wrong(f"{self._described(case, mismatch.index, shape)}, {message}") from None
 
     def _hold_output(self, place: int, got: Any, wanted: Any, case: Case, baseline: _Baseline) -> None:
         name, is_harsh = self._before.outputs[place], case.values in (Values.EXTREME, Values.INFINITE)
@@ -343,9 +342,8 @@ class RewriteCheck:
                 parts.append(f"{label}{list(index)} = {array[index]!s}")
             elif isinstance(array, np.ndarray):
                 shown = np.array2string(array.ravel()[:_SHOWN_ELEMENTS], separator=", ", precision=4)
-                parts.append(
-                    f"{label} = {array.dtype}{list(array.shape)} {one_line(shown)}{'...' * (array.size > _SHOWN_ELEMENTS)}"
-                )
+                more = "..." * (array.size > _SHOWN_ELEMENTS)
+                parts.append(f"{label} = {array.dtype}{list(array.shape)} {one_line(shown)}{more}")
         return f"on {', '.join(parts)}" if parts else "on its constants"
 
 

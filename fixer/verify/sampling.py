@@ -166,7 +166,7 @@ def _others(outcome: Outcome, chooser: SizeChooser, first: samples.Sizes) -> Ite
     wishes += [{s: 0 if "past" in str(s) else 1 if s in batches else size for s in chooser.symbols} for size in (1, 4)]
     sizes = list({str(found): found for wish in wishes if (found := chooser.near(wish))}.values())
     tries: list[tuple[samples.Sizes, inputs.Fill]] = [(first, fill) for fill in ("ones", "zeros", "large")]
-    tries += [(found, fill) for fill in ("usual", "ones") for found in sizes]  # type: ignore[misc]
+    tries += [(found, fill) for fill in ("usual", "ones") for found in sizes]
     for seed, (found, fill) in enumerate(tries):
         with contextlib.suppress(NoInput):
             yield inputs.generate(outcome, found, seed, fill)

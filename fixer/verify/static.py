@@ -76,8 +76,8 @@ def _set_apart_runtime_operators(model: onnx.ModelProto) -> None:
         for node in body.node:
             if not node.domain and node.op_type not in local and not schemas.history(node.op_type, ""):
                 node.domain = _OWN_DOMAIN
-    for holder in (model, *model.functions):
-        holder.opset_import.add(domain=_OWN_DOMAIN, version=1)
+    for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
+        imports.add(domain=_OWN_DOMAIN, version=1)
 
 
 def _checked(model: onnx.ModelProto) -> str | None:

@@ -35,7 +35,7 @@ def _usual(bench: Bench) -> list[int]:
 
 
 def _single_sizes(bench: Bench) -> Iterator[tuple[Node | None, str]]:
-    outcome, pinned = bench.outcome, set()
+    outcome, pinned = bench.outcome, set[object]()
     for condition, node in outcome.context.conditions.items():
         if not (condition.certain and condition.on_inputs and condition.forces_size) or condition.symbols <= pinned:
             continue
@@ -60,5 +60,5 @@ def _single_sizes(bench: Bench) -> Iterator[tuple[Node | None, str]]:
             node_name = runs.runtime.complaint(error).node
             yield (
                 bench.node_named(node_name),
-                f"{symbol} is declared dynamic, and the model ran only where it is {min(worked or 0)}",
-            )  # type: ignore[type-var,arg-type]
+                f"{symbol} is declared dynamic, and the model ran only where it is {next(iter(worked))}",
+            )

@@ -8,9 +8,9 @@ from ..options import Options
 from .compare import Tolerance
 
 QUANTIZING = frozenset(
-    """QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul QLinearAdd QLinearMul QLinearSigmoid QLinearSoftmax
-    QLinearLeakyRelu QLinearConcat QLinearWhere QLinearAveragePool QLinearGlobalAveragePool QLinearReduceMean QGemm
-    QAttention DynamicQuantizeMatMul DynamicQuantizeLSTM""".split()  # noqa: SIM905
+    """QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul QLinearAdd QLinearMul QLinearSigmoid
+    QLinearSoftmax QLinearLeakyRelu QLinearConcat QLinearWhere QLinearAveragePool QLinearGlobalAveragePool
+    QLinearReduceMean QGemm QAttention DynamicQuantizeMatMul DynamicQuantizeLSTM""".split()  # noqa: SIM905
 )
 _DEQUANTIZING = frozenset({"DequantizeLinear", "MatMulInteger", "ConvInteger", "MatMulIntegerToFloat"})
 _PACKED = frozenset({"MatMulNBits", "MatMulBnb4", "GatherBlockQuantized"})

@@ -10,8 +10,8 @@ class StaleAnnotation(ModelRule):
     """A declared type or shape is false.
 
     It covers outputs, `value_info` and the inputs of subgraphs: a size from the traced example, a wrong rank, width
-    or type, a name that two unequal sizes share, and -1. It is changed only if some input sizes show it false. Its right
-    parts stay. A size that no input names is written as `unk__N`, which tract reads as unknown.
+    or type, a name that two unequal sizes share, and -1. It is changed only if some input sizes show it false. Its
+    right parts stay. A size that no input names is written as `unk__N`, which tract reads as unknown.
 
         before: (float[batch, 4] x) => (float[1, 4] y)
         after:  (float[batch, 4] x) => (float[batch, 4] y)

@@ -37,7 +37,7 @@ def computed_constant(op: Builder, node: Node) -> list[Value]:
     except Exception:  # It raises anything for what it lacks.
         arrays = None
     found = zip(known(arrays, "its result"), node.outputs)
-    return [op.constant(array, op.dtype(value)) for array, value in found]  # type: ignore[misc]
+    return [op.constant(array, op.dtype(value)) for array, value in found]
 
 
 @lowering("Constant")

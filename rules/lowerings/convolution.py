@@ -80,4 +80,4 @@ def transposed_as_plain(op: Builder, node: Node) -> Value:
     grouped = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
     mirrored = np.flip(grouped.reshape(-1, *grouped.shape[2:]), tuple(range(2, rank + 2)))
     attrs = {"group": groups, "dilations": node.attr("dilations"), "kernel_shape": kernel}
-    return op.Conv(padded(op, x, starts + ends), op.constant(mirrored), node.input(2), **attrs)
+    return op.Conv(padded(op, x, starts + ends), op.constant(mirrored), node.input(2), outputs=None, **attrs)

@@ -91,7 +91,10 @@ def split_by_slices(op: Builder, node: Node) -> list[Value]:
     if (sizes := node.integers("split")) is not None:
         bounds = [0, *itertools.accumulate(sizes)]
     elif (given := node.input(1)) is not None:
-        bounds = [0, *itertools.accumulate((op.slice(given, 0, i, i + 1) for i in range(count)), op.Add)]
+        bounds = [
+            0,
+            *itertools.accumulate((op.slice(given, 0, i, i + 1) for i in range(count)), lambda a, b: op.Add(a, b)),
+        ]
     else:
         size = op.size(x, axis)
         part = -(-size // count) if isinstance(size, int) else op.Div(op.Add(size, count - 1), count)

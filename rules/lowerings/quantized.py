@@ -81,7 +81,7 @@ def integer_convolution_in_floats(op: Builder, node: Node) -> Value:
     def part(start: int, end: int) -> Value:
         own = (np.arange(node.attr("group"))[:, None] * channels + np.arange(start, end)).ravel()
         source = image if end - start == channels else op.Gather(image, own, axis=1)
-        return op.Conv(source, op.slice(weight, 1, start, end), **attrs)
+        return op.Conv(source, op.slice(weight, 1, start, end), outputs=None, **attrs)
 
     return exact_sum(op, channels, EXACT_TERMS // area, part)
 

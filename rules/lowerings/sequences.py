@@ -60,6 +60,6 @@ def _parts(op: Builder, split: Node) -> list[Value]:
     steps = (
         [op.slice(sizes, 0, i, i + 1) for i in range(count)] if op.rank(sizes) else [op.unsqueeze(sizes, [0])] * count
     )
-    sums = itertools.accumulate(steps[:-1], op.Add)
+    sums = itertools.accumulate(steps[:-1], lambda a, b: op.Add(a, b))
     bounds: list[Size] = [0, *(end if end.constant is None else int(end.constant.item()) for end in sums), END]
     return [op.slice(x, axis, start, end) for start, end in itertools.pairwise(bounds)]

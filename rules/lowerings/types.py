@@ -83,7 +83,7 @@ def plain_cast(op: Builder, node: Node) -> Value:
     dtype = op.dtype(node.inputs[1])
     if dtypes.name(dtype).startswith("float8"):
         attrs = {name: node.attr(name) for name in node.attrs}
-        return op.node("Cast", node.inputs[0], to=dtype, opset=node.opset, **attrs)
+        return op.node("Cast", node.inputs[0], outputs=None, to=dtype, opset=node.opset, **attrs)
     return op.cast(node.inputs[0], dtype)
 
 

@@ -26,11 +26,12 @@ class WindowLists(Rule):
         rank = attribute_values.spatial_rank(node)
         for name, count in attribute_values.PER_AXIS.items():
             items = node.attr(name)
-            if node.fault and rank and isinstance(items, tuple) and items and len(items) != rank * count:
-                if listed := _listed(name, items, rank, count):
-                    complete = partial(Edit.set_attr, node=node, name=name, value=listed)
-                    repair = Repair(f"write {name} as {list(listed)}", complete, meaning=Meaning.WHOLE_MODEL)
-                    return Problem(node.fault.message, repair)
+            if not (node.fault and rank and isinstance(items, tuple) and items) or len(items) == rank * count:
+                continue
+            if listed := _listed(name, items, rank, count):
+                complete = partial(Edit.set_attr, node=node, name=name, value=listed)
+                repair = Repair(f"write {name} as {list(listed)}", complete, meaning=Meaning.WHOLE_MODEL)
+                return Problem(node.fault.message, repair)
         return None
 
 

@@ -37,7 +37,7 @@ class ScatterUpdates(Rule):
 
 
 def _scattered(axis: int, reduction: str, data: Array, places: Array, value: Array) -> Array:
-    result, index = data.copy(), list(np.indices(places.shape))
+    result, index = data.copy(), list[Array](np.indices(places.shape, sparse=True))
     index[axis] = places
     if reduction == "none":
         result[tuple(index)] = value.ravel()[0]

@@ -31,7 +31,7 @@ class SparseWeight(ModelRule):
                 if isinstance(value.weight, onnx.SparseTensorProto) and any(node.schema for node in value.readers):
                     dense = _dense(model, value.weight)
                     store = None if dense is None else partial(Edit.store, value=value, array=dense)
-                    repair = store and Repair("store it dense", store, meaning=Meaning.WHOLE_MODEL)
+                    repair = Repair("store it dense", store, meaning=Meaning.WHOLE_MODEL) if store else None
                     message = f"{value.name!r} is sparse, and its readers take dense tensors"
                     advice = "check its size and its indices, and store it dense"
                     yield Problem(message, repair, advice, scope=scope, subject=value.name)

@@ -11,7 +11,8 @@ class ConditionType(Rule):
     """A condition, or an operand of a logical operator, is a number where it must be a bool.
 
     Any value but 0 is true. Where the readers of And, Or, Xor or Not expect a number back, or an operand is
-    a constant such as 4, the operator may have been meant bit by bit. That is mended only if the operands are known to be 0 or 1.
+    a constant such as 4, the operator may have been meant bit by bit. That is mended only if the operands are
+    known to be 0 or 1.
 
         before: y = Where(mask: uint8, a, b)
         after:  y = Where(Cast<to = bool>(mask), a, b)

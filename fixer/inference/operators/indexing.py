@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...graph.facts import Array, Fact, Shape
+from ...graph.dtypes import Array
+from ...graph.facts import Fact, Shape
 from ...sizes import algebra
 from ...sizes.algebra import Dim
 from ..call import Call, infers, replaced, shaped

@@ -24,7 +24,7 @@ class Kernels:
     @property
     def _table(self) -> dict[tuple[str, str], list[Kernel]]:
         if "kernels" not in self._answers:
-            self._answers["kernels"] = table = {}
+            table = self._answers["kernels"] = dict[tuple[str, str], list[Kernel]]()
             try:
                 for domain, op, versions, types in self._runtime.call("kernels"):
                     table.setdefault((domain, op), []).append((versions, types))
