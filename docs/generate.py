@@ -5,8 +5,22 @@ python docs/generate.py
 
 from pathlib import Path
 
+from fixer.legalize.lowering import Lowering
 from fixer.report import catalogue
 from fixer.rewriter import registry
+
+
+def lowerings_page(lowerings):
+    def row(each):
+        operators = (", ".join(each.operators) or "any") + (each.domain and f" of `{each.domain}`")
+        unsafe = each.unsafe and f" Unsafe: {each.unsafe}."
+        return f"| `{each.name}` | {operators} | {' '.join(each.page.split())}{unsafe} |\n"
+
+    return (
+        "# Lowerings\n\nGenerated from the code. The legalizer tries these where a demand objects to a node. "
+        "`--select` and `--ignore` take their names.\n\n"
+        f"| lowering | operators | what it writes |\n|---|---|---|\n{''.join(map(row, lowerings))}"
+    )
 
 
 def rules_page(rules):
@@ -32,7 +46,13 @@ def errors_page(rules):
 def pages():
     rules = [rule for rule in registry.all_rules().values() if type(rule).__module__.startswith("fixer_rules.")]
     folder = Path(__file__).parent
-    return {folder / "rules.md": rules_page(rules), folder / "errors.md": errors_page(rules)}
+    lowerings = [rule for rule in rules if isinstance(rule, Lowering)]
+    rules = [rule for rule in rules if rule not in lowerings]
+    return {
+        folder / "lowerings.md": lowerings_page(lowerings),
+        folder / "rules.md": rules_page(rules),
+        folder / "errors.md": errors_page(rules),
+    }
 
 
 if __name__ == "__main__":

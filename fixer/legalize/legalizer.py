@@ -269,6 +269,7 @@ class Legalizer(Rule):
             for made in _between(start, node):
                 edit.infer(made)
                 if (found := self._objection(made)) is None:
+                    used += self._restated_inside(made, search, above)
                     continue
                 inner = self._search(made, found[0], search, above) if is_deep else None
                 if inner is None:
@@ -292,6 +293,21 @@ class Legalizer(Rule):
         finally:
             for value in given:
                 value.exports -= 1
+        return used
+
+    def _restated_inside(self, node: Node, search: _Search, above: tuple[tuple[Lowering, str], ...]) -> list[Lowering]:
+        """Write the nodes in a new node's bodies in the model's opset, so that the rewrite can run."""
+        used = []
+        for inner in [each for body in node.bodies for each in body]:
+            if inner.read_as:
+                older.restate_if_possible(search.edit, inner)
+            if not inner.read_as:
+                used += self._restated_inside(inner, search, above)
+            elif (found := self._search(inner, self._opset, search, above)) is None:
+                raise Inapplicable(f"{above[-1][0].name} needs {inner.op}, which this opset cannot say")
+            else:
+                used += found[0]
+                search.edit.before(inner).replace(inner, *found[1])
         return used
 
     def _taken_out(

@@ -85,5 +85,6 @@ def inert_dropout(op: Builder, node: Node) -> list[Value]:
 @step_down("Dropout", 12)
 def _never_training(form: Form) -> None:
     require(not _is_training(form.node), "before opset 12 a Dropout does not train")
+    require(not any(form.node.outputs[1:]), "before opset 12 runtimes differ on its mask")
     form.attrs.pop("seed", None)
     del form.inputs[1:]

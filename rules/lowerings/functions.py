@@ -23,7 +23,7 @@ def schema_function(op: Builder, node: Node) -> list[Value]:
     This covers Attention, RotaryEmbedding, most activations, the windows, the losses and every later operator
     that ONNX defines in this way.
     """
-    require(node.schema and not node.fault)
+    require(node.schema and not node.fault and not node.bodies)
     assert node.schema is not None
     raw = node.schema.raw
     versions = raw.function_opset_versions or raw.context_dependent_function_opset_versions  # type: ignore[attr-defined]

@@ -8,7 +8,7 @@ import string
 
 import numpy as np
 
-from fixer.plugin import Builder, Node, Size, Value, dtypes, lowering, require
+from fixer.plugin import Builder, Form, Node, Size, Value, dtypes, lowering, require, step_down
 
 Term = tuple[Value, str]
 # Stand-ins for the axes under an ellipsis, which no equation can hold.
@@ -145,3 +145,8 @@ def matmul_as_einsum(op: Builder, node: Node) -> Value:
     require(op.dtype(left) == dtypes.DOUBLE and op.shape(left)[:-2] == op.shape(right)[:-2] and op.rank(left) < 9)
     batch = string.ascii_lowercase[: op.rank(left) - 2]
     return op.squeeze(op.Einsum(left, right, equation=f"{batch}xy,{batch}yz->{batch}xz"), added)
+
+
+@step_down("Gemm", 29)
+def _of_matrices_only(form: Form) -> None:
+    require(form.node.inputs[0].fact.rank == 2, "before opset 29 a Gemm takes matrices only")
