@@ -48,11 +48,8 @@ def pages():
     folder = Path(__file__).parent
     lowerings = [rule for rule in rules if isinstance(rule, Lowering)]
     rules = [rule for rule in rules if rule not in lowerings]
-    return {
-        folder / "lowerings.md": lowerings_page(lowerings),
-        folder / "rules.md": rules_page(rules),
-        folder / "errors.md": errors_page(rules),
-    }
+    texts = {"lowerings": lowerings_page(lowerings), "rules": rules_page(rules), "errors": errors_page(rules)}
+    return {folder / f"{name}.md": text for name, text in texts.items()}
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 import ast
+import contextlib
 import functools
 import os
 import re
 from pathlib import Path
 
 import onnx
+import onnxruntime
 import pytest
 
 import fixer
@@ -56,6 +58,11 @@ def complaints(case, folder):
     except Exception as error:
         yield str(error)
     feeds, expected = zip(*case.samples()) if case.expect else ([], [])
+    with contextlib.suppress(Exception):
+        # In this process, so that its warnings show.
+        session = onnxruntime.InferenceSession(source)
+        for each in feeds:
+            session.run(None, each)
     runtimes = [("onnxruntime", None), ("tract", None), *[("tract", OLD_TRACT)] * bool(OLD_TRACT)]
     for target, python in runtimes:
         try:
@@ -72,9 +79,10 @@ def test_fixture_fails_before_its_repair(case, tmp_path):
 
 
 @pytest.mark.parametrize("rule", [rule for rule in RULES if rule.cures], ids=lambda rule: rule.name)
-def test_cured_message_is_what_a_tool_prints(rule, tmp_path):
+def test_cured_message_is_what_a_tool_prints(rule, tmp_path, capfd):
     cases = [case for case in of_kind("repair", "unsafe", "refuse", "note") if case.rule == rule.name]
     said = " ".join(" ".join(text.split()) for case in cases for text in complaints(case, tmp_path))
+    said += "".join(capfd.readouterr())
     assert [message for message in rule.cures if message not in said] == []
 
 

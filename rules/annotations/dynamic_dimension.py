@@ -22,7 +22,7 @@ class DynamicDimension(ModelRule):
     name = "dynamic-dimension"
     stage = "facts"
     order = Phase.FORM
-    cures = ("Clashing resolution for expression", "Shape mismatch attempting to re-use buffer")
+    cures = ("Clashing resolution for expression",)
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         dims, leader = list(input_dimensions(model)), leaders(context, ("==", "~"))

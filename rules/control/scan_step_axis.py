@@ -24,7 +24,7 @@ class ScanStepAxis(Rule):
     order = Phase.WIDENING
     operators = ("Scan",)
     faults = (None,)
-    cures = ("does not match input rank", "Inferred shape and existing shape differ in rank")
+    cures = ("does not match input rank",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         body = body_of(node)

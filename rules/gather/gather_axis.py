@@ -38,7 +38,7 @@ class GatherAxis(Rule):
     name = "gather-axis"
     order = Phase.SEARCH
     faults = ("rank", "axis", "shape", None)
-    cures = ("'axis' must be in [-rank(indices), rank(indices)-1]", "Invalid attribute perm")
+    cures = ("'axis' must be in [-rank(indices), rank(indices)-1]",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         if node.fault is None and not (node.conditions and any(condition.forces_size for condition in node.conditions)):

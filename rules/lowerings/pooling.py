@@ -89,10 +89,8 @@ def pool_by_slices(op: Builder, node: Node) -> list[Value]:
     """Any pool joins one strided Slice for each place in its kernel. That also gives MaxPool's indices."""
     x, pads = node.inputs[0], pads_of(node, node.attr("kernel_shape"))
     whole = _overhang(op, node, pads)
-    counts_overhang = (
-        node.attr("count_include_pad") and list(whole) != list(pads) and max(node.attr("dilations", [1])) > 1
-    )
-    require(not counts_overhang, "runtimes differ on what its last window counts")
+    is_disputed = node.attr("count_include_pad") and node.attr("ceil_mode") and max(node.attr("dilations", [1])) > 1
+    require(not is_disputed, "runtimes differ on what its last window counts")
 
     def total(image: Value) -> Value:
         return functools.reduce(op.Add, _shifted(op, node, image))

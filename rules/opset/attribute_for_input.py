@@ -20,11 +20,7 @@ class AttributeForInput(Rule):
     name = "attribute-for-input"
     order = Phase.FORM
     faults = ("form",)
-    cures = (
-        "Unrecognized attribute: axes for operator",
-        "Unrecognized attribute: pads for operator Pad",
-        "has input size 1 not in range",
-    )
+    cures = ("Unrecognized attribute: axes for operator", "has input size 1 not in range")
 
     def match(self, node: Node, context: Context) -> Problem | None:
         schema = node.schema

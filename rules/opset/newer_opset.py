@@ -17,7 +17,7 @@ class NewerOpset(Rule):
     name = "newer-opset"
     order = Phase.OPSET
     faults = ("operator", "form", "type")
-    cures = ("No Op registered for LayerNormalization with domain_version of", "typestr: T, has unsupported type")
+    cures = ("No Op registered for LayerNormalization with domain_version of",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         fault = node.fault

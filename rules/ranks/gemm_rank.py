@@ -23,7 +23,7 @@ class GemmRank(Rule):
     order = Phase.OPERANDS
     operators = ("Gemm",)
     faults = ("rank",)
-    cures = ("First input does not have rank 2", "Input 0 expected to have rank 2 but has rank")
+    cures = ("Input 0 expected to have rank 2 but has rank",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         data, weight = node.inputs[0].fact, node.inputs[1].fact.shape

@@ -44,11 +44,7 @@ class MissingAxis(Rule):
     name = "missing-axis"
     order = Phase.SEARCH
     faults = ("rank", "axis", "shape")
-    cures = (
-        "Number of spatial dimensions in the weight tensor",
-        "Attribute strides has incorrect size",
-        "must have rank",
-    )
+    cures = ("Number of spatial dimensions in the weight tensor",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         fault = node.fault

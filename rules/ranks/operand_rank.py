@@ -23,7 +23,6 @@ class OperandRank(Rule):
     cures = (
         "K input must be a one-dimensional tensor of size 1",
         "must be a scalar",
-        "must be scalars",
         "A shape tensor must be a vector tensor",
     )
 

@@ -25,7 +25,7 @@ class QuantizationScale(Rule):
     order = Phase.SPECIFIC
     operators = ("QuantizeLinear", "DequantizeLinear")
     faults = ("operand",)
-    cures = ("x_scale must be a scalar or 1D tensor or size 1", "scale must be 1D tensor with size")
+    cures = ("scale must be 1D tensor with size",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         assert node.fault is not None

@@ -17,7 +17,7 @@ class SqueezeAxes(Rule):
     name = "squeeze-axes"
     operators = ("Squeeze",)
     faults = (None,)
-    cures = ("does not match input rank", "Expected shape from model of")
+    cures = ("does not match input rank",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         data, output = node.inputs[0].fact, node.outputs[0]

@@ -23,7 +23,7 @@ class DftSignal(Rule):
     order = Phase.SPECIFIC
     operators = ("DFT",)
     faults = ("rank", None)
-    cures = ("axis attribute value 1 is invalid for a tensor of rank 2", "input tensor must have rank >= 2")
+    cures = ("axis attribute value 1 is invalid for a tensor of rank 2",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         signal, output = node.inputs[0], node.outputs[0]

@@ -20,7 +20,7 @@ class DomainAlias(ModelRule):
 
     name = "domain-alias"
     order = Phase.FORM
-    cures = ("No opset import for domain 'ai.onnx'", "No Op registered for Relu with domain_version of")
+    cures = ("No opset import for domain 'ai.onnx'",)
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         count = sum(calls for (domain, _, _), calls in model.calls.items() if domain == _ALIAS)

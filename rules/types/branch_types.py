@@ -22,7 +22,7 @@ class BranchTypes(Rule):
     order = Phase.OPERANDS
     operators = ("If",)
     faults = ("type",)
-    cures = ("Mismatched tensor element type", "Mismatched type for output")
+    cures = ("Mismatched tensor element type",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         for index, ports in enumerate(zip(*(body.outputs for body in node.bodies))):

@@ -19,7 +19,7 @@ class DoubleAsFloat(Rule):
     name = "double-as-float"
     order = Phase.LAST_RESORT
     faults = ("type",)
-    cures = ("Could not find an implementation for Conv", "typestr: T, has unsupported type: tensor(double)")
+    cures = ("Could not find an implementation for Conv",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         refused = refused_type(node)

@@ -22,7 +22,7 @@ class ParameterType(Rule):
     name = "parameter-type"
     order = Phase.PARAMETERS
     faults = ("type",)
-    cures = ("typestr: tensor(int64), has unsupported type: tensor(int32)", "Type 'tensor(int32)' of input parameter")
+    cures = ("Type 'tensor(int32)' of input parameter",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         schema, index = node.schema, node.fault.operand if node.fault else None

@@ -22,7 +22,7 @@ class StridedSize(Rule):
     order = Phase.SEARCH
     operators = ("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool")
     faults = (None,)
-    cures = ("Inconsistent concat", "with Div(Add(")
+    cures = ("with Div(Add(",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         output, strides = node.outputs[0], node.attr("strides", ())
