@@ -64,7 +64,8 @@ def spatial_rank(node: Node) -> int | None:
     weight = node.input("W") or node.input("w")
     if weight is not None:
         return weight.fact.rank and weight.fact.rank - 2
-    return len(node.attr("kernel_shape", ())) or None
+    kernel = node.attr("kernel_shape")
+    return len(kernel) if isinstance(kernel, tuple) and kernel else None
 
 
 def fault(node: Node) -> Fault | None:

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule
+from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, Value
 
 
 class EinsumUnitAxis(Rule):
@@ -27,9 +27,8 @@ class EinsumUnitAxis(Rule):
         for axis, (label, size) in enumerate(zip(labels, output.fact.shape or ())):
             index = next(index for index, term in enumerate(terms) if label in term)
             place = terms[index].index(label)
-            declared = (dim for stated in output.claims for dim in stated.type.tensor_type.shape.dim[axis : axis + 1])
             is_unit = (node.inputs[index].fact.shape or ())[place] == 1 != size and terms[index].count(label) == 1
-            if is_unit and any(dim.dim_value for dim in declared):
+            if is_unit and _is_declared(output, axis, context):
                 terms[index] = terms[index].replace(label, "")
 
                 def squeeze(edit: Edit, index: int = index, place: int = place) -> None:
@@ -39,3 +38,16 @@ class EinsumUnitAxis(Rule):
                 message = f"ONNX's inference gives its axis {label!r} the size 1, and a run gives {size}"
                 return Problem(message, Repair("squeeze the axis of size 1", squeeze))
         return None
+
+
+def _is_declared(output: Value, axis: int, context: Context) -> bool:
+    """Whether a number is declared for the axis, here or further on."""
+    shape = output.fact.shape or ()
+    true, inferred = (
+        context.trial({output: output.fact.with_shape((*shape[:axis], size, *shape[axis + 1 :]))})
+        for size in (shape[axis], 1)
+    )
+    declared = (dim for stated in output.claims for dim in stated.type.tensor_type.shape.dim[axis : axis + 1])
+    return (
+        any(dim.dim_value for dim in declared) or inferred < true or (isinstance(shape[axis], int) and inferred > true)
+    )

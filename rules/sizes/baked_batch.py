@@ -104,7 +104,12 @@ def _broadcast_size(condition: Condition) -> tuple[Dim, int] | None:
 
 def _reshapes(model: Model, context: Context) -> Iterator[_Trace]:
     for node in model.main:
-        if not node.is_op("Reshape") or not node.inputs[0].fact.shape or node.outputs[0].fact.shape is None:
+        if (
+            not node.is_op("Reshape")
+            or node.fault
+            or not node.inputs[0].fact.shape
+            or node.outputs[0].fact.shape is None
+        ):
             continue
         first, target = node.inputs[0].fact.shape[0], node.integers("shape")
         pins = [pin for condition in node.conditions if (pin := condition.pin) and pin[1] > 0]

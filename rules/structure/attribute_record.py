@@ -37,6 +37,9 @@ class AttributeRecord(ModelRule):
                 strays = [field for field in _FIELDS.values() if field in fields and field != own]
                 if own is None or not strays or stored.ref_attr_name:
                     continue
+                spec = node.schema.attributes.get(name) if node.schema else None
+                if spec is None or spec.kind != stored.type:
+                    continue
                 numbers = _numbers(fields[own if own in fields else strays[0]])
                 message = f"its attribute {name!r} has the type of the field {own!r}, and holds {strays[0]!r}"
                 agree = all(_numbers(fields[field]) in (numbers, (0,)) for field in strays)

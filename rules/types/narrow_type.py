@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
 
 from ..casting import FRACTIONAL, SELECTING, compute_in, describe, refused_type, tied_inputs, tied_outputs
 from ..evidence import expected_type
@@ -31,6 +31,8 @@ class NarrowType(Rule):
         wider = _wider_types(node, found)
         dtype = next((wide for wide in wider if wide in allowed and dtypes.holds(wide, found)), None)
         tied = tied_inputs(node, index)
+        # Not every runtime squares int64, and a double holds such a sum exactly.
+        dtype = dtypes.DOUBLE if node.op == "ReduceSumSquare" and dtype == dtypes.INT64 else dtype
         if dtype is None or any(node.inputs[place].fact.dtype not in (found, 0) for place in tied):
             return None
         result = found
@@ -41,9 +43,6 @@ class NarrowType(Rule):
             result = expected_type(
                 context, output, output.fact, choices if found in dtypes.INTEGERS else (found, dtype)
             )
-            if node.op == "ReduceSumSquare" and dtype == dtypes.INT64:
-                repair = Repair("square it in int64, and sum that", lambda edit: _sum_squares(edit, node, result))
-                return Problem(node.fault.message, repair)
             dtype = result if is_fraction and result == dtypes.FLOAT else dtype
         return Problem(
             node.fault.message,
@@ -57,13 +56,3 @@ def _wider_types(node: Node, found: int) -> tuple[int, ...]:
     has_short_result = dtypes.to_numpy(found).itemsize == 1 and not node.op.startswith(("Reduce", "Cum", "Pow"))
     is_roomy = has_short_result or node.op in SELECTING or node.op in ("Add", "Sub", "Div", "Neg")
     return (dtypes.INT32, dtypes.INT64) if is_roomy else (dtypes.INT64, dtypes.INT32)
-
-
-def _sum_squares(edit: Edit, node: Node, result: int) -> None:
-    """Runtimes square int64 in floats or not at all, and multiply it exactly."""
-    edit.cast_input(node, 0, dtypes.INT64)
-    edit.change_input(node, 0, lambda value: edit.add("Mul", value, value))
-    axes = node.integers("axes")
-    attrs = {name: node.attr(name) for name in node.attrs} | {"axes": node.input("axes") or axes}
-    total = edit.add("ReduceSum", node.inputs[0], **attrs)
-    edit.replace(node, total if result == dtypes.INT64 else edit.cast(total, result))
