@@ -30,7 +30,7 @@ from .rewriter.mend import Rewriter
 from .rewriter.rule import BaseRule, Problem
 from .runtimes.runtime import Runtimes
 from .signature import interface, rows, shaping
-from .verify import arrays, refuted, running, sampling, static, strict
+from .verify import arrays, refuted, running, sampling, side_by_side, static, strict
 from .verify.arrays import Arrays
 from .verify.bench import Bench
 from .verify.rewrite_check import check_rewrites
@@ -77,6 +77,7 @@ def run(job: Job, runtimes: Runtimes) -> Result:
     stored = storage.load(job.source)
     with bounded_work(), staged(stored, job.destination) as stage:
         bench = Bench(stored, stage, options, runtimes, job.progress)
+        side_by_side.preload_original(bench)
         model = build(stored.proto, stored.filled)
         declared = interface.declared(model)
         with against.opened(job.against, bench) as reference:

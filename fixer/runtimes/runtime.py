@@ -69,6 +69,7 @@ class Runtime:
     def __init__(self, target: Target, python: str | None = None) -> None:
         self.target, self.python, self.name = target, python, target.name
         self.worker = Worker(target.runner_path, python)
+        self._preloaded: tuple[Path, bool] | None = None
         self.answers: dict[Any, Any] = {}
         """What was learnt about it, for as long as it lives."""
 
@@ -106,6 +107,11 @@ class Runtime:
     def complaint(self, error: RunError) -> Complaint:
         return self.target.read_error(str(error))
 
+    def preload(self, model: onnx.ModelProto, path: Path, budget: Budget) -> None:
+        """Load a file, with the optimizer off, for a `run` that follows."""
+        if self.run(model, path=path, budget=budget, optimize=False).load_error is None:
+            self._preloaded = path, False
+
     def run(
         self,
         model: onnx.ModelProto,
@@ -127,10 +133,12 @@ class Runtime:
         request["inputs"] = [info.name for info in model.graph.input if info.name not in weights]
         request["outputs"] = [info.name for info in model.graph.output]
         request["shapes"] = [{name: getattr(array, "shape", ()) for name, array in each.items()} for each in feeds]
+        preloaded, self._preloaded = self._preloaded, None
         with _file(model, path) as file:
             for index, each in enumerate(feeds if feeds and self.target.runs and not load_only else [None]):
                 try:
-                    if not index or reload or not self.worker.is_alive:
+                    is_ready = self.worker.is_alive and (index or preloaded == (file, request.get("optimize")))
+                    if reload or not is_ready:
                         self.worker.ask("load", str(file), request, budget.memory, seconds=budget.seconds)
                 except RunError as error:
                     runs.load_error = error

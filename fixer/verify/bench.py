@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -64,6 +65,7 @@ class Bench:
         """Whether a lowering wrote nodes, which round in another way than those before."""
         self.exact_outputs: dict[int, list[Any]] = {}
         """By the identity of a sample, what a float16 model gave in float32 before it was mended."""
+        self.preloading: threading.Thread | None = None
         self.outcome: Outcome
 
     def update(self, outcome: Outcome) -> bool:
