@@ -15,7 +15,7 @@ DOWNLOADED, EXPORTED = ("kokoro", "piper", "minilm"), ("whisper-tiny", "resnet-5
 
 
 def model_and_inputs(name, folder):
-    """An export has a dynamic batch and, for text, a dynamic length."""
+    """An export has a dynamic batch and, for text, a dynamic length. Only the newer exporter takes Whisper."""
     if name in DOWNLOADED:
         return published.download(name), published.feeds(name)
     from . import real_exports
@@ -23,7 +23,7 @@ def model_and_inputs(name, folder):
     inputs, path = real_exports.PUBLISHED[name][2](1), folder / f"{name}.onnx"
     if not path.exists():
         axes = {key: {0: "batch"} | ({1: "length"} if tensor.ndim == 2 else {}) for key, tensor in inputs.items()}
-        real_exports.export(real_exports.published(name)[0], inputs, path, axes=axes)
+        real_exports.export(real_exports.published(name)[0], inputs, path, axes=axes, dynamo=name == "whisper-tiny")
     return path, {key: tensor.numpy() for key, tensor in inputs.items()}
 
 

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, algebra
+from fixer.plugin import Context, Edit, Meaning, Node, Phase, Problem, Repair, Rule, algebra
 
 
 class RepeatedRange(Rule):
@@ -12,7 +12,7 @@ class RepeatedRange(Rule):
         before: a = Range(0, ReduceMax(lengths), 1); b = Range(0.0, Cast(Shape(a)[0]), 1.0)
         after:  a = Range(0, ReduceMax(lengths), 1); b = Cast(a)
 
-    Safety: safe.
+    Safety: safe. That the two are equal rests on nodes far from them, so only the runs of the whole model check it.
     """
 
     name = "repeated-range"
@@ -37,7 +37,9 @@ class RepeatedRange(Rule):
         def reuse(edit: Edit) -> None:
             edit.replace(node, first if first.fact.dtype == output.dtype else edit.cast(first, output.dtype))
 
-        return Problem(f"it repeats the Range {earlier.label!r}", Repair("reuse that one", reuse))
+        return Problem(
+            f"it repeats the Range {earlier.label!r}", Repair("reuse that one", reuse, meaning=Meaning.WHOLE_MODEL)
+        )
 
 
 def _counts(node: Node) -> bool:

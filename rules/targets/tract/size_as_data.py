@@ -36,6 +36,11 @@ class SizeAsData(ModelRule):
                 for index, value in enumerate(node.inputs):
                     if (node.op, index) not in (("TopK", 1), ("CumSum", 1)) and is_symbolic(value, known):
                         yield from _cast(node, value.name, context, partial(_cast_input, node=node, index=index))
+            if node.is_op("Mul") and node.fault is None and node.outputs[0].fact.value is None:
+                for index, value in enumerate(node.inputs):
+                    # tract tries to evaluate a factor that is a size when it loads the model.
+                    if value.fact.value is not None and value.fact.numbers is None and is_symbolic(value, known):
+                        yield from _cast(node, value.name, context, partial(_cast_input, node=node, index=index))
             for index, value in enumerate(node.outputs):
                 if value.exports and not node.scope.is_function and is_symbolic(value, known):
                     yield from _cast(node, value.name, context, partial(_cast_output, node=node, index=index))
