@@ -3,6 +3,7 @@
 python -m benchmarks.targets FOLDER [MODEL...]
 """
 
+import signal
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from . import published
 
 TARGETS = ("onnxruntime", "tract", "openvino", "opencv", "tensorrt-rtx")
 DOWNLOADED, EXPORTED = ("kokoro", "piper", "minilm"), ("whisper-tiny", "resnet-50", "detr", "distilgpt2")
+SECONDS = 120
 
 
 def model_and_inputs(name, folder):
@@ -28,12 +30,20 @@ def model_and_inputs(name, folder):
 
 
 def cell(path, feeds, target):
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(SECONDS)
     try:
         result = fixer.fix(path, target=target, inputs=feeds)
+    except KeyboardInterrupt:
+        if signal.alarm(0):
+            raise
+        return f"not settled in {SECONDS} s"
     except fixer.NotMendedError as error:
         finding = next(finding for finding in error.result.findings if finding.remains)
         print(f"{path.name} in {target}: {finding.message}", file=sys.stderr)
         return f"{finding.operator} `{finding.node}`" if finding.node else "fails, at no one node"
+    finally:
+        signal.alarm(0)
     (status,) = result.verification.targets
     return f"{status.outcome} after `fix`" if result.changed else f"{status.outcome} as it was"
 
