@@ -98,7 +98,7 @@ def in_browser(page):
 def test_the_page_shows_names_as_text(fix):
     fix(hostile_model(), "out.onnx", "--report", "report.html")
     shown = in_browser(Path("report.html"))
-    assert "<svg" in shown and "&lt;script&gt;" in shown and "largest difference" in shown
+    assert "<svg" in shown and "&lt;script&gt;" in shown and "the full ONNX check" in shown
     assert not any(part in shown for part in ("<script", "<img", "<title>ran", "href=", "url(http"))
 
 

@@ -111,8 +111,13 @@ class Fitting:
         fresh = [runtime for runtime, trial in failing.items() if runtime not in self.troubled and trial.fails]
         for runtime in fresh:
             self._take_up(runtime)
-            self._tried[runtime].tries_all = True
         if fresh and self._mend():
+            return True
+        # Trying every node alone takes long, so it waits until the workarounds have not been enough.
+        untried = [self._tried[r] for r, trial in failing.items() if trial.fails and not self._tried[r].tries_all]
+        for tried in untried:
+            tried.tries_all = True
+        if untried and self._mend():
             return True
         self.failures = {}
         for runtime, trial in failing.items():
