@@ -47,7 +47,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # onnx and sympy take a second to import, which `fix --help` must not pay.
+    # onnx takes a second to import, which `fix --help` must not pay.
     if name in ("check", "fix", "infer"):
         return getattr(importlib.import_module(".api", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,7 @@
 """The interface for rules, our own and third parties' alike. docs/writing-a-rule.md explains it."""
 
+from typing import TYPE_CHECKING
+
 from .errors import Inapplicable
 from .graph import convert, dtypes, operands, schemas
 from .graph.commit import node_proto
@@ -21,9 +23,15 @@ from .rewriter.rule import BaseRule, Meaning, ModelRule, Phase, Problem, Repair,
 from .runtimes.runtime import Runtime
 from .runtimes.worker import RunError
 from .signature.freeing import Stuck, batch_among
-from .sizes import algebra
+from .sizes import algebra as _arithmetic
+from .sizes import deferred as _deferred
 from .sizes.algebra import Dim
 from .sizes.conditions import Condition
+
+if TYPE_CHECKING:
+    from .sizes import exported as algebra
+else:
+    algebra = _deferred.module("fixer.sizes.exported", {k: v for k, v in vars(_arithmetic).items() if k[0].islower()})
 
 __all__ = [
     "END",

@@ -8,8 +8,10 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import onnx
 import pytest
+import sympy
 
 import fixer
+from fixer.plugin import Dim, algebra
 
 from .support import BROKEN, MENDABLE, SOUND, assert_close, in_onnxruntime, parse, save
 
@@ -117,7 +119,19 @@ def imported_after(code):
     )
 
 
-def test_the_library_imports_no_engine():
+def test_fixed_sizes_need_no_sympy():
+    text = '<ir_version: 9, opset_import: ["": 17]> g (float[2] x) => (float[2] y) <double c = {1}> { y = Add(x, c) }'
+    modules = imported_after(f"import fixer, onnx; assert fixer.fix(onnx.parser.parse_model({text!r})).changed")
+    assert "fixer.inference.walker" in modules and "sympy" not in modules
+
+
+def test_a_dimension_is_a_number_or_an_expression():
+    size = algebra.floordiv(algebra.input_symbol("n"), 2)
+    assert isinstance(size, algebra.FloorDiv) and algebra.Expr is sympy.Expr
+    assert [isinstance(each, Dim) for each in (size, 3, "n")] == [True, True, False]
+
+
+def test_the_library_imports_no_runtime():
     modules = imported_after("from fixer import fix, check, infer")
     assert "onnx" in modules and not modules & {"torch", "onnxruntime", "tract"}
 

@@ -1,7 +1,6 @@
 """Integer arithmetic on dimensions.
 
-A dimension is an int or an expanded sympy polynomial whose atoms are symbols and the functions below.
-sympy's own floor, Min and Max reason through its assumption system, which is far too slow for every node.
+A dimension is an int or an expanded sympy polynomial whose atoms are symbols and the functions in `operations`.
 """
 
 from __future__ import annotations
@@ -10,85 +9,14 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
-import sympy
-
-Expr: TypeAlias = sympy.Expr
-Dim: TypeAlias = int | Expr
+from .deferred import Dim as Dim
+from .deferred import Expr as Expr
+from .deferred import operations, sympy
 
 _cached = functools.lru_cache(maxsize=1 << 14)
 _CASE_SPLITS = 3
-
-
-class _Operation(sympy.Function):  # type: ignore[misc]
-    is_integer = True
-    template = ""
-
-    @staticmethod
-    def compute(*values: int) -> int:
-        raise NotImplementedError
-
-    @classmethod
-    def eval(cls, *args: Expr) -> Expr | None:
-        return sympy.Integer(cls.compute(*map(int, args))) if all(arg.is_Integer for arg in args) else None
-
-    def _sympystr(self, printer: Any) -> str:
-        return self.template.format(", ".join(map(printer.doprint, self.args)))
-
-
-class FloorDiv(_Operation):
-    @staticmethod
-    def compute(*values: int) -> int:
-        return values[0] // values[1]
-
-    def _sympystr(self, printer: Any) -> str:
-        top, bottom = (printer.doprint(a) if a.is_Atom else f"({printer.doprint(a)})" for a in self.args)
-        return f"floor({top}/{bottom})"
-
-
-class Min(_Operation):
-    template = "min({})"
-
-    @staticmethod
-    def compute(*values: int) -> int:
-        return min(values)
-
-
-class Max(_Operation):
-    template = "max({})"
-
-    @staticmethod
-    def compute(*values: int) -> int:
-        return max(values)
-
-
-class Broadcast(_Operation):
-    """Differs from Max where a size is 0."""
-
-    template = "broadcast({})"
-
-    @staticmethod
-    def compute(*values: int) -> int:
-        return 0 if 0 in values else max(values)
-
-
-class Select(_Operation):
-    """The second argument where the first is positive, else the third."""
-
-    template = "select({})"
-
-    @staticmethod
-    def compute(*values: int) -> int:
-        return values[1] if values[0] > 0 else values[2]
-
-
-class IsZero(_Operation):
-    template = "is_zero({})"
-
-    @staticmethod
-    def compute(*values: int) -> int:
-        return int(values[0] == 0)
 
 
 def input_symbol(name: str) -> Expr:
@@ -183,16 +111,16 @@ def _floordiv_by_number(a: Dim, b: int) -> Dim:
     common = math.gcd(b, *(c for c, monomial in rest if monomial != 1))
     top, b = sympy.Add(*(c // common * monomial for c, monomial in rest)), b // common
     for coefficient, monomial in terms(top):
-        if coefficient == 1 and isinstance(monomial, FloorDiv) and monomial.args[1].is_Integer:
+        if coefficient == 1 and isinstance(monomial, operations.FloorDiv) and monomial.args[1].is_Integer:
             inner, divisor = monomial.args[0], int(monomial.args[1])
             return add(whole, floordiv(add(inner, mul(top - monomial, divisor)), divisor * b))
-    return add(whole, FloorDiv(top, b))
+    return add(whole, operations.FloorDiv(top, b))
 
 
 @_cached
 def _floordiv_by_expression(a: Dim, b: Expr) -> Dim:
     quotient = exact_quotient(a, b)
-    return FloorDiv(a, b) if quotient is None else floor(quotient)
+    return operations.FloorDiv(a, b) if quotient is None else floor(quotient)
 
 
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
@@ -200,7 +128,7 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     if a == 0:
         return 0
     if isinstance(b, int):
-        return mul(a, sympy.Rational(1, b))
+        return a // b if isinstance(a, int) and b and a % b == 0 else mul(a, sympy.Rational(1, b))
     if isinstance(a, int):
         return None
     if b.is_Add:
@@ -212,7 +140,7 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
 
 
 def denominator(dim: Dim) -> int:
-    return math.lcm(*(coefficient.denominator for coefficient, _ in terms(dim)))
+    return 1 if isinstance(dim, int) else math.lcm(*(coefficient.denominator for coefficient, _ in terms(dim)))
 
 
 def floor(dim: Dim) -> Dim:
@@ -231,17 +159,17 @@ def at_least(a: Dim, b: Dim, smallest: int = 1) -> bool:
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    return _extreme(Min, a, b)
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else _extreme(operations.Min, a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    return _extreme(Max, a, b)
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else _extreme(operations.Max, a, b)
 
 
 @_cached
-def _extreme(kind: type[Min | Max], a: Dim, b: Dim) -> Dim:
+def _extreme(kind: type[operations.Min | operations.Max], a: Dim, b: Dim) -> Dim:
     def covers(x: Dim, y: Dim) -> bool:
-        return at_least(x, y) if kind is Max else at_least(y, x)
+        return at_least(x, y) if kind is operations.Max else at_least(y, x)
 
     if covers(a, b) or covers(b, a):
         return a if covers(a, b) else b
@@ -252,7 +180,7 @@ def _extreme(kind: type[Min | Max], a: Dim, b: Dim) -> Dim:
     return kept[0] if len(kept) == 1 else kind(*kept)
 
 
-def _operands(kind: type[_Operation], *dims: Dim) -> list[Dim]:
+def _operands(kind: type[operations.Operation], *dims: Dim) -> list[Dim]:
     flat = {plain(part) for dim in dims for part in (dim.args if isinstance(dim, kind) else [dim])}
     return sorted(flat, key=sympy.default_sort_key)
 
@@ -270,20 +198,20 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return a if at_least(a, 2) else b
     if at_least(a, 1) and at_least(b, 1):
         return maximum(a, b)
-    return Broadcast(*_operands(Broadcast, a, b))
+    return operations.Broadcast(*_operands(operations.Broadcast, a, b))
 
 
 # The two tests below decide branches, so they allow for an empty input.
 def select(test: Dim, if_positive: Dim, otherwise: Dim) -> Dim:
     if if_positive == otherwise or at_least(test, 1, smallest=0):
         return if_positive
-    return otherwise if at_least(0, test, smallest=0) else Select(test, if_positive, otherwise)
+    return otherwise if at_least(0, test, smallest=0) else operations.Select(test, if_positive, otherwise)
 
 
 def is_zero(dim: Dim) -> Dim:
     if dim == 0:
         return 1
-    return 0 if at_least(dim, 1, smallest=0) or at_least(-1, dim, smallest=0) else IsZero(dim)
+    return 0 if at_least(dim, 1, smallest=0) or at_least(-1, dim, smallest=0) else operations.IsZero(dim)
 
 
 def lower_bound(dim: Dim, smallest: int = 1) -> float:
@@ -299,19 +227,19 @@ def _lower_bound(dim: Dim, smallest: int, splits: int) -> Any:
     if not splits or len(pairs) == 1:
         return best
     for coefficient, monomial in pairs:
-        if isinstance(monomial, _Operation):
+        if isinstance(monomial, operations.Operation):
             rest = dim - coefficient * monomial
-            if isinstance(monomial, Min | Max | Select):
-                cases = monomial.args[1:] if isinstance(monomial, Select) else monomial.args
+            if isinstance(monomial, operations.Min | operations.Max | operations.Select):
+                cases = monomial.args[1:] if isinstance(monomial, operations.Select) else monomial.args
                 bounds = [_lower_bound(add(rest, mul(c, coefficient)), smallest, splits - 1) for c in cases]
-                any_case_bounds = isinstance(monomial, Max if coefficient > 0 else Min)
+                any_case_bounds = isinstance(monomial, operations.Max if coefficient > 0 else operations.Min)
                 return max(best, max(bounds) if any_case_bounds else min(bounds))
-            if isinstance(monomial, FloorDiv) and monomial.args[1].is_Integer:
+            if isinstance(monomial, operations.FloorDiv) and monomial.args[1].is_Integer:
                 top, divisor = monomial.args[0], int(monomial.args[1])
                 nearest = top - (divisor - 1) if coefficient > 0 else top
                 scaled = _lower_bound(add(mul(rest, divisor), mul(nearest, coefficient)), smallest, splits - 1)
                 return best if scaled == -math.inf else max(best, -(-scaled // divisor))
-    if best == -math.inf and smallest and not dim.has(_Operation) and any(not m.is_Atom for _, m in pairs):
+    if best == -math.inf and smallest and not dim.has(operations.Operation) and any(not m.is_Atom for _, m in pairs):
         # Counting from 1 shows that n*n - n is never negative.
         shifted = sympy.expand(dim.xreplace({s: s + 1 for s in symbols_in(dim) if is_input_symbol(s)}))
         return _lower_bound(plain(shifted), 0, 0)
@@ -324,7 +252,7 @@ def _range(monomial: Expr, smallest: int) -> tuple[Any, Any]:
         return int(monomial), int(monomial)
     if monomial.is_Symbol:
         return smallest if monomial.is_positive else 0, math.inf
-    if isinstance(monomial, IsZero):
+    if isinstance(monomial, operations.IsZero):
         return 0, 1
     if monomial.is_Mul or monomial.is_Pow:
         factors = [monomial.base] * int(monomial.exp) if monomial.is_Pow else monomial.args
@@ -335,14 +263,14 @@ def _range(monomial: Expr, smallest: int) -> tuple[Any, Any]:
     operands = [plain(arg) for arg in monomial.args]
     lows = tuple(lower_bound(operand, smallest) for operand in operands)
     highs = tuple(-lower_bound(mul(operand, -1), smallest) for operand in operands)
-    if isinstance(monomial, FloorDiv):
+    if isinstance(monomial, operations.FloorDiv):
         if isinstance(operands[1], int):
             low, high = (end if abs(end) == math.inf else end // operands[1] for end in (lows[0], highs[0]))
             return low, high
         return (0, highs[0]) if min(lows) >= 0 else (-math.inf, math.inf)
-    if isinstance(monomial, Min | Max):
+    if isinstance(monomial, operations.Min | operations.Max):
         return monomial.compute(*lows), monomial.compute(*highs)
-    if isinstance(monomial, Select):
+    if isinstance(monomial, operations.Select):
         return min(lows[1:]), max(highs[1:])
     return max(0, min(lows)), max(highs)
 

@@ -10,6 +10,7 @@ from typing import Literal
 
 from . import algebra
 from .algebra import Dim, Expr
+from .deferred import operations
 
 Relation = Literal[">=", "==", "%", "~"]
 _LINE = 80
@@ -86,7 +87,7 @@ def decide(relation: Relation, left: Dim, right: Dim) -> Condition | bool:
         return True
     for whole, part in ((left, right), (right, left)):
         # A table cut to the input's length fits while the input is no longer than the table.
-        if isinstance(part, algebra.Min) and len(part.args) == 2 and whole in part.args:
+        if isinstance(part, operations.Min) and len(part.args) == 2 and whole in part.args:
             limit = algebra.sub(sum(part.args), whole)
             if algebra.at_least(limit, 2):
                 return _not_negative(algebra.sub(limit, whole))
@@ -112,7 +113,7 @@ def _not_negative(dim: Dim) -> Condition | bool:
     if algebra.at_least(dim, 0) or algebra.at_least(-1, dim):
         return algebra.at_least(dim, 0)
     positive, negative, constant = _sides(algebra.floordiv(dim, _common_factor(dim)))
-    if negative == 0 and isinstance(positive, algebra.FloorDiv) and positive.args[1].is_Integer:
+    if negative == 0 and isinstance(positive, operations.FloorDiv) and positive.args[1].is_Integer:
         return _not_negative(algebra.add(positive.args[0], constant * positive.args[1]))
     return Condition(">=", algebra.add(positive, max(constant, 0)), algebra.add(negative, max(-constant, 0)))
 
@@ -134,14 +135,19 @@ def _zero(dim: Dim) -> Condition | bool:
         ):
             return _zero(algebra.total(algebra.plain(c * m / symbol) for c, m in algebra.terms(dim)))
     for coefficient, monomial in algebra.terms(dim):
-        if isinstance(monomial, algebra.FloorDiv) and abs(coefficient) > 1:
+        if isinstance(monomial, operations.FloorDiv) and abs(coefficient) > 1:
             rest = algebra.mul(dim - coefficient * monomial, -1 if coefficient > 0 else 1)
             if algebra.floordiv(rest, abs(coefficient)) == monomial:
                 return _divisible(rest, abs(coefficient))
     positive, negative, constant = _sides(dim)
     if positive == 0:
         return Condition("==", negative, constant)
-    if negative == 0 and isinstance(positive, algebra.Min) and len(positive.args) == 2 and -constant in positive.args:
+    if (
+        negative == 0
+        and isinstance(positive, operations.Min)
+        and len(positive.args) == 2
+        and -constant in positive.args
+    ):
         return _not_negative(algebra.add(sum(positive.args), 2 * constant))
     return Condition("==", positive, algebra.sub(negative, constant))
 

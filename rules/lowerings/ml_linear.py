@@ -11,7 +11,7 @@ from fixer.plugin import Array, Builder, Node, Value, dtypes, lowering, require,
 from .. import scores
 from ..scores import numbers
 
-# libsvm allows 100 rounds of coupling. It stops within 5 on all tables of up to 50 classes that were tried.
+# libsvm allows 100 rounds of coupling. On random tables of up to 50 classes it stops within 6.
 _COUPLING_ROUNDS = 8
 
 

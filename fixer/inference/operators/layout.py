@@ -11,6 +11,7 @@ from ...graph import dtypes
 from ...graph.facts import Fact, Shape, shape_text
 from ...sizes import algebra
 from ...sizes.algebra import Dim
+from ...sizes.deferred import operations
 from ..call import Call, Undecided, infers, replaced, shaped
 from . import values
 
@@ -39,13 +40,15 @@ def as_size(call: Call, item: Any) -> Dim:
         return call.or_fresh(item)
     return (
         call.fresh()
-        if item.has(algebra.Select) and not call.inference.symbols.is_size(item) and _may_be_flag(item)
+        if item.has(operations.Select) and not call.inference.symbols.is_size(item) and _may_be_flag(item)
         else item
     )
 
 
 def _may_be_flag(dim: algebra.Expr) -> bool:
-    return any(branch.is_Integer and branch < 0 for choice in dim.atoms(algebra.Select) for branch in choice.args[1:])
+    return any(
+        branch.is_Integer and branch < 0 for choice in dim.atoms(operations.Select) for branch in choice.args[1:]
+    )
 
 
 @infers("Reshape")

@@ -8,14 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import sympy
 
 from ... import limits
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...graph.facts import Fact, Shape
 from ...sizes import algebra
-from ...sizes.algebra import Dim
+from ...sizes.deferred import Dim, sympy
 
 FOLLOWED_TYPES = dtypes.INTEGERS | {dtypes.BOOL, dtypes.FLOAT, dtypes.DOUBLE}
 SYMBOLIC_ELEMENTS = 128
@@ -72,6 +71,8 @@ def mapped(compute: Callable[..., Any], operands: Sequence[Fact], shape: Shape, 
 
 def _exact(item: Any) -> Dim | None:
     if isinstance(item, float):
+        if item.is_integer():
+            return int(item)
         return algebra.plain(sympy.Rational(item)) if math.isfinite(item) else None
     return int(item) if isinstance(item, bool) else item
 
