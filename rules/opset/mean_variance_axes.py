@@ -6,14 +6,14 @@ import numpy as np
 
 from fixer.plugin import Array, Context, Edit, Node, Phase, Problem, Repair, Rule
 
-_STANDARD_IN, _CHECKED_BY_BODY_IN = 9, 13
+_STANDARD_IN, _CHECKED_BY_BODY = 9, range(13, 29)
 _OLD_FLAGS = ("across_channels", "normalize_variance")
 
 
 class MeanVarianceAxes(Rule):
     """A MeanVarianceNormalization does not state its axes, and the ONNX check fails on it.
 
-    From opset 13 on the check expands the operator without its default. The experimental form had the flag
+    At opsets 13 to 28 the check expands the operator without its default. The experimental form had the flag
     `across_channels` instead, which onnxruntime reads as adding axis 1 to the default.
 
         before: y = MeanVarianceNormalization<across_channels = 1>(x[N, C, H, W])
@@ -29,7 +29,7 @@ class MeanVarianceAxes(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         is_old = any(name in node.attrs for name in _OLD_FLAGS)
-        if "axes" in node.attrs or not node.input(0) or not (is_old or node.opset >= _CHECKED_BY_BODY_IN):
+        if "axes" in node.attrs or not node.input(0) or not (is_old or node.opset in _CHECKED_BY_BODY):
             return None
         axes = (0, 1, 2, 3) if node.attr("across_channels") else (0, 2, 3)
         divides = bool(node.attr("normalize_variance", 1))
@@ -52,6 +52,8 @@ class MeanVarianceAxes(Rule):
 
 
 def _normalized(axes: tuple[int, ...], divides: bool, data: Array) -> Array:
+    if not data.size:
+        return data
     centred = data.astype(np.float64) - data.mean(axes, np.float64, keepdims=True)
     deviation = np.sqrt(np.square(centred).mean(axes, keepdims=True)) + 1e-9
     return np.asarray(centred / deviation if divides else centred, data.dtype)
