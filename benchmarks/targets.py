@@ -13,7 +13,7 @@ from . import published
 
 TARGETS = ("onnxruntime", "tract", "openvino", "opencv", "tensorrt-rtx")
 DOWNLOADED, EXPORTED = ("kokoro", "piper", "minilm"), ("whisper-tiny", "resnet-50", "detr", "distilgpt2")
-SECONDS = 120
+SECONDS = 600
 
 
 def model_and_inputs(name, folder):

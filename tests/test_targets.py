@@ -46,6 +46,19 @@ def test_a_tree_runs_after_fix(target):
     assert [(status.name, status.outcome) for status in result.verification.targets] == [(target, "runs")]
 
 
+@needs("tract")
+@pytest.mark.parametrize("rows", ["ConstantOfShape<value = float[1] {2}>(size)", "Expand(twos, size)"])
+def test_a_product_of_repeated_rows_runs_in_tract(rows):
+    model = parse(
+        "(float[n,5,2] x) => (float[n,5,2] y) <float[2,2] w = {1, 2, 3, 4}, float[2] twos = {2, 2}>"
+        f"{{ size = Shape(x) state = {rows} m = MatMul(state, w) biased = Add(m, twos) y = Add(biased, x) }}"
+    )
+    x = np.arange(30, dtype=np.float32).reshape(3, 5, 2)
+    result = fixer.fix(model, target="tract", strict=True)
+    assert "product-before-fill" in rules_of(result)
+    assert_close(run_in("tract", result.model, [{"x": x}])[0], [x + np.float32([10, 14])])
+
+
 @needs("tensorrt-rtx")
 def test_tensorrt_builds_and_says_that_it_ran_nothing():
     result = fixer.fix(TREE, target="tensorrt-rtx")

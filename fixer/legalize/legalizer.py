@@ -19,7 +19,7 @@ from ..rewriter.repairs import guarded
 from ..rewriter.rule import BaseRule, Phase, Problem, Repair, Rule
 from . import older
 from .builder import Builder
-from .demands import Demand, Miscomputed
+from .demands import Blamed, Demand, Miscomputed
 from .lowering import Lowering
 
 # From here on a Constant holds integers and a Slice takes inputs, which nearly every lowering needs.
@@ -154,17 +154,15 @@ class Legalizer(Rule):
         opset = node.scope.root.opsets.get("", _ROOMY_OPSET)
         may_rise = "" not in context.model.opset_limits
         searches: list[_Search] = []
+        is_usual = isinstance(demand, Blamed) and all(value.fact.dtype == dtypes.FLOAT for value in node.inputs)
+        blames_type = not isinstance(reason, Miscomputed) and not is_usual
         # Nodes that are legal alone and fail together are the last resort. Narrowing may still find the one to blame.
         for allows_unsafe, jointly in ((False, True), (True, True), (False, False)) if opset >= 9 else ():
             if not jointly and not any(search.failed_jointly for search in searches):
                 break
             edit = Edit(context.model, "", node, lambda _: None)
             edit.infer = context.infer
-            searches.append(
-                search := _Search(
-                    edit, allows_unsafe, retypes_first=not isinstance(reason, Miscomputed), tries_jointly=jointly
-                )
-            )
+            searches.append(search := _Search(edit, allows_unsafe, retypes_first=blames_type, tries_jointly=jointly))
             if (used := self._search(node, demand, search, ())) is not None:
                 return self._problem(node, reason, self._taken_out(node, search, *used), demand)
             if may_rise and self._opset in search.blockers:

@@ -85,7 +85,9 @@ def _failed(bench: Bench, fitting: Fitting, runtime: Runtime, found: Trouble, fo
         said = f"{runtime} does not run the result on {found.sample}: {found.cause}"
         log.unchecked.append(f"no usable input could be generated; pass --inputs. {said}")
         return "loads"
-    whole = found.cause if found.verb == "compute" else f"{runtime} does not {found.verb} it: {found.cause}"
+    on = f" on {found.sample}" if found.sample else ""
+    whole = found.cause if found.verb == "compute" else f"{runtime} does not {found.verb} it{on}: {found.cause}"
+    whole += "; no part of the model fails by itself" * (node is None)
     message, advice = failure.cause if failure else whole, _advice(bench, runtime, folder)
     summary = f"{runtime} does not {found.verb if found.verb != 'compute' else 'match the baseline with'} the result"
     if node is not None:

@@ -180,7 +180,8 @@ def _context(draft: Draft, inside: set[Node]) -> list[Snapshot]:
             continue
         chooses = node.is_op("Where") and all(operand.fact.numbers is not None for operand in node.inputs[1:])
         chooses |= node.is_op("Add") and any(v.producer and v.producer.is_op("Round") for v in node.inputs)
-        if node.is_op(*_NARROWING) or chooses or value.fact.kind in ("sequence", "optional", "map"):
+        fills = node.is_op("ConstantOfShape", "Expand") and all(each.fact.value is not None for each in node.inputs)
+        if node.is_op(*_NARROWING) or chooses or fills or value.fact.kind in ("sequence", "optional", "map"):
             found[node] = None
             pending += node.inputs
     opsets = {node.opsets.get("", 0) for node in (*draft.before, *draft.after)}

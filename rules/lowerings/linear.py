@@ -7,8 +7,9 @@ import itertools
 import string
 
 import numpy as np
+from onnx import numpy_helper
 
-from fixer.plugin import Builder, Form, Node, Size, Value, dtypes, lowering, require, step_down
+from fixer.plugin import Builder, Form, Node, Size, Value, dtypes, known, lowering, require, step_down
 
 Term = tuple[Value, str]
 # Stand-ins for the axes under an ellipsis, which no equation can hold.
@@ -92,6 +93,20 @@ def _as_matrices(op: Builder, node: Node) -> tuple[Value, Value, list[int]]:
     left, right = node.inputs
     added = [-2] * (op.rank(left) == 1) + [-1] * (op.rank(right) == 1)
     return op.unsqueeze(left, [0] * (-2 in added)), op.unsqueeze(right, [1] * (-1 in added)), added
+
+
+@lowering("MatMul")
+def product_before_fill(op: Builder, node: Node) -> Value:
+    """Rows that an Expand or a ConstantOfShape repeats, such as a first state of zeros, are multiplied only once."""
+    left, right = node.inputs
+    fill = known(left.producer, "what makes its rows")
+    require(fill.is_op("Expand", "ConstantOfShape") and op.rank(left) > 1 and op.rank(right) > 1)
+    known(fill.inputs[-1].fact.value, "the shape that its rows fill")
+    number = numpy_helper.to_array(fill.attrs["value"]).item() if "value" in fill.attrs else 0
+    rows = fill.inputs[0] if fill.op == "Expand" else op.like(left, number)
+    require(op.shape(rows)[:-1] != op.shape(left)[:-1])
+    *batch, inner = op.sizes(left)
+    return op.Expand(op.MatMul(op.Expand(rows, op.vector([1, inner])), right), op.vector([*batch, 1]))
 
 
 @lowering("MatMul")

@@ -69,6 +69,8 @@ def _counted(op: Builder, node: Node, pads: list[int], whole: list[int]) -> Valu
     x = node.inputs[0]
     ones = op.filled([1, 1, *op.sizes(x)[2:]], 1, op.dtype(x))
     if node.attr("count_include_pad"):
+        is_disputed = whole != pads and max(node.attr("dilations") or [1]) > 1
+        require(not is_disputed, "onnxruntime and the reference differ on what its last window counts")
         return padded(op, padded(op, ones, pads, 1), [all_ - own for all_, own in zip(whole, pads)])
     return padded(op, ones, whole)
 
@@ -89,8 +91,6 @@ def pool_by_slices(op: Builder, node: Node) -> list[Value]:
     """Any pool joins one strided Slice for each place in its kernel. That also gives MaxPool's indices."""
     x, pads = node.inputs[0], pads_of(node, node.attr("kernel_shape"))
     whole = _overhang(op, node, pads)
-    is_disputed = node.attr("count_include_pad") and node.attr("ceil_mode") and max(node.attr("dilations", [1])) > 1
-    require(not is_disputed, "runtimes differ on what its last window counts")
 
     def total(image: Value) -> Value:
         return functools.reduce(op.Add, _shifted(op, node, image))
