@@ -69,6 +69,14 @@ def refusal(model, **options):
     return next(finding for finding in caught.value.result.findings if finding.remains)
 
 
+def install(folder, entries="[onnx_fixer.rules]\nshop = example_rules\n"):
+    """What pip would write for a plug-in whose module is `example_rules`."""
+    (folder / "shop-1.0.dist-info").mkdir()
+    (folder / "shop-1.0.dist-info" / "METADATA").write_text("Name: shop\nVersion: 1.0\n")
+    (folder / "shop-1.0.dist-info" / "entry_points.txt").write_text(entries)
+    return {"PYTHONPATH": str(folder)}
+
+
 def command(*arguments, cwd=None, env=None, **options):
     """Run `fix` as a process."""
     return subprocess.run(

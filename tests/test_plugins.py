@@ -10,7 +10,7 @@ from fixer.plugin import Rule
 from fixer.rewriter import registry
 
 from .cases import softmax
-from .support import ROOT, SOUND, assert_close, command, in_onnxruntime, parse, save
+from .support import ROOT, SOUND, assert_close, command, in_onnxruntime, install, parse, save
 
 RAISING = """
 from fixer.plugin import Rule
@@ -21,14 +21,6 @@ class Raising(Rule):
     def match(self, node, context):
         raise KeyError("oops")
 """
-
-
-def install(folder, entries="[onnx_fixer.rules]\nshop = example_rules\n"):
-    """What pip would write for a plug-in whose module is `example_rules`."""
-    (folder / "shop-1.0.dist-info").mkdir()
-    (folder / "shop-1.0.dist-info" / "METADATA").write_text("Name: shop\nVersion: 1.0\n")
-    (folder / "shop-1.0.dist-info" / "entry_points.txt").write_text(entries)
-    return {"PYTHONPATH": str(folder)}
 
 
 def test_the_example_is_found_by_its_entry_point(tmp_path):

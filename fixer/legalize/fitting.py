@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -48,6 +49,7 @@ class Fitting:
         self._tried: dict[Runtime, Tried] = {}
         self._blamed: dict[Runtime, Blamed] = {}
         self._miscomputed: dict[Runtime, list[Trouble]] = {}
+        self._narrowings = Counter[tuple[Runtime, str]]()
         self._domains = {domain for root in self._model.roots for domain in root.opsets if self._uses(domain)}
 
     def _uses(self, domain: str) -> bool:
@@ -123,19 +125,27 @@ class Fitting:
         for runtime, trial in failing.items():
             assert trial.worst is not None
             narrowing = Narrowing(self._bench, runtime, trial.worst, trial.worst.values)
-            failure = narrowing.failure()
+            failure = narrowing.failure(self._blocker(trial))
             if failure is not None and trial.worst.verb == "compute":
                 names = tuple(value.name for value in failure.nodes[-1].outputs if value)
                 self._miscomputed.setdefault(runtime, []).append(
                     dataclasses.replace(trial.worst, cause=failure.cause, values=names)
                 )
             self.failures[runtime] = narrowing, failure
+            if self._is_in_vain(runtime, trial.worst):
+                continue
             for node in self._suspects(failure, trial):
                 if node not in self._blamed[runtime].nodes:
                     self._blamed[runtime].nodes[node] = failure.cause if failure else trial.worst.cause
                     if self._mend() or self._bench.outcome.is_refused:
                         return True
         return False
+
+    def _is_in_vain(self, runtime: Runtime, found: Trouble) -> bool:
+        """A lowering that left the very same wrong value was no help, and a large model affords few such rounds."""
+        repeats = self._narrowings[runtime, found.cause]
+        self._narrowings[runtime, found.cause] += 1
+        return found.verb == "compute" and repeats * len(self._bench.region.nodes) > limits.NODES_NARROWED_IN_VAIN
 
     def _still_miscomputes(self, trial: Trial) -> bool:
         """What follows a wrong value may hide it on our inputs, so each one that was seen is looked at again."""
@@ -146,7 +156,14 @@ class Fitting:
                 return True
         return False
 
+    def _blocker(self, trial: Trial) -> Node | None:
+        """The node that the runtime names, if it fails alone and has no lowering. Mending others is then in vain."""
+        named = self._bench.node_named(trial.worst.node) if trial.worst else None
+        return named if named in self.legalizer.left and self._tried[trial.runtime].objection(named) else None
+
     def _suspects(self, failure: Failure | None, trial: Trial) -> Iterable[Node]:
+        if failure is not None and failure.is_drift:
+            return ()
         named = self._bench.node_named(trial.worst.node) if trial.worst else None
         nodes = failure.nodes[::-1][:4] if failure else []
         return dict.fromkeys([*nodes[:1], *([named] if named else []), *nodes[1:]])

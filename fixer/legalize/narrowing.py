@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx
 
+from .. import limits
 from ..graph import dtypes
 from ..graph.facts import FED, RANDOM
 from ..graph.region import Region, reads
@@ -18,11 +19,12 @@ from ..graph.view import Node
 from ..runtimes.runtime import Feeds, Runtime
 from ..verify import trouble
 from ..verify.bench import Bench
-from ..verify.compare import Mismatch
+from ..verify.compare import Mismatch, Tolerance
 from ..verify.trouble import Trouble
 from .demands import Miscomputed
 
 _GREEDY_NODES = 24
+_GROSS = Tolerance(0.25)
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Failure:
     region: Region
     feeds: list[Feeds]
     cause: str
+
+    @property
+    def is_drift(self) -> bool:
+        """Wrong values that no short run of nodes shows are rounding that adds up, and no lowering cures them."""
+        return isinstance(self.cause, Miscomputed) and len(self.nodes) > limits.DRIFT_NODES
 
 
 class Narrowing:
@@ -45,6 +52,7 @@ class Narrowing:
         self._feeds: list[Feeds] = [s.feeds for s in usual[:2] if s is not found.sample and found.verb == "load"]
         self._feeds += [usual[0].feeds] if usual and found.verb != "load" and found.sample is not usual[0] else []
         self._feeds += [found.sample.feeds] if found.sample else []
+        self._tolerance = trouble.tolerance_in(bench, runtime)
         self._nodes = {
             name: node for node in bench.outcome.model.main for name in (v.name for v in node.outputs) if name
         }
@@ -52,28 +60,46 @@ class Narrowing:
     def fails(self) -> bool:
         return self.cause(self._whole, self._feeds) is not None
 
-    def failure(self) -> Failure | None:
-        """None where no part fails by itself."""
-        whole = self._whole.part(self._whole.outputs)
-        steps = [index for index, node in enumerate(whole.nodes) if node.op_type != "Constant"]
+    def failure(self, blocker: Node | None = None) -> Failure | None:
+        """None where no part fails by itself. `blocker` is a node that is known to fail."""
         self._bench.progress(f"narrowing down where {self._runtime.name} fails")
+        whole = self._whole.part(self._whole.outputs)
+        if blocker is not None and blocker in self._nodes.values():
+            own = self._for_runtime(whole.part(value.name for value in blocker.outputs if value))
+            if self.cause(own, self._feeds):
+                return self._smallest(own, blocker)
+        first, usual = self._first(whole), self._tolerance
+        if first is not None and first.is_drift and usual.relative < _GROSS.relative:
+            # Rounding may hide a later node that is plainly wrong.
+            self._tolerance = _GROSS
+            if gross := self._first(whole):
+                return gross
+            self._tolerance = usual
+        return first
+
+    def _first(self, whole: Region) -> Failure | None:
+        steps = [index for index, node in enumerate(whole.nodes) if node.op_type != "Constant"]
         place = bisect.bisect_left(
             steps, True, key=lambda index: bool(self.cause(self._prefix(whole, index), self._feeds))
         )
         if place == len(steps):
             return None
-        region, feeds = self._prefix(whole, steps[place]), self._feeds
-        own = self._for_runtime(whole.part(filter(None, whole.nodes[steps[place]].output)))
-        region = own if self.cause(own, feeds) else region
+        names = list(filter(None, whole.nodes[steps[place]].output))
+        own = self._for_runtime(whole.part(names))
+        region = own if self.cause(own, self._feeds) else self._prefix(whole, steps[place])
+        return self._smallest(region, self._nodes[names[0]])
+
+    def _smallest(self, region: Region, last: Node) -> Failure:
+        feeds = self._feeds
         order = [node for node in region.nodes if node.op_type != "Constant" and node.output[0] in self._nodes]
         if len(order) > 1:
             cuts = bisect.bisect_left(range(1, len(order)), True, key=lambda n: not self._cut(region, order[:n], feeds))
             region, feeds = (cuts and self._cut(region, order[:cuts], feeds)) or (region, feeds)
-        for node in [node for node in region.nodes if node in order[:-1]][:_GREEDY_NODES]:
+        earlier = [node for node in region.nodes if node in order[:-1]]
+        for node in earlier[:_GREEDY_NODES] if len(earlier) <= limits.DRIFT_NODES else ():
             if node in region.nodes:
                 region, feeds = self._cut(region, [node], feeds) or (region, feeds)
         nodes = [self._nodes[name] for node in region.nodes for name in node.output if name in self._nodes]
-        last = self._nodes[next(filter(None, whole.nodes[steps[place]].output))]
         nodes = [node for node in dict.fromkeys(nodes) if node is not last and node.op != "Constant"] + [last]
         return Failure(nodes, region, feeds, self.cause(region, feeds) or self._trouble.cause)
 
@@ -144,7 +170,7 @@ class Narrowing:
             ... if region.fact(name).marks & RANDOM else b for name, b in zip(region.outputs, wanted)
         ]
         rerun = partial(bench.try_region, bench.runtimes.evaluators[0], region)
-        found = trouble.held(got, expected, trouble.tolerance_in(bench, runtime), rerun, feeds[-1])
+        found = trouble.held(got, expected, self._tolerance, rerun, feeds[-1])
         wrong = ((name, each) for name, each in zip(region.outputs, found) if isinstance(each, Mismatch))
         return next((Miscomputed(f"{runtime} miscomputes it: {name!r} {mismatch}") for name, mismatch in wrong), None)
 

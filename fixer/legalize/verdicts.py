@@ -89,6 +89,9 @@ def _failed(bench: Bench, fitting: Fitting, runtime: Runtime, found: Trouble, fo
     whole = found.cause if found.verb == "compute" else f"{runtime} does not {found.verb} it{on}: {found.cause}"
     whole += "; no part of the model fails by itself" * (node is None)
     message, advice = failure.cause if failure else whole, _advice(bench, runtime, folder)
+    if failure is not None and failure.is_drift:
+        message += f"; that takes {len(failure.nodes)} nodes together, so the model is sensitive to rounding here"
+        advice = "export this part in a form that is less so, or pass --tolerance if the outputs are good enough"
     summary = f"{runtime} does not {found.verb if found.verb != 'compute' else 'match the baseline with'} the result"
     if node is not None:
         message = f"{message} [{_signature(node)}]"
