@@ -32,7 +32,8 @@ def load(path, request):
     if operators.count("Reciprocal") > 1:
         raise ValueError("too many reciprocals")
     evaluator = ReferenceEvaluator(model, new_ops=[Neg, Tanh] if "Sin" in operators else [Neg])
-    return lambda feeds: evaluator.run(request["outputs"], feeds)
+    is_stuck = "Cos" in operators and operators[-1] != "Cos"
+    return lambda feeds: [y * 0 + 7 if is_stuck else y for y in evaluator.run(request["outputs"], feeds)]
 """
 CHAIN = "h0 = Identity(x) " + " ".join(f"h{step + 1} = Neg(h{step})" for step in range(600))
 
@@ -60,6 +61,13 @@ def test_rounding_that_adds_up_is_called_so_and_no_node_is_lowered(findings_of):
 def test_rounding_does_not_hide_a_later_node_that_is_plainly_wrong(findings_of):
     findings = findings_of(f"(float[8] x) => (float[8] y) {{ {CHAIN} s = Sin(h600) [fused] y = Tanh(s) }}")
     assert "fused" in {finding["node"] for finding in findings}
+
+
+def test_a_lowering_that_does_not_help_leaves_the_blame_with_the_users_node(findings_of):
+    padding = "h0 = Identity(x) " + " ".join(f"h{step + 1} = Identity(h{step})" for step in range(2000))
+    findings = findings_of(f"(float[8] x) => (float[8] y) {{ {padding} c = Cos(h2000) [stuck] y = Relu(c) }}")
+    (refused,) = (finding for finding in findings if finding["status"] == "refused")
+    assert refused["node"] == "stuck" and "Relu(float[8])" in refused["message"]
 
 
 def test_a_node_that_the_runtime_names_and_lacks_ends_the_search(findings_of):

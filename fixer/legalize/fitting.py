@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -49,7 +48,9 @@ class Fitting:
         self._tried: dict[Runtime, Tried] = {}
         self._blamed: dict[Runtime, Blamed] = {}
         self._miscomputed: dict[Runtime, list[Trouble]] = {}
-        self._narrowings = Counter[tuple[Runtime, str]]()
+        self.given_up: set[Runtime] = set()
+        """The targets whose failure was found before lowerings that did not help."""
+        self._attempts: dict[tuple[Runtime, str], list[tuple[Narrowing, Failure | None]]] = {}
         self._domains = {domain for root in self._model.roots for domain in root.opsets if self._uses(domain)}
 
     def _uses(self, domain: str) -> bool:
@@ -121,9 +122,16 @@ class Fitting:
             tried.tries_all = True
         if untried and self._mend():
             return True
-        self.failures = {}
+        self.failures, self.given_up = {}, set()
         for runtime, trial in failing.items():
             assert trial.worst is not None
+            # A lowering that left the very same wrong value was no help, and a large model affords few such rounds.
+            attempts = self._attempts.setdefault((runtime, trial.worst.cause), [])
+            spent = len(attempts) * len(self._bench.region.nodes)
+            if trial.worst.verb == "compute" and spent > limits.NODES_NARROWED_IN_VAIN:
+                self.failures[runtime] = attempts[0]
+                self.given_up.add(runtime)
+                continue
             narrowing = Narrowing(self._bench, runtime, trial.worst, trial.worst.values)
             failure = narrowing.failure(self._blocker(trial))
             if failure is not None and trial.worst.verb == "compute":
@@ -132,20 +140,13 @@ class Fitting:
                     dataclasses.replace(trial.worst, cause=failure.cause, values=names)
                 )
             self.failures[runtime] = narrowing, failure
-            if self._is_in_vain(runtime, trial.worst):
-                continue
+            attempts.append((narrowing, failure))
             for node in self._suspects(failure, trial):
                 if node not in self._blamed[runtime].nodes:
                     self._blamed[runtime].nodes[node] = failure.cause if failure else trial.worst.cause
                     if self._mend() or self._bench.outcome.is_refused:
                         return True
         return False
-
-    def _is_in_vain(self, runtime: Runtime, found: Trouble) -> bool:
-        """A lowering that left the very same wrong value was no help, and a large model affords few such rounds."""
-        repeats = self._narrowings[runtime, found.cause]
-        self._narrowings[runtime, found.cause] += 1
-        return found.verb == "compute" and repeats * len(self._bench.region.nodes) > limits.NODES_NARROWED_IN_VAIN
 
     def _still_miscomputes(self, trial: Trial) -> bool:
         """What follows a wrong value may hide it on our inputs, so each one that was seen is looked at again."""

@@ -27,6 +27,13 @@ _GREEDY_NODES = 24
 _GROSS = Tolerance(0.25)
 
 
+def signature(node: Node) -> str:
+    inputs, outputs = (
+        ", ".join(str(value.fact) for value in side[:6] if value) for side in (node.inputs, node.outputs)
+    )
+    return f"{node.op}({inputs}) -> {outputs}"
+
+
 @dataclass(frozen=True)
 class Failure:
     """`nodes` are those of `region`, and the last is the first of the model at which the target fails."""
@@ -35,6 +42,8 @@ class Failure:
     region: Region
     feeds: list[Feeds]
     cause: str
+    signature: str
+    """Of the last node, which a lowering may replace later."""
 
     @property
     def is_drift(self) -> bool:
@@ -101,7 +110,7 @@ class Narrowing:
                 region, feeds = self._cut(region, [node], feeds) or (region, feeds)
         nodes = [self._nodes[name] for node in region.nodes for name in node.output if name in self._nodes]
         nodes = [node for node in dict.fromkeys(nodes) if node is not last and node.op != "Constant"] + [last]
-        return Failure(nodes, region, feeds, self.cause(region, feeds) or self._trouble.cause)
+        return Failure(nodes, region, feeds, self.cause(region, feeds) or self._trouble.cause, signature(last))
 
     def _prefix(self, whole: Region, last: int) -> Region:
         """The nodes up to one, with the tensors that the rest would read."""

@@ -18,7 +18,7 @@ from ..verify.bench import Bench
 from ..verify.trouble import Trial, Trouble
 from . import reproducer
 from .fitting import Fitting
-from .narrowing import Narrowing
+from .narrowing import Narrowing, signature
 
 
 def record(bench: Bench, fitting: Fitting, folder: Path | None) -> None:
@@ -66,7 +66,8 @@ def _failed(bench: Bench, fitting: Fitting, runtime: Runtime, found: Trouble, fo
         log.unchecked.append(f"the model was not loaded or run, as {runtime} lacks a custom operator: {found.cause}")
         return "not tried"
     narrowing, failure = fitting.failures.get(runtime) or (None, None)
-    if narrowing is None or (failure and any(node.removed for node in failure.nodes)):
+    is_outdated = failure and runtime not in fitting.given_up and any(node.removed for node in failure.nodes)
+    if narrowing is None or is_outdated:
         narrowing = Narrowing(bench, runtime, found)
         failure = narrowing.failure()
     named = bench.node_named(found.node)
@@ -94,7 +95,7 @@ def _failed(bench: Bench, fitting: Fitting, runtime: Runtime, found: Trouble, fo
         advice = "export this part in a form that is less so, or pass --tolerance if the outputs are good enough"
     summary = f"{runtime} does not {found.verb if found.verb != 'compute' else 'match the baseline with'} the result"
     if node is not None:
-        message = f"{message} [{_signature(node)}]"
+        message = f"{message} [{failure.signature if failure and node.removed else signature(node)}]"
     left = fitting.legalizer.left.get(node) if node else None
     if node is not None and left is not None and left.repair is not None and left.by is not None:
         action, place = f"pass --unsafe to {left.repair.summary}", (node.label, node.op, node.scope.path)
@@ -122,13 +123,6 @@ def _failed(bench: Bench, fitting: Fitting, runtime: Runtime, found: Trouble, fo
             )
         )
     return "fails"
-
-
-def _signature(node: Node) -> str:
-    inputs, outputs = (
-        ", ".join(str(value.fact) for value in side[:6] if value) for side in (node.inputs, node.outputs)
-    )
-    return f"{node.op}({inputs}) -> {outputs}"
 
 
 def _advice(bench: Bench, runtime: Runtime, folder: Path | None) -> str:
