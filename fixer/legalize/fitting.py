@@ -133,7 +133,8 @@ class Fitting:
                 self.given_up.add(runtime)
                 continue
             narrowing = Narrowing(self._bench, runtime, trial.worst, trial.worst.values)
-            failure = narrowing.failure(self._blocker(trial))
+            named = self._bench.node_named(trial.worst.node)
+            failure = narrowing.failure(named if named and self._blocks(named, runtime) else None)
             if failure is not None and trial.worst.verb == "compute":
                 names = tuple(value.name for value in failure.nodes[-1].outputs if value)
                 self._miscomputed.setdefault(runtime, []).append(
@@ -141,7 +142,7 @@ class Fitting:
                 )
             self.failures[runtime] = narrowing, failure
             attempts.append((narrowing, failure))
-            for node in self._suspects(failure, trial):
+            for node in self._suspects(failure, named):
                 if node not in self._blamed[runtime].nodes:
                     self._blamed[runtime].nodes[node] = failure.cause if failure else trial.worst.cause
                     if self._mend() or self._bench.outcome.is_refused:
@@ -157,15 +158,13 @@ class Fitting:
                 return True
         return False
 
-    def _blocker(self, trial: Trial) -> Node | None:
-        """The node that the runtime names, if it fails alone and has no lowering. Mending others is then in vain."""
-        named = self._bench.node_named(trial.worst.node) if trial.worst else None
-        return named if named in self.legalizer.left and self._tried[trial.runtime].objection(named) else None
+    def _blocks(self, node: Node, runtime: Runtime) -> bool:
+        """Whether the node fails alone and has no lowering. Mending others is then in vain."""
+        return node in self.legalizer.left and bool(self._tried[runtime].objection(node))
 
-    def _suspects(self, failure: Failure | None, trial: Trial) -> Iterable[Node]:
+    def _suspects(self, failure: Failure | None, named: Node | None) -> Iterable[Node]:
         if failure is not None and failure.is_drift:
             return ()
-        named = self._bench.node_named(trial.worst.node) if trial.worst else None
         nodes = failure.nodes[::-1][:4] if failure else []
         return dict.fromkeys([*nodes[:1], *([named] if named else []), *nodes[1:]])
 
