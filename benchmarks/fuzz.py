@@ -21,7 +21,7 @@ from fixer import pipeline
 from fixer.options import Options
 from fixer.report import diff, html, machine
 from fixer.report.entry import Entry
-from fixer.runtimes.runtime import Runtimes
+from fixer.runtimes.installed import Runtimes
 from tests.cases import CASES
 
 _NUMBERS = (0, 1, -1, 2, 3, 7, 9, 11, 13, 64, -5, 1 << 20, (1 << 31) - 1, 1 << 40, (1 << 63) - 1, -(1 << 63))

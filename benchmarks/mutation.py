@@ -15,7 +15,7 @@ import onnx.reference
 import fixer
 from fixer import pipeline
 from fixer.options import Options
-from fixer.runtimes.runtime import Runtimes
+from fixer.runtimes.installed import Runtimes
 from fixer.text import one_line
 from tests.support import in_onnxruntime
 

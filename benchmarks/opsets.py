@@ -19,7 +19,7 @@ from onnx.reference import ReferenceEvaluator
 import fixer
 from fixer import pipeline
 from fixer.options import Options
-from fixer.runtimes.runtime import Runtimes
+from fixer.runtimes.installed import Runtimes
 
 from .operator_models import operator_models, with_constant_operands
 

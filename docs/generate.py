@@ -3,6 +3,7 @@
 python docs/generate.py
 """
 
+import re
 from pathlib import Path
 
 from fixer.legalize.lowering import Lowering
@@ -14,12 +15,14 @@ def lowerings_page(lowerings):
     def row(each):
         operators = (", ".join(each.operators) or "any") + (each.domain and f" of `{each.domain}`")
         unsafe = each.unsafe and f" Unsafe: {each.unsafe}."
-        return f"| `{each.name}` | {operators} | {' '.join(each.page.split())}{unsafe} |\n"
+        text, *examples = (" ".join(part.split()) for part in re.split(r"\n\s*example", each.page))
+        shown = "<br>".join("{} `{}`".format(*example.split(": ", 1)).strip() for example in examples)
+        return f"| `{each.name}` | {operators} | {text}{unsafe} | {shown} |\n"
 
     return (
         "# Lowerings\n\nGenerated from the code. The legalizer tries these where a demand objects to a node. "
-        "`--select` and `--ignore` take their names.\n\n"
-        f"| lowering | operators | what it writes |\n|---|---|---|\n{''.join(map(row, lowerings))}"
+        "`--select` and `--ignore` take their names. In an example, an input that starts with `w` is a weight.\n\n"
+        f"| lowering | operators | what it writes | example |\n|---|---|---|---|\n{''.join(map(row, lowerings))}"
     )
 
 
@@ -44,7 +47,9 @@ def errors_page(rules):
 
 
 def pages():
-    rules = [rule for rule in registry.all_rules().values() if type(rule).__module__.startswith("fixer_rules.")]
+    rules = [
+        rule for rule in registry.all_rules().values() if type(rule).__module__.startswith(("fixer.", "fixer_rules."))
+    ]
     folder = Path(__file__).parent
     lowerings = [rule for rule in rules if isinstance(rule, Lowering)]
     rules = [rule for rule in rules if rule not in lowerings]

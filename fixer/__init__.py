@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import (
     FixerError,
+    InternalError,
     LimitError,
     NotMendedError,
     ReadError,
@@ -28,6 +29,7 @@ __all__ = [
     "Finding",
     "FixerError",
     "Inferred",
+    "InternalError",
     "LimitError",
     "NotMendedError",
     "ReadError",

@@ -21,7 +21,7 @@ from .results import Inferred, ValueType
 from .rewriter import registry
 from .rewriter.mend import Rewriter
 from .rewriter.rule import BaseRule, ModelRule, Rule
-from .runtimes.runtime import Runtimes
+from .runtimes.installed import Runtimes
 from .sizes import algebra
 from .sizes.algebra import Dim
 from .verify import arrays

@@ -32,6 +32,10 @@ class RuleError(FixerError):
     """A rule or a plug-in raised. The message names it."""
 
 
+class InternalError(FixerError):
+    """We failed, or one of our processes was killed from outside. That says nothing about the model."""
+
+
 class NotMendedError(FixerError):
     """A fault remains. `result` holds every finding."""
 

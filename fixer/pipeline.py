@@ -1,9 +1,10 @@
-"""The way of a model: load, repair, legalize, verify, save."""
+"""The way of a model, from its file to OUT. `PHASES` is the list on the architecture page."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import enum
 import functools
 import gc
 from collections.abc import Callable, Iterator, Sequence
@@ -12,27 +13,29 @@ from pathlib import Path
 
 import onnx
 
-from . import limits
 from .errors import LimitError, UsageError
 from .files import stored as storage
 from .files.staging import staged
 from .files.stored import Source
 from .graph.build import build
-from .legalize import verdicts
+from .legalize import probing
 from .legalize.fitting import Fitting, baseline_demands
-from .legalize.legalizer import Legalizer
+from .legalize.legalizer import Legalizer, in_order
+from .legalize.verdicts import Verdicts
 from .options import Options
-from .precision import against, overflow
+from .precision import against
 from .report.result import Result
 from .results import Finding, Verification
 from .rewriter import registry
 from .rewriter.mend import Rewriter
-from .rewriter.rule import BaseRule, Problem
-from .runtimes.runtime import Runtimes
+from .rewriter.rule import BaseRule
+from .runtimes.installed import Runtimes
 from .signature import interface, rows, shaping
-from .verify import arrays, refuted, running, sampling, side_by_side, static, strict
+from .verify import arrays, observing, running, sampling, side_by_side, static, strict
 from .verify.arrays import Arrays
-from .verify.bench import Bench
+from .verify.candidate import Candidate
+from .verify.executor import Executor
+from .verify.log import Log
 from .verify.rewrite_check import check_rewrites
 
 
@@ -51,6 +54,218 @@ class Job:
     """Given the result as it will be. If it raises, nothing is written."""
 
 
+@dataclass
+class Work:
+    """What the phases share besides the candidate."""
+
+    job: Job
+    rewriter: Rewriter
+    rules: Sequence[BaseRule]
+    reference: Candidate | None
+    log: Log
+    fitting: Fitting | None = None
+
+    @functools.cached_property
+    def repair_rules(self) -> list[BaseRule]:
+        """With the rules for `--shape` and `--pin`, and the lowerings that the baseline's runtime needs."""
+        options, general = self.job.options, [rule for rule in self.rules if not rule.is_workaround]
+        legalizer = Legalizer(options, baseline_demands(options, self.rewriter.runtimes))
+        return in_order([*general, legalizer, *shaping.rules_for(self.rewriter.model, options)])
+
+
+class State(enum.Enum):
+    LOADED = "there is a view of the graph; large weights stay in their file"
+    REPAIRED = "no rule finds a fault, and the inputs have the shapes that were asked for"
+    VALID = "the ONNX check passes"
+    HAS_INPUTS = "there are inputs to run it on, and a runtime to trust"
+    REPAIRS_CHECKED = "each repair has passed its own check"
+    OBSERVED = "no rule finds a fault in its runs; this version is the baseline for what follows"
+    LEGALIZED = "it fits each demand, as far as lowerings reach"
+    STILL_VALID = "the ONNX check and our own inference pass, and every declaration is true"
+    LOWERINGS_CHECKED = "each lowering has passed its own check"
+    FITS_TARGETS = "each target takes it"
+    MATCHES_BASELINE = "it gives what the original gives, and what is expected"
+    MATCHES_REFERENCE = "it is near enough to the model of `--against`"
+    WELL_KNOWN = "enough is known of it for `--strict`"
+
+
+@dataclass(frozen=True)
+class Phase:
+    """It has its turn if the model is in the state that it `needs`. Unless it refuses the model, `ensures` holds."""
+
+    name: str
+    step: Callable[[Work, Candidate], Candidate]
+    needs: State
+    ensures: State
+    runs_the_model: bool = False
+    """Then it is passed over with `--verify static` and `--check`."""
+
+
+def repair(work: Work, candidate: Candidate) -> Candidate:
+    interface.require_known_names(candidate.model, candidate.options)
+    candidate = candidate.after_repairs(work.rewriter.mend(work.repair_rules))
+    if candidate.outcome.is_refused:
+        interface.require_met_conditions(candidate)
+    return candidate
+
+
+def validate(work: Work, candidate: Candidate) -> Candidate:
+    if static.checker_error(candidate.result):
+        static.verify(candidate, work.log)
+    return candidate
+
+
+def choose_inputs(work: Work, candidate: Candidate) -> Candidate:
+    if candidate.options.verify == "static":
+        return candidate
+    given = arrays.given_samples(candidate.outcome, work.job.inputs, work.job.expect)
+    candidate = sampling.choose(candidate, given, work.log)
+    if candidate.options.verify == "run" and candidate.samples:
+        running.refuse_if_over_limit(candidate, work.log)
+    return probing.with_trusted_runtimes(candidate) if candidate.options.verify == "run" else candidate
+
+
+def check_each_rewrite(work: Work, candidate: Candidate) -> Candidate:
+    check_rewrites(candidate.executor, work.rewriter.ledger.distinct_rewrites(), work.log)
+    return candidate
+
+
+def observe(work: Work, candidate: Candidate) -> Candidate:
+    return observing.apply_run_rules(candidate, work.rewriter, work.repair_rules, work.log, work.reference)
+
+
+def legalize(work: Work, candidate: Candidate) -> Candidate:
+    work.fitting = Fitting(candidate, work.rewriter, work.rules)
+    return work.fitting.run()
+
+
+def check_statically(work: Work, candidate: Candidate) -> Candidate:
+    work.job.progress("checking")
+    static.verify(candidate, work.log)
+    return candidate
+
+
+def judge_targets(work: Work, candidate: Candidate) -> Candidate:
+    assert work.fitting is not None
+    Verdicts(work.fitting, work.log, work.job.reproducer).record()
+    return candidate
+
+
+def compare(work: Work, candidate: Candidate) -> Candidate:
+    running.verify(candidate, work.log)
+    rows.verify(candidate, work.log)
+    return candidate
+
+
+def compare_with_reference(work: Work, candidate: Candidate) -> Candidate:
+    if work.reference is not None:
+        against.verify(candidate, work.reference, work.log)
+    return candidate
+
+
+def be_strict(work: Work, candidate: Candidate) -> Candidate:
+    if candidate.options.strict and not work.log.failures:
+        strict.verify(candidate, work.log, checking=work.job.checking)
+    return candidate
+
+
+PHASES = (
+    Phase("repair", repair, State.LOADED, State.REPAIRED),
+    Phase("validate", validate, State.REPAIRED, State.VALID),
+    Phase("choose inputs", choose_inputs, State.VALID, State.HAS_INPUTS),
+    Phase("check repairs", check_each_rewrite, State.HAS_INPUTS, State.REPAIRS_CHECKED, runs_the_model=True),
+    Phase("observe", observe, State.REPAIRS_CHECKED, State.OBSERVED, runs_the_model=True),
+    Phase("legalize", legalize, State.OBSERVED, State.LEGALIZED),
+    Phase("validate again", check_statically, State.LEGALIZED, State.STILL_VALID),
+    Phase("check lowerings", check_each_rewrite, State.STILL_VALID, State.LOWERINGS_CHECKED, runs_the_model=True),
+    Phase("judge targets", judge_targets, State.LOWERINGS_CHECKED, State.FITS_TARGETS),
+    Phase("compare", compare, State.FITS_TARGETS, State.MATCHES_BASELINE, runs_the_model=True),
+    # It also has its turn after a mismatch, as it can name the node that adds the error.
+    Phase(
+        "compare with reference",
+        compare_with_reference,
+        State.FITS_TARGETS,
+        State.MATCHES_REFERENCE,
+        runs_the_model=True,
+    ),
+    Phase("be strict", be_strict, State.MATCHES_BASELINE, State.WELL_KNOWN),
+)
+
+
+def run(job: Job, runtimes: Runtimes) -> Result:
+    """Load the model, take it through the phases, and write it if the result is `ok`."""
+    options = job.options
+    rules = registry.chosen(options)
+    if options.verify != "run" and (job.inputs or job.expect or job.against is not None):
+        raise UsageError("inputs, expected outputs and a reference need a run, which static verification does not make")
+    job.progress("loading")
+    stored = storage.load(job.source)
+    with bounded_work(), staged(stored, job.destination) as stage:
+        executor = Executor(stored, stage, runtimes, job.progress)
+        if options.verify == "run":
+            side_by_side.preload_original(executor)
+        rewriter = Rewriter(build(stored.proto, stored.filled), options, runtimes, job.progress)
+        declared, log = interface.declared(rewriter.model), Log()
+        candidate = Candidate.of_original(options, executor, rewriter.outcome(rewriter.context()))
+        with against.opened(job.against, runtimes, job.progress) as reference:
+            candidate = _through_the_phases(Work(job, rewriter, rules, reference, log), candidate)
+        return _saved(job, candidate, log, tuple(interface.changes(declared, candidate.model)))
+
+
+def _through_the_phases(work: Work, candidate: Candidate) -> Candidate:
+    reached = {State.LOADED}
+    for phase in PHASES:
+        if phase.needs not in reached:
+            continue
+        failures = len(work.log.failures)
+        if candidate.options.verify == "run" or not phase.runs_the_model:
+            candidate = phase.step(work, candidate)
+        if len(work.log.failures) == failures and not candidate.outcome.is_refused:
+            reached.add(phase.ensures)
+    return candidate
+
+
+def _verification(candidate: Candidate, log: Log) -> Verification:
+    if candidate.outcome.is_refused:
+        return Verification()
+    if candidate.options.verify == "run":
+        return log.closed("run")
+    log.unchecked.append("the model was not run")
+    return log.closed("static")
+
+
+def _saved(job: Job, candidate: Candidate, log: Log, interface_changes: tuple[str, ...]) -> Result:
+    """OUT is replaced in one step, and only if no fault remains."""
+    stored, stage, proto = candidate.executor.stored, candidate.executor.stage, candidate.result.proto
+    verification, findings = _verification(candidate, log), log.merged(candidate.outcome.findings)
+    is_due = verification.passed and job.destination is not None and not any(f.remains for f in findings)
+    job.progress("writing")
+    ready = stage.prepare(proto) if is_due else None
+    findings += [Finding("external-data", "note", note, "keep the data beside the model") for note in stage.notes]
+
+    def hashes() -> tuple[str, str | None]:
+        original = [stored.original_text] if stored.original_text else stored.original
+        return storage.sha256(original), None if ready is None else storage.sha256(ready.pieces)
+
+    result = Result(
+        stored.label,
+        None if ready is None else job.destination,
+        tuple(findings),
+        tuple(dict.fromkeys(condition.brief for condition in candidate.outcome.conditions if condition.certain)),
+        verification,
+        functools.partial(stored.whole, proto),
+        functools.cache(hashes),
+        job.checking,
+        interface_changes,
+    )
+    job.before_saving(result)
+    if ready is not None:
+        # On Windows a file that a runtime still maps cannot be renamed.
+        candidate.runtimes.release_files()
+        ready.publish()
+    return result
+
+
 @contextlib.contextmanager
 def bounded_work() -> Iterator[None]:
     """Pause the collector, which would walk the whole graph again and again while it is built."""
@@ -65,117 +280,6 @@ def bounded_work() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
-
-
-def run(job: Job, runtimes: Runtimes) -> Result:
-    """The result is written only if it is `ok`."""
-    options = job.options
-    rules = registry.chosen(options)
-    if options.verify != "run" and (job.inputs or job.expect or job.against is not None):
-        raise UsageError("inputs, expected outputs and a reference need a run, which static verification does not make")
-    job.progress("loading")
-    stored = storage.load(job.source)
-    with bounded_work(), staged(stored, job.destination) as stage:
-        bench = Bench(stored, stage, options, runtimes, job.progress)
-        side_by_side.preload_original(bench)
-        model = build(stored.proto, stored.filled)
-        declared = interface.declared(model)
-        with against.opened(job.against, bench) as reference:
-            verification = _mended(job, bench, Rewriter(model, options, runtimes, job.progress), rules, reference)
-        outcome, proto = bench.outcome, bench.result.proto
-        findings = bench.log.merged(outcome.findings)
-        is_due = verification.passed and job.destination is not None and not any(f.remains for f in findings)
-        job.progress("writing")
-        ready = stage.prepare(proto) if is_due else None
-        findings += [Finding("external-data", "note", note, "keep the data beside the model") for note in stage.notes]
-
-        def hashes() -> tuple[str, str | None]:
-            original = [stored.original_text] if stored.original_text else stored.original
-            return storage.sha256(original), None if ready is None else storage.sha256(ready.pieces)
-
-        result = Result(
-            stored.label,
-            None if ready is None else job.destination,
-            tuple(findings),
-            tuple(dict.fromkeys(condition.brief for condition in outcome.conditions if condition.certain)),
-            verification,
-            functools.partial(stored.whole, proto),
-            functools.cache(hashes),
-            job.checking,
-            tuple(interface.changes(declared, model)),
-        )
-        job.before_saving(result)
-        if ready is not None:
-            # On Windows a file that a runtime still maps cannot be renamed.
-            runtimes.close()
-            ready.publish()
-    return result
-
-
-def _mended(
-    job: Job, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule], reference: Bench | None
-) -> Verification:
-    """Take the model through the phases, as far as each leaves it fit for the next."""
-    options, log = bench.options, bench.log
-    interface.require_known_names(rewriter.model, options)
-    legalizer = Legalizer(options, baseline_demands(options, bench.runtimes))
-    own = [legalizer, *shaping.rules_for(rewriter.model, options)]
-    repairing = sorted([*(r for r in rules if not r.is_workaround), *own], key=lambda rule: (rule.order, rule.name))
-    bench.update(rewriter.mend(repairing))
-    if bench.outcome.is_refused:
-        interface.require_met_conditions(bench)
-        return Verification()
-    bench.repaired, bench.has_lowered = bench.result, legalizer.has_lowered
-    if options.verify != "static" and not static.checker_error(bench, bench.result):
-        sampling.choose(bench, arrays.given_samples(bench.outcome, job.inputs, job.expect))
-    if options.verify == "run" and bench.samples and running.is_over_limit(bench):
-        return log.closed("run")
-    if options.verify == "run" and not static.checker_error(bench, bench.result):
-        check_rewrites(bench, rewriter.ledger.distinct_rewrites())
-        if not log.failures:
-            _mend_what_runs_show(bench, rewriter, repairing, reference)
-    fitting = Fitting(bench, rewriter, rules)
-    if not log.failures and not bench.outcome.is_refused and not static.checker_error(bench, bench.result):
-        fitting.run()
-    if bench.outcome.is_refused:
-        return Verification()
-    job.progress("checking")
-    static.verify(bench)
-    if options.verify == "run" and not log.failures:
-        check_rewrites(bench, rewriter.ledger.distinct_rewrites())
-    if not log.failures:
-        verdicts.record(bench, fitting, job.reproducer)
-    if options.verify != "run":
-        log.unchecked.append("the model was not run")
-    elif not log.failures:
-        running.verify(bench)
-        rows.verify(bench)
-    if reference is not None and (not log.failures or log.has_run):
-        against.verify(bench, reference)
-    if options.strict and not log.failures:
-        strict.verify(bench, checking=job.checking)
-    return log.closed("run" if options.verify == "run" else "static")
-
-
-def _mend_what_runs_show(bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule], reference: Bench | None) -> None:
-    finders: dict[str, Callable[[Bench], Iterator[Problem]]] = {
-        "float16-overflow": functools.partial(overflow.problems, reference=reference),
-        "stale-annotation": refuted.refuted_declarations,
-    }
-    for rule in (rule for name in finders for rule in rules if rule.name == name):
-        for last in reversed(range(limits.ROUNDS_OF_RUNS)):
-            problems = list(finders[rule.name](bench))
-            for problem in problems:
-                if problem.repair is not None and last:
-                    rewriter.ledger.apply(rule, problem, None)
-                    continue
-                finding = rewriter.ledger.finding_for(rule, dataclasses.replace(problem, repair=None), None)
-                bench.log.findings.append(finding)
-                bench.log.failures += [finding.message] * finding.remains
-            if not last or not any(problem.repair for problem in problems):
-                break
-            bench.update(rewriter.mend(rules))
-            bench.repaired = bench.result
 
 
 def released(result: Result, *, hashes: bool, changes: bool) -> Result:

@@ -2,7 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from . import deferred as _deferred
 from .errors import Inapplicable
+from .freeing.planner import Stuck, batch_among
 from .graph import convert, dtypes, operands, schemas
 from .graph.commit import node_proto
 from .graph.dtypes import Array
@@ -15,16 +17,14 @@ from .inference.fallback import needs_contents
 from .inference.operators.spatial import windows
 from .inference.symbols import is_placeholder
 from .inference.trial import Evidence
-from .legalize.builder import END, Builder, Size
+from .legalize.builder import END, Builder, Size, replacing
 from .legalize.lowering import known, lowering, require
 from .rewriter.context import Context
 from .rewriter.patterns import Pattern
-from .rewriter.rule import BaseRule, Meaning, ModelRule, Phase, Problem, Repair, Rule
+from .rewriter.rule import BaseRule, Meaning, ModelRule, Phase, Problem, Repair, Rule, RunContext, RunRule
 from .runtimes.runtime import Runtime
 from .runtimes.worker import RunError
-from .signature.freeing import Stuck, batch_among
 from .sizes import algebra as _arithmetic
-from .sizes import deferred as _deferred
 from .sizes.algebra import Dim
 from .sizes.conditions import Condition
 
@@ -59,7 +59,9 @@ __all__ = [
     "Problem",
     "Repair",
     "Rule",
+    "RunContext",
     "RunError",
+    "RunRule",
     "Runtime",
     "Scope",
     "Size",
@@ -79,6 +81,7 @@ __all__ = [
     "needs_contents",
     "node_proto",
     "operands",
+    "replacing",
     "require",
     "schemas",
     "shape_text",

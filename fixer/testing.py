@@ -15,7 +15,7 @@ from . import api
 from .errors import NotMendedError
 from .report.result import Result
 from .rewriter import registry
-from .runtimes.runtime import Runtimes
+from .runtimes.installed import Runtimes
 from .runtimes.worker import RunError
 
 __all__ = ["Case", "assert_close", "parse", "read_cases", "run_in"]
@@ -38,7 +38,7 @@ def run_in(
     with Runtimes({target: python} if python else None) as runtimes:
         runs = runtimes.of(target).run(proto, feeds, path=path)
     if error := runs.load_error or next((each for each in runs.results if isinstance(each, RunError)), None):
-        raise error
+        raise RunError(f"{error}\n{error.stderr}".strip())
     return [each for each in runs.results if isinstance(each, list)]
 
 

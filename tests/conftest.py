@@ -5,6 +5,7 @@ import pytest
 from fixer.cli.main import main
 from fixer.inference.walker import Inference
 from fixer.rewriter import registry
+from fixer.runtimes.installed import shared_workers
 
 Inference.lets_handlers_raise = True
 
@@ -14,6 +15,12 @@ class Ended:
     code: int
     out: str
     err: str
+
+
+@pytest.fixture(autouse=True, scope="session")
+def runtimes_stay_alive():
+    with shared_workers():
+        yield
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 import fixer
 from benchmarks import fuzz
 from fixer import limits
-from fixer.runtimes.runtime import Runtimes
+from fixer.runtimes.installed import Runtimes
 
 from .support import command, parse, save
 from .test_writing import ENDLESS

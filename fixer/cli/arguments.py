@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from .. import __version__
+from ..runtimes import targets
 
 _USAGE = """fix IN OUT [options]
        fix --check PATH... [options]
@@ -14,8 +15,8 @@ _USAGE = """fix IN OUT [options]
 _DESCRIPTION = """Mend an ONNX model that breaks the spec, verify the result, and write it to OUT.
 A sound model comes out byte for byte. OUT may be IN."""
 _EPILOG = """examples:
-  fix model.onnx fixed.onnx                  mend for the ONNX checker and onnxruntime
-  fix model.onnx fixed.onnx --target tract   mend for tract too
+  fix model.onnx fixed.onnx                  mend for the ONNX checker and the default target
+  fix model.onnx fixed.onnx --target NAME    mend for that runtime
   fix model.onnx fixed.onnx --opset 13       write it at opset 13
   fix model.onnx fixed.onnx --pin batch=1    fix a dynamic size
   fix --check models/                        a gate for CI: writes nothing
@@ -60,7 +61,9 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"onnx-fixer {__version__}")
 
     add = top.add_argument_group("what the model must fit").add_argument
-    add("--target", action="append", help="onnxruntime (the default), tract, openvino, opencv, tensorrt-rtx or spec")
+    default = targets.baseline().name
+    others = ", ".join(name for name in targets.names() if name != default)
+    add("--target", action="append", help=f"{default} (the default), {others}")
     add(
         "--runtime-python",
         action="append",

@@ -17,7 +17,7 @@ from ..report import diff, html, machine, text
 from ..report.entry import Entry, summary
 from ..report.result import Result
 from ..rewriter import registry
-from ..runtimes.runtime import Runtimes
+from ..runtimes.installed import Runtimes
 from . import terminal
 
 _FILES_PER_PROCESS = 4
@@ -86,7 +86,7 @@ def _checked(
     processes = min(os.cpu_count() or 1, len(found) // _FILES_PER_PROCESS)
     with contextlib.ExitStack() as stack:
         if processes > 1:
-            runtimes.close()
+            runtimes.release_files()
             pool = stack.enter_context(ProcessPoolExecutor(processes))
             stack.callback(pool.shutdown, cancel_futures=True)
             entries = pool.map(partial(check, None), found)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import FixerError
-from ..runtimes.runtime import Runtimes
+from ..runtimes.installed import Runtimes
 from . import arguments, settings
 
 _INTERRUPTED = 130

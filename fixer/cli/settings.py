@@ -24,7 +24,7 @@ _SETTINGS: dict[str, tuple[tuple[type, ...], str]] = {
     "dim": ((dict,), "a table, such as { batch = 4 }"),
     "pin": ((dict,), "a table, such as { batch = 1 }"),
     "shape": ((dict,), 'a table, such as { x = ["batch", 3] }'),
-    "runtime-python": ((dict,), 'a table, such as { onnxruntime = "old/bin/python" }'),
+    "runtime-python": ((dict,), 'a table, such as { TARGET = "old/bin/python" }'),
     "strict": _SWITCH,
     "tolerance": ((float, int), "a number"),
     "opset": ((int,), "a whole number"),

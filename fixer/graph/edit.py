@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,22 @@ def counting(count: int) -> Array:
     if count > limits.FOLDED_ELEMENTS:
         raise LimitError(f"a repair needs a constant of {count} elements, and the limit is {limits.FOLDED_ELEMENTS}")
     return np.arange(count, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """How the graph stood before a node, so that what is put in there can be taken back."""
+
+    node: Node
+    previous: Node | None
+    weights: int
+
+    def new_nodes(self) -> list[Node]:
+        nodes, node = [], self.previous.following if self.previous else self.node.scope.first
+        while node is not None and node is not self.node:
+            nodes.append(node)
+            node = node.following
+        return nodes
 
 
 class Edit:
@@ -55,6 +73,7 @@ class Edit:
         self._observe = observe
         self._released: list[Value] = []
         self._kept: set[Value] = set()
+        self._reserved: list[Value] = []
         self._stem = node.label if node else "fixed"
         self._scope = node.scope if node else model.main
         self._after = node.previous if node else None
@@ -87,6 +106,33 @@ class Edit:
     def end_part(self) -> None:
         """What was touched so far is checked apart from what follows."""
         self.part_ends.append(len(self.touched))
+
+    def checkpoint(self, node: Node) -> Checkpoint:
+        return Checkpoint(node, node.previous, len(node.scope.root.weights))
+
+    def rollback(self, checkpoint: Checkpoint) -> None:
+        """Remove the nodes and weights that were put in before its node."""
+        for node in reversed(checkpoint.new_nodes()):
+            self.remove(node)
+        del checkpoint.node.scope.root.weights[checkpoint.weights :]
+
+    def prune(self, checkpoint: Checkpoint) -> None:
+        """Remove the new nodes that nothing reads."""
+        for node in reversed(checkpoint.new_nodes()):
+            if not any(map(self.is_read, node.outputs)):
+                self.remove(node)
+
+    @contextlib.contextmanager
+    def reserving(self, values: Sequence[Value]) -> Iterator[None]:
+        """Meanwhile these values count as read, though their readers are yet to come."""
+        earlier, self._reserved = self._reserved, [*self._reserved, *values]
+        try:
+            yield
+        finally:
+            self._reserved = earlier
+
+    def is_read(self, value: Value) -> bool:
+        return bool(value.outputs or value.exports) or value in self._reserved
 
     def require_opset(self, opset: int, domain: str = "", node: Node | None = None) -> None:
         """Have the model converted to this opset after the sweep. `node` is already written in it."""
@@ -139,18 +185,7 @@ class Edit:
         is_known = schema or schemas.history(op, domain) or (domain, op, overload) in self.model.functions
         if domain in schemas.STANDARD_DOMAINS and not is_known and not self.model.calls[domain, op, overload]:
             raise ValueError(f"there is no operator {op!r}")
-        given, attrs = list(inputs), dict[str, Any]()
-        for name, operand in (operands or {}).items():
-            if schema and name not in schema.attributes and name in schema.input_index:
-                index = schema.input_index[name]
-                given += [None] * (index + 1 - len(given))
-                given[index] = operand
-            elif isinstance(operand, np.ndarray):
-                attrs[name] = onnx.numpy_helper.from_array(operand)
-            elif operand is not None:
-                attrs[name] = tuple(operand) if isinstance(operand, list) else operand
-        while given and given[-1] is None and (schema is None or len(given) > schema.input_counts[0]):
-            given.pop()
+        given, attrs = _inputs_and_attributes(schema, inputs, operands or {})
         values = [self._operand(given, index, schema) for index in range(len(given))]
         name = scope.fresh_name(f"{self._stem}/{op}")
         results = [Value(scope.fresh_name(f"{name}_output"), scope) for _ in range(outputs)]
@@ -265,7 +300,8 @@ class Edit:
         """Give the node this constant input. A constant with other readers is left to them."""
         value = node.input(index)
         self.touch(node)
-        if value is None or value.stored_tensor is None or len(value.outputs) + value.exports + value.is_input > 1:
+        is_shared = value and (len(value.outputs) + value.exports + value.is_input > 1 or value in self._reserved)
+        if value is None or value.stored_tensor is None or is_shared:
             self.set_input(node, index, self.before(node).constant(array))
             return
         self.store(value, array)
@@ -387,7 +423,7 @@ class Edit:
         self.remove(node)
 
     def _produce(self, original: Value, result: Value) -> None:
-        if result.producer not in self.made or result.outputs or result.exports or result in self._kept:
+        if result.producer not in self.made or self.is_read(result) or result in self._kept:
             result = self.add("Identity", result)
         self._kept.add(original)
         assert result.producer is not None
@@ -427,3 +463,22 @@ class Edit:
             elif not any(output.outputs or output.exports for output in producer.outputs):
                 self.unread.update([] if producer in self.touched else [producer])
                 self.remove(producer)
+
+
+def _inputs_and_attributes(
+    schema: schemas.Schema | None, inputs: Sequence[Operand], operands: Mapping[str, Any]
+) -> tuple[list[Operand], dict[str, Any]]:
+    """Each keyword goes where this version of the operator has it."""
+    given, attrs = list(inputs), dict[str, Any]()
+    for name, operand in operands.items():
+        if schema and name not in schema.attributes and name in schema.input_index:
+            index = schema.input_index[name]
+            given += [None] * (index + 1 - len(given))
+            given[index] = operand
+        elif isinstance(operand, np.ndarray):
+            attrs[name] = onnx.numpy_helper.from_array(operand)
+        elif operand is not None:
+            attrs[name] = tuple(operand) if isinstance(operand, list) else operand
+    while given and given[-1] is None and (schema is None or len(given) > schema.input_counts[0]):
+        given.pop()
+    return given, attrs

@@ -76,6 +76,12 @@ class Region:
     def fact(self, name: str) -> Fact:
         return self.facts.get(name, UNKNOWN)
 
+    @functools.cached_property
+    def operators(self) -> frozenset[str]:
+        """Those of its nodes, their bodies and its functions."""
+        nodes = [*self.nodes, *(node for function in self.functions for node in function.node)]
+        return frozenset(node.op_type for node in _nested(nodes))
+
     def part(self, outputs: Iterable[str], given: Collection[str] = ()) -> Region:
         """What computes `outputs`, if the values in `given` are inputs."""
         outputs = list(dict.fromkeys(outputs))

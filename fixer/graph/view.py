@@ -344,6 +344,11 @@ class Model:
         for scope in self.scopes():
             yield from scope
 
+    @property
+    def operators(self) -> set[str]:
+        """Those that it holds now."""
+        return {op for (_, op, _), count in self.calls.items() if count > 0}
+
     def imports_of(self, root: Scope) -> Any:
         """The `opset_import` list that governs a root."""
         return root.source.opset_import if isinstance(root.source, onnx.FunctionProto) else self.proto.opset_import

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, cast, overload
 
 import numpy as np
@@ -21,7 +21,7 @@ from ..graph.edit import Edit, Operand
 from ..graph.facts import Shape
 from ..graph.view import Node, Scope, Value
 from . import older
-from .lowering import known
+from .lowering import Results, known
 
 Size = int | Value
 """A number, or a vector of one int64 that holds it."""
@@ -91,11 +91,13 @@ class Builder:
     def copy(self, node: Node, inputs: Sequence[Operand] | None = None, **changes: Any) -> list[Value]:
         """A node like this one, with other inputs or attributes. None drops an attribute."""
         attrs = {name: node.attr(name) for name in node.attrs} | changes
-        if any(isinstance(value, Scope) for value in attrs.values()):
-            raise Inapplicable("")
         given = [node.input(index) for index in range(len(node.inputs))] if inputs is None else inputs
+        bodies = {name: attrs.pop(name) for name, content in list(attrs.items()) if isinstance(content, Scope)}
         edit = self._edit.before(self._before)
         made = edit.add_node(node.op, given, attrs, outputs=len(node.outputs), domain=node.domain, opset=node.opset)
+        captured = {value.name: value for value in node.captured}
+        for name, body in bodies.items():
+            made.attrs[name] = self._body(commit_scope(body), captured, made, name, node.scope.root.opsets, body)
         for index, value in enumerate(node.outputs):
             if not value:
                 made.outputs[index] = Value("", made.scope)
@@ -298,3 +300,22 @@ class Builder:
                 opset = twin.opset if twin else opsets.get(node.domain, node.opset)
                 node.read_as = opset if schemas.find(node.op, node.domain, opset) is not node.schema else 0
         return body
+
+
+def replacing(node: Node, write: Callable[[Builder], Results]) -> Callable[[Edit], None]:
+    """A repair's `apply`, which puts what `write` builds in the place of the node.
+
+    If the model's opset cannot say one of the new nodes, the model is raised to the first that can.
+    """
+
+    def apply(edit: Edit) -> None:
+        checkpoint, found = edit.checkpoint(node), write(Builder(edit, node))
+        results = [found] if isinstance(found, Value) else [value or Value("", node.scope) for value in found]
+        with edit.reserving(results):
+            edit.prune(checkpoint)
+        for made in checkpoint.new_nodes():
+            if made.read_as > made.scope.root.opsets.get(made.domain, 0):
+                edit.require_opset(older.restate_in_oldest(edit, made), made.domain, made)
+        edit.replace(node, *results)
+
+    return apply

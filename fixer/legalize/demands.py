@@ -3,39 +3,82 @@
 from __future__ import annotations
 
 import difflib
+import enum
 from collections.abc import Collection, Sequence
 
 import onnx
 
-from ..errors import UsageError
-from ..graph import schemas
+from ..errors import Inapplicable, UsageError
+from ..failures import Failure, FailureKind
+from ..graph import convert, schemas
 from ..graph.view import Model, Node, Value
 from ..options import Options
+from ..rewriter import registry
+from ..rewriter.rule import BaseRule
 from ..runtimes.runtime import Runtime
+from . import older
 
 
-class Miscomputed(str):
-    """An objection to a node's values. A wider type would mostly just move the fault further out."""
+class Insistence(enum.Enum):
+    """What follows where no lowering meets an objection."""
+
+    REFUSES = enum.auto()
+    NOTES = enum.auto()
+    LEAVES_TO_THE_RUN = enum.auto()
+    """The run of the whole model in the target has the last word."""
 
 
 class Demand:
     name = ""
     """The rule name under which a node that stays illegal is refused."""
-    owner = ""
+    runtime_name = ""
     """The target that makes the demand, if one does."""
     advice = ""
-    is_firm = True
-    """Whether an objection refuses the model. If not, a run of the whole model has the last word."""
-    is_wished = False
-    """Whether an objection that remains is only a note."""
+    insistence = Insistence.REFUSES
     computes_in_float32 = False
 
-    def objection(self, node: Node) -> str | None:
+    def objection(self, node: Node) -> Failure | None:
         raise NotImplementedError
 
-    def joint_objection(self, nodes: Sequence[Node], results: Sequence[Value]) -> str | None:
+    def joint_objection(self, nodes: Sequence[Node], results: Sequence[Value]) -> Failure | None:
         """To nodes that are each legal alone."""
         return None
+
+    def failure(self, kind: FailureKind, cause: str, node: Node) -> Failure:
+        return Failure(kind, self.runtime_name or self.name, cause, node=node)
+
+
+class Valid(Demand):
+    name = "broken-node"
+
+    def objection(self, node: Node) -> Failure | None:
+        return self.failure(FailureKind.UNKNOWN, node.fault.message, node) if node.fault else None
+
+
+class AtOpset(Demand, BaseRule):
+    """The model is written at another opset than it has, as `--opset` or a target demands.
+
+    A node keeps its operator wherever the older or newer opset can say it. Any other is lowered, or refused.
+
+        before: y = ReduceMean(x, {1}), at opset 18
+        after:  y = ReduceMean<axes = [1]>(x), at opset 11
+
+    Safety: safe. Below opset 14 a Reshape cannot be given a size of 0, so such a model may stop on an empty input.
+    """
+
+    name = "opset"  # type: ignore[misc]
+    is_lowering = True
+    advice = "choose a later opset, or export the node in another way"
+
+    def objection(self, node: Node) -> Failure | None:
+        opset = node.scope.root.opsets.get(node.domain, 0)
+        try:
+            if node.read_as > opset:
+                older.form_at(node, opset)
+            obstacle = convert.node_obstacle(node, opset) if node.read_as else None
+        except Inapplicable as reason:
+            obstacle = str(reason)
+        return None if obstacle is None else self.failure(FailureKind.UNKNOWN, obstacle, node)
 
 
 class Without(Demand):
@@ -49,19 +92,17 @@ class Without(Demand):
         for name in (*options.without, *(options.only_operators or ())):
             _require_known(name, own)
 
-    def objection(self, node: Node) -> str | None:
-        names = {node.op, node.domain, f"{node.domain}.{node.op}"}
+    def objection(self, node: Node) -> Failure | None:
+        names = {node.op, node.domain, f"{node.domain or 'ai.onnx'}.{node.op}"}
         if banned := names & self._banned:
-            return f"the model must do without {min(banned) or 'ai.onnx'}"
+            return self.failure(FailureKind.OPERATOR, f"the model must do without {min(banned) or 'ai.onnx'}", node)
         if self._only is not None and self._only.isdisjoint(names):
-            return f"{node.op} is not among the operators that are allowed"
+            return self.failure(FailureKind.OPERATOR, f"{node.op} is not among the operators that are allowed", node)
         return None
 
 
 def _require_known(name: str, own: Collection[str]) -> None:
     """A misspelled name would ban nothing. A dotted one may be any vendor's domain."""
-    from ..rewriter import registry
-
     standard = {schema.name for schema in onnx.defs.get_all_schemas()}
     if name in own or name in standard or name in (*schemas.STANDARD_DOMAINS, "ai.onnx", schemas.MICROSOFT):
         return
@@ -77,24 +118,26 @@ def _require_known(name: str, own: Collection[str]) -> None:
 class Declared(Demand):
     """What a target says of itself, without running anything."""
 
-    def __init__(self, runtime: Runtime, *, is_firm: bool, is_wished: bool = False) -> None:
-        self._runtime, self.is_firm, self.is_wished = runtime, is_firm, is_wished
-        self.name, self.owner = runtime.target.refusal, runtime.name
-        self.advice = "export it in another way, or pass --target spec if another runtime will run it"
+    advice = "export it in another way, or pass --target spec if another runtime will run it"
 
-    def objection(self, node: Node) -> str | None:
-        return self._runtime.target.objection(node, self._runtime)
+    def __init__(self, runtime: Runtime, insistence: Insistence) -> None:
+        self._runtime, self.insistence = runtime, insistence
+        self.name, self.runtime_name = runtime.target.refusal, runtime.name
+
+    def objection(self, node: Node) -> Failure | None:
+        cause = self._runtime.target.objection(node, self._runtime)
+        return self.failure(FailureKind.UNKNOWN, cause, node) if cause else None
 
 
 class Blamed(Demand):
     """Nodes that a target takes alone, and that narrowing found it to fail on in this model."""
 
-    is_firm = False
+    insistence = Insistence.LEAVES_TO_THE_RUN
 
     def __init__(self, runtime: Runtime) -> None:
-        self.name, self.owner = runtime.target.refusal, runtime.name
+        self.name, self.runtime_name = runtime.target.refusal, runtime.name
         self.computes_in_float32 = runtime.target.computes_in_float32(runtime)
-        self.nodes: dict[Node, str] = {}
+        self.nodes: dict[Node, Failure] = {}
 
-    def objection(self, node: Node) -> str | None:
+    def objection(self, node: Node) -> Failure | None:
         return self.nodes.get(node)

@@ -3,98 +3,157 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import enum
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import onnx
 
 from .. import limits
+from ..failures import Failure, FailureKind
 from ..graph import schemas
 from ..graph.build import build
 from ..graph.commit import commit
 from ..graph.view import Node
 from ..options import Options
-from ..rewriter.context import Context
 from ..rewriter.mend import Rewriter
 from ..rewriter.repairs import guarded
-from ..rewriter.rule import BaseRule, ModelRule, Problem, Rule
-from ..runtimes.runtime import Runtime, Runtimes
-from ..verify import trouble
-from ..verify.bench import Bench
-from ..verify.trouble import Trial, Trouble
+from ..rewriter.rule import BaseRule, ModelRule, Phase, Problem, Rule
+from ..runtimes.installed import Runtimes
+from ..runtimes.runtime import Runtime
+from ..verify.candidate import Candidate
+from ..verify.executor import Version
+from ..verify.target_runs import TargetRun, run_in_target
 from . import stamps
-from .demands import Blamed, Declared, Demand, Without
-from .legalizer import AtOpset, Legalizer
-from .narrowing import Failure, Narrowing
-from .tried import Tried
+from .demands import AtOpset, Blamed, Declared, Demand, Insistence, Without
+from .legalizer import Legalizer, in_order
+from .narrowing import Culprit, Narrowing
+from .probing import Probe
+
+_BLAMED_PER_CULPRIT = 4
+
+
+class Effort(enum.IntEnum):
+    """How much is done for a target. Each step is taken only where the one before has not been enough."""
+
+    NONE = 0
+    WORKAROUNDS = 1
+    """Its limits, its declared objections and its own rules apply."""
+    EVERY_NODE = 2
+    """Each kind of node is probed alone."""
+
+
+@dataclass(frozen=True)
+class Narrowed:
+    narrowing: Narrowing
+    culprit: Culprit | None
+    is_final: bool = False
+    """The lowerings since then did not help, so it stands although its nodes are gone."""
+
+
+@dataclass
+class TargetState:
+    """What is known of one runtime, for this model."""
+
+    runtime: Runtime
+    load_only: bool
+    effort: Effort = Effort.NONE
+    probe: Probe | None = None
+    blamed: Blamed | None = None
+    latest: tuple[Version, TargetRun] | None = None
+    narrowed: Narrowed | None = None
+    """Where it fails on the latest version."""
+    miscomputed: list[tuple[Failure, tuple[str, ...]]] = field(default_factory=list)
+    """The inner values that it was seen to get wrong."""
+    earlier: dict[Hashable, list[Narrowed]] = field(default_factory=dict)
+    """By the wrong value that they started from."""
 
 
 def baseline_demands(options: Options, runtimes: Runtimes) -> list[Demand]:
     """A model must run in the baseline's runtime before anything can be compared, so its demand comes first."""
-    name = runtimes.baseline.name
-    is_wished = name not in options.targets or runtimes.baseline.target.refusal in options.ignore
-    return [Declared(runtimes.baseline, is_firm=True, is_wished=is_wished)] if name in options.rule_targets else []
+    baseline = runtimes.baseline
+    if baseline.name not in options.rule_targets:
+        return []
+    is_asked = baseline.name in options.targets and baseline.target.refusal not in options.ignore
+    return [Declared(baseline, Insistence.REFUSES if is_asked else Insistence.NOTES)]
 
 
 class Fitting:
-    def __init__(self, bench: Bench, rewriter: Rewriter, rules: Sequence[BaseRule]) -> None:
-        self._bench, self._rewriter, self._rules = bench, rewriter, rules
-        self._model, self._options = rewriter.model, bench.options
-        self.legalizer = Legalizer(self._options, baseline_demands(self._options, bench.runtimes))
-        self.runtimes = [bench.runtimes.of(name) for name in self._options.runtime_targets]
-        self.troubled: set[Runtime] = set()
-        """The targets whose workarounds are on."""
-        self.failures: dict[Runtime, tuple[Narrowing, Failure | None]] = {}
-        self._tried: dict[Runtime, Tried] = {}
-        self._blamed: dict[Runtime, Blamed] = {}
-        self._miscomputed: dict[Runtime, list[Trouble]] = {}
-        self.given_up: set[Runtime] = set()
-        """The targets whose failure was found before lowerings that did not help."""
-        self._attempts: dict[tuple[Runtime, str], list[tuple[Narrowing, Failure | None]]] = {}
-        self._domains = {domain for root in self._model.roots for domain in root.opsets if self._uses(domain)}
+    def __init__(self, candidate: Candidate, rewriter: Rewriter, rules: Sequence[BaseRule]) -> None:
+        self.candidate, self._rewriter, self._rules = candidate, rewriter, rules
+        self._model, self._options, self._runtimes = rewriter.model, candidate.options, candidate.runtimes
+        self.legalizer = Legalizer(self._options, baseline_demands(self._options, self._runtimes))
+        load_only = self._options.verify != "run"
+        self.targets = [TargetState(self._runtimes.of(name), load_only) for name in self._options.runtime_targets]
+        used = {domain for (domain, _, _), count in self._model.calls.items() if count}
+        self._once_used_domains = used | set(self._options.without)
+        self._is_probing = False
 
-    def _uses(self, domain: str) -> bool:
-        return any(count for (own, _, _), count in self._model.calls.items() if own == domain)
+    def run(self) -> Candidate:
+        if self._add_stated_demands():
+            self._mend()
+        for _ in range(limits.NARROWING_ROUNDS):
+            if self.candidate.outcome.is_refused or not self._improve():
+                break
+        return self.candidate
 
-    def run(self) -> None:
-        options, bench = self._options, self._bench
-        self._domains |= set(options.without)
-        is_due = bool(options.opset or options.without or options.only_operators is not None)
+    def can_run(self, runtime: Runtime) -> bool:
+        return self._options.verify != "static" and runtime.is_installed
+
+    def _add_stated_demands(self) -> bool:
+        """Those that need no run of the whole model. Whether there are any."""
+        options, demands = self._options, len(self.legalizer.demands)
         if options.without or options.only_operators is not None:
             self.legalizer.demands.insert(0, Without(options, self._model))
         if options.opset:
             self._apply(stamps.to_opset(self._model, "", options.opset, f"opset {options.opset} is asked for"))
-        for runtime in self.runtimes:
-            if runtime is not bench.runtimes.baseline and (options.verify == "static" or not runtime.is_installed):
-                is_due = True
-                self._take_up(runtime)
-            elif self.can_try(runtime) and any(
-                self._model.calls[d, op, ""] for d in self._domains for op in runtime.target.suspects
-            ):
-                is_due = True
-                self._start_trying()
-        if is_due:
-            self._mend()
-        for _ in range(limits.NARROWING_ROUNDS):
-            if bench.outcome.is_refused or not self._improve():
-                return
+        for target in self.targets:
+            if self.can_run(target.runtime):
+                if not self._model.operators.isdisjoint(target.runtime.target.suspects):
+                    self._start_probing()
+            elif target.runtime is not self._runtimes.baseline:
+                self._turn_on_workarounds(target)
+        return bool(options.opset) or len(self.legalizer.demands) > demands
 
-    def can_try(self, runtime: Runtime) -> bool:
-        return self._options.verify != "static" and runtime.is_installed
+    def result_in(self, target: TargetState) -> TargetRun:
+        """How the latest version does in the target."""
+        if target.latest is None or target.latest[0] is not self.candidate.result:
+            run = run_in_target(self.candidate, target.runtime, load_only=target.load_only)
+            target.latest = self.candidate.result, run
+        return target.latest[1]
 
-    def trial(self, runtime: Runtime) -> Trial:
-        bench = self._bench
-        found = trouble.trial(bench, runtime, load_only=not bench.may_run)
-        is_doubted = runtime not in self.troubled and not found.troubles and runtime is not bench.runtimes.baseline
-        if not bench.may_run and is_doubted and self._has_known_quirk(runtime):
-            # Whether `fix` would change this model is a question that only a run answers.
-            bench.may_run = True
-            found = trouble.trial(bench, runtime, load_only=False)
-        return found
+    def _improve(self) -> bool:
+        """One more step for the targets that fail. Whether the model changed."""
+        failing = self._failing_targets()
+        if not failing:
+            return False
+        self._start_probing()
+        for target in self.targets:
+            target.narrowed = None
+        refusing = [target for target in failing if self.result_in(target).fails]
+        return (
+            self._try_workarounds(refusing)
+            or self._try_every_node(refusing)
+            or any(self._try_narrowing(target) for target in failing)
+        )
+
+    def _failing_targets(self) -> list[TargetState]:
+        runnable = [target for target in self.targets if self.can_run(target.runtime)]
+        for target in runnable:
+            if self._loads_and_may_miscompute(target):
+                # Whether `fix` would change this model is a question that only a run answers.
+                target.load_only, target.latest = False, None
+        failing = [target for target in runnable if self.result_in(target).failures]
+        return failing or [target for target in runnable if self._still_miscomputes(target)]
+
+    def _loads_and_may_miscompute(self, target: TargetState) -> bool:
+        if not target.load_only or target.effort or target.runtime is self._runtimes.baseline:
+            return False
+        return not self.result_in(target).failures and self._has_known_quirk(target.runtime)
 
     def _has_known_quirk(self, runtime: Runtime) -> bool:
-        context: Context = self._bench.outcome.context
-        rules = self._workarounds([runtime])
+        context, rules = self.candidate.outcome.context, self._workarounds([runtime])
         for node in self._model.nodes():
             if runtime.target.objection(node, runtime):
                 return True
@@ -103,93 +162,88 @@ class Fitting:
                     return True
         return any(next(iter(rule.scan(self._model, context)), None) for rule in rules if isinstance(rule, ModelRule))
 
-    def _improve(self) -> bool:
-        """One more step for the targets that fail. Whether the model changed."""
-        trials = {r: self.trial(r) for r in self.runtimes if self.can_try(r)}
-        failing = {runtime: trial for runtime, trial in trials.items() if trial.troubles}
-        failing = failing or {r: trial for r, trial in trials.items() if self._still_miscomputes(trial)}
-        if not failing:
-            return False
-        self._start_trying()
-        fresh = [runtime for runtime, trial in failing.items() if runtime not in self.troubled and trial.fails]
-        for runtime in fresh:
-            self._take_up(runtime)
-        if fresh and self._mend():
-            return True
-        # Trying every node alone takes long, so it waits until the workarounds have not been enough.
-        untried = [self._tried[r] for r, trial in failing.items() if trial.fails and not self._tried[r].tries_all]
-        for tried in untried:
-            tried.tries_all = True
-        if untried and self._mend():
-            return True
-        self.failures, self.given_up = {}, set()
-        for runtime, trial in failing.items():
-            assert trial.worst is not None
-            # A lowering that left the very same wrong value was no help, and a large model affords few such rounds.
-            attempts = self._attempts.setdefault((runtime, trial.worst.cause), [])
-            spent = len(attempts) * len(self._bench.region.nodes)
-            if trial.worst.verb == "compute" and spent > limits.NODES_NARROWED_IN_VAIN:
-                self.failures[runtime] = attempts[0]
-                self.given_up.add(runtime)
-                continue
-            narrowing = Narrowing(self._bench, runtime, trial.worst, trial.worst.values)
-            named = self._bench.node_named(trial.worst.node)
-            failure = narrowing.failure(named if named and self._blocks(named, runtime) else None)
-            if failure is not None and trial.worst.verb == "compute":
-                names = tuple(value.name for value in failure.nodes[-1].outputs if value)
-                self._miscomputed.setdefault(runtime, []).append(
-                    dataclasses.replace(trial.worst, cause=failure.cause, values=names)
-                )
-            self.failures[runtime] = narrowing, failure
-            attempts.append((narrowing, failure))
-            for node in self._suspects(failure, named):
-                if node not in self._blamed[runtime].nodes:
-                    self._blamed[runtime].nodes[node] = failure.cause if failure else trial.worst.cause
-                    if self._mend() or self._bench.outcome.is_refused:
-                        return True
-        return False
-
-    def _still_miscomputes(self, trial: Trial) -> bool:
+    def _still_miscomputes(self, target: TargetState) -> bool:
         """What follows a wrong value may hide it on our inputs, so each one that was seen is looked at again."""
-        for seen in self._miscomputed.get(trial.runtime, ()):
-            remains = self._bench.region.facts.keys() >= set(seen.values)
-            if remains and Narrowing(self._bench, trial.runtime, seen, seen.values).fails():
-                trial.troubles.append(seen)
+        for failure, names in target.miscomputed:
+            remains = self.candidate.region.facts.keys() >= set(names)
+            if remains and Narrowing(self.candidate, target.runtime, failure, names).fails():
+                self.result_in(target).failures.append(failure)
                 return True
         return False
 
-    def _blocks(self, node: Node, runtime: Runtime) -> bool:
+    def _try_workarounds(self, targets: Sequence[TargetState]) -> bool:
+        fresh = [target for target in targets if target.effort < Effort.WORKAROUNDS]
+        for target in fresh:
+            self._turn_on_workarounds(target)
+        return bool(fresh) and self._mend()
+
+    def _try_every_node(self, targets: Sequence[TargetState]) -> bool:
+        fresh = [target for target in targets if target.effort < Effort.EVERY_NODE]
+        for target in fresh:
+            assert target.probe is not None
+            target.effort, target.probe.covers_all_nodes = Effort.EVERY_NODE, True
+        return bool(fresh) and self._mend()
+
+    def _try_narrowing(self, target: TargetState) -> bool:
+        """Find where the target fails in this model, and blame the nodes there until a lowering takes one."""
+        failure = self.result_in(target).worst
+        assert failure is not None and target.blamed is not None
+        target.narrowed = self._narrow_down(target, failure)
+        culprit = target.narrowed.culprit
+        if target.narrowed.is_final or (culprit is not None and culprit.is_drift):
+            return False
+        last, *before = culprit.nodes[::-1][:_BLAMED_PER_CULPRIT] if culprit else [None]
+        for node in dict.fromkeys(filter(None, [last, failure.node, *before])):
+            if node not in target.blamed.nodes:
+                target.blamed.nodes[node] = culprit.failure if culprit else failure
+                if self._mend() or self.candidate.outcome.is_refused:
+                    return True
+        return False
+
+    def _narrow_down(self, target: TargetState, failure: Failure) -> Narrowed:
+        is_about_values = failure.kind is FailureKind.WRONG_VALUES
+        # A lowering that left the very same wrong value was no help, and a large model affords few such rounds.
+        earlier = target.earlier.setdefault(_wrong_value(failure), []) if is_about_values else []
+        if len(earlier) * len(self.candidate.region.nodes) > limits.NODES_NARROWED_IN_VAIN:
+            return dataclasses.replace(earlier[0], is_final=True)
+        inner = next((names for seen, names in target.miscomputed if seen is failure), ())
+        narrowing = Narrowing(self.candidate, target.runtime, failure, inner)
+        culprit = narrowing.culprit(failure.node if self._blocks(failure.node, target) else None)
+        if culprit is not None and is_about_values:
+            names = tuple(value.name for value in culprit.nodes[-1].outputs if value)
+            seen = dataclasses.replace(failure, cause=culprit.failure.cause, mismatch=culprit.failure.mismatch)
+            target.miscomputed.append((seen, names))
+        earlier.append(Narrowed(narrowing, culprit))
+        return earlier[-1]
+
+    def _blocks(self, node: Node | None, target: TargetState) -> bool:
         """Whether the node fails alone and has no lowering. Mending others is then in vain."""
-        return node in self.legalizer.left and bool(self._tried[runtime].objection(node))
+        assert target.probe is not None
+        return node is not None and node in self.legalizer.unresolved and target.probe.objection(node) is not None
 
-    def _suspects(self, failure: Failure | None, named: Node | None) -> Iterable[Node]:
-        if failure is not None and failure.is_drift:
-            return ()
-        nodes = failure.nodes[::-1][:4] if failure else []
-        return dict.fromkeys([*nodes[:1], *([named] if named else []), *nodes[1:]])
+    def _start_probing(self) -> None:
+        """What replaces a node must run in every target, and in the baseline's runtime where the model did."""
+        if self._is_probing:
+            return
+        self._is_probing, baseline = True, self._runtimes.baseline
+        targets = [target for target in self.targets if self.can_run(target.runtime)]
+        is_run = self._options.verify == "run" or not all(target.load_only for target in targets)
+        if is_run and baseline.is_installed and all(target.runtime is not baseline for target in targets):
+            targets.append(TargetState(baseline, load_only=False))
+        for target in targets:
+            prepare = partial(self._with_workarounds, target.runtime)
+            target.probe = Probe(self.candidate.executor, target.runtime, prepare, load_only=target.load_only)
+            target.blamed = Blamed(target.runtime)
+            self.legalizer.demands += [target.blamed, target.probe]
 
-    def _start_trying(self) -> None:
-        """What replaces a node must run in every target, and in the baseline where the model did."""
-        bench = self._bench
-        keeps_running = bench.may_run and bench.runtimes.baseline.is_installed
-        for runtime in dict.fromkeys([*self.runtimes, *[bench.runtimes.baseline] * keeps_running]):
-            if runtime not in self._tried and self.can_try(runtime):
-                self._tried[runtime] = Tried(bench, runtime, partial(self._prepared, runtime))
-                self._blamed[runtime] = Blamed(runtime)
-                self.legalizer.demands += [self._blamed[runtime], self._tried[runtime]]
-
-    def _take_up(self, runtime: Runtime) -> None:
-        """Turn on what the target declares, and come down to its limits."""
-        self.troubled.add(runtime)
-        if runtime is not self._bench.runtimes.baseline:
-            self.legalizer.demands.insert(0, Declared(runtime, is_firm=False))
-        for domain in ("", schemas.ML):
+    def _turn_on_workarounds(self, target: TargetState) -> None:
+        """Also what the target declares, and its limits on versions."""
+        runtime, target.effort = target.runtime, Effort.WORKAROUNDS
+        if runtime is not self._runtimes.baseline:
+            self.legalizer.demands.insert(0, Declared(runtime, Insistence.LEAVES_TO_THE_RUN))
+        for domain in (schemas.ML,) if self._options.opset else ("", schemas.ML):
             declared = max(root.opsets.get(domain, 0) for root in self._model.roots)
-            if (
-                declared
-                and (newest := runtime.newest_opset(domain, declared)) < declared
-                and (domain or not self._options.opset)
-            ):
+            if declared and (newest := runtime.newest_opset(domain, declared)) < declared:
                 self._apply(stamps.to_opset(self._model, domain, newest, f"{runtime} stops at {newest}"))
         if (newest := runtime.newest_ir_version(self._model.proto.ir_version)) < self._model.proto.ir_version:
             self._apply(stamps.to_ir_version(self._model, newest, f"{runtime} stops at {newest}"))
@@ -198,31 +252,42 @@ class Fitting:
         names = {runtime.name for runtime in runtimes}
         return [rule for rule in self._rules if rule.is_workaround and rule.target in names]
 
-    def _prepared(self, runtime: Runtime, proto: onnx.ModelProto) -> onnx.ModelProto:
+    def _with_workarounds(self, runtime: Runtime, proto: onnx.ModelProto) -> onnx.ModelProto:
         if not (rules := self._workarounds([runtime])):
             return proto
-        model = build(proto, self._bench.stored.filled)
+        model = build(proto, self.candidate.executor.stored.filled)
         model.opset_limits = dict(self._model.opset_limits)
         options = dataclasses.replace(self._options, verify="static")
-        return commit(model) if Rewriter(model, options, self._bench.runtimes).mend(rules).repairs else proto
+        return commit(model) if Rewriter(model, options, self._runtimes).mend(rules).repairs else proto
 
     def _apply(self, problems: Iterable[Problem]) -> None:
         for problem in problems:
             self._rewriter.ledger.apply(AtOpset(), problem, None)
 
     def _mend(self) -> bool:
-        """The rules for declarations stay on, as lowerings change what inference knows."""
-        bench = self._bench
-        general = [r for r in self._rules if not r.is_workaround and getattr(r, "stage", "facts") == "facts"]
-        kept = [r for r in general if isinstance(r, ModelRule) or r.name == "broken-node" or r.target != "spec"]
-        rules = sorted([*kept, *self._workarounds(self.troubled), self.legalizer], key=lambda r: (r.order, r.name))
+        """Sweep the model with the demands so far. Whether it changed."""
+        helped = [target.runtime for target in self.targets if target.effort]
+        rules = in_order([*filter(_stays_on, self._rules), *self._workarounds(helped), self.legalizer])
         outcome = self._rewriter.mend(rules, keeps_notes=True)
-        count = len(self._rewriter.ledger.repaired)
-        self._apply(stamps.without_imports(self._model, self._domains))
+        self._apply(stamps.without_imports(self._model, self._once_used_domains))
         if self._options.opset and not outcome.is_refused:
             lowest = stamps.lowest_ir_version(self._model)
-            lowest = min([lowest, *(runtime.newest_ir_version(lowest) for runtime in self.troubled)])
+            lowest = min([lowest, *(runtime.newest_ir_version(lowest) for runtime in helped)])
             self._apply(stamps.to_ir_version(self._model, lowest, f"{lowest} is the lowest that holds the model"))
-        added = self._rewriter.ledger.repaired[count:]
-        bench.has_lowered |= self.legalizer.has_lowered
-        return bench.update(dataclasses.replace(outcome, findings=(*outcome.findings, *added)))
+        earlier = self.candidate.result
+        self.candidate = self.candidate.after(self._rewriter.outcome(outcome.context, outcome.faulty))
+        return self.candidate.result is not earlier
+
+
+def _stays_on(rule: BaseRule) -> bool:
+    """The rules for declarations, as lowerings change what inference knows, those of targets, and the refusals."""
+    if rule.is_workaround:
+        return False
+    if isinstance(rule, ModelRule):
+        return rule.stage == "facts"
+    return rule.target != "spec" or rule.order >= Phase.REFUSAL
+
+
+def _wrong_value(failure: Failure) -> Hashable:
+    mismatch = failure.mismatch
+    return failure.sample, mismatch and (mismatch.index, mismatch.largest)

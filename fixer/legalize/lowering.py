@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from ..errors import Inapplicable
 from ..graph import schemas
 from ..graph.view import Node, Value
 from ..rewriter.rule import BaseRule
-
-if TYPE_CHECKING:
-    pass
 
 _T = TypeVar("_T")
 Results = Value | Sequence[Value | None]
@@ -20,6 +17,7 @@ Results = Value | Sequence[Value | None]
 class Lowering(BaseRule):
     """Made by the decorator `lowering`, which explains the attributes."""
 
+    is_lowering = True
     operators: ClassVar[tuple[str, ...]]
     domain: ClassVar[str]
     variants: ClassVar[tuple[Any, ...]]

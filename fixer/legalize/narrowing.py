@@ -7,75 +7,66 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import onnx
 
 from .. import limits
+from ..failures import Failure, FailureKind, Step
 from ..graph import dtypes
 from ..graph.facts import FED, RANDOM
 from ..graph.region import Region, reads
 from ..graph.view import Node
+from ..report import wording
 from ..runtimes.runtime import Feeds, Runtime
-from ..verify import trouble
-from ..verify.bench import Bench
-from ..verify.compare import Mismatch, Tolerance
-from ..verify.trouble import Trouble
-from .demands import Miscomputed
+from ..verify import compare, noise
+from ..verify.candidate import Candidate
+from ..verify.compare import ANY, Tolerance
+from ..verify.target_runs import miscomputed, stopped, tolerance_in
 
 _GREEDY_NODES = 24
 _GROSS = Tolerance(0.25)
 
 
-def signature(node: Node) -> str:
-    inputs, outputs = (
-        ", ".join(str(value.fact) for value in side[:6] if value) for side in (node.inputs, node.outputs)
-    )
-    return f"{node.op}({inputs}) -> {outputs}"
-
-
 @dataclass(frozen=True)
-class Failure:
-    """`nodes` are those of `region`, and the last is the first of the model at which the target fails."""
+class Culprit:
+    """A small part on which the target fails. Its last node is the first of the model at which it does."""
 
     nodes: list[Node]
     region: Region
     feeds: list[Feeds]
-    cause: str
-    signature: str
+    failure: Failure
+    description: str
     """Of the last node, which a lowering may replace later."""
 
     @property
     def is_drift(self) -> bool:
         """Wrong values that no short run of nodes shows are rounding that adds up, and no lowering cures them."""
-        return isinstance(self.cause, Miscomputed) and len(self.nodes) > limits.DRIFT_NODES
+        return self.failure.kind is FailureKind.WRONG_VALUES and len(self.nodes) > limits.DRIFT_NODES
 
 
 class Narrowing:
-    def __init__(self, bench: Bench, runtime: Runtime, found: Trouble, outputs: Sequence[str] = ()) -> None:
-        """`outputs` are inner values to look at, in the place of the model's outputs."""
-        self._bench, self._runtime, self._trouble = bench, runtime, found
-        self._whole = bench.region.part(outputs) if outputs else bench.region
-        usual = [sample for sample in bench.samples if not sample.is_edge and not sample.is_stress]
+    def __init__(self, candidate: Candidate, runtime: Runtime, failure: Failure, outputs: Sequence[str] = ()) -> None:
+        """`failure` is that of the whole model. `outputs` are inner values to look at, in the place of its own."""
+        self._candidate, self._executor, self._runtime, self._failure = candidate, candidate.executor, runtime, failure
+        self._whole = candidate.region.part(outputs) if outputs else candidate.region
+        usual = [sample for sample in candidate.samples if sample.is_usual]
         # A runtime may fail only on the second of two sizes.
-        self._feeds: list[Feeds] = [s.feeds for s in usual[:2] if s is not found.sample and found.verb == "load"]
-        self._feeds += [usual[0].feeds] if usual and found.verb != "load" and found.sample is not usual[0] else []
-        self._feeds += [found.sample.feeds] if found.sample else []
-        self._tolerance = trouble.tolerance_in(bench, runtime)
-        self._nodes = {
-            name: node for node in bench.outcome.model.main for name in (v.name for v in node.outputs) if name
-        }
+        earlier = usual[: 2 if failure.step is Step.LOAD else 1]
+        self._feeds: list[Feeds] = [sample.feeds for sample in earlier if sample is not failure.sample]
+        self._feeds += [failure.sample.feeds] if failure.sample else []
+        self._tolerance = tolerance_in(candidate, runtime)
+        self._nodes = {value.name: node for node in candidate.model.main for value in node.outputs if value}
 
     def fails(self) -> bool:
-        return self.cause(self._whole, self._feeds) is not None
+        return self.failure_on(self._whole, self._feeds) is not None
 
-    def failure(self, blocker: Node | None = None) -> Failure | None:
+    def culprit(self, blocker: Node | None = None) -> Culprit | None:
         """None where no part fails by itself. `blocker` is a node that is known to fail."""
-        self._bench.progress(f"narrowing down where {self._runtime.name} fails")
+        self._executor.progress(f"narrowing down where {self._runtime.name} fails")
         whole = self._whole.part(self._whole.outputs)
         if blocker is not None and blocker in self._nodes.values():
             own = self._for_runtime(whole.part(value.name for value in blocker.outputs if value))
-            if self.cause(own, self._feeds):
+            if self.failure_on(own, self._feeds):
                 return self._smallest(own, blocker)
         first, usual = self._first(whole), self._tolerance
         if first is not None and first.is_drift and usual.relative < _GROSS.relative:
@@ -86,31 +77,41 @@ class Narrowing:
             self._tolerance = usual
         return first
 
-    def _first(self, whole: Region) -> Failure | None:
+    def _first(self, whole: Region) -> Culprit | None:
         steps = [index for index, node in enumerate(whole.nodes) if node.op_type != "Constant"]
         place = bisect.bisect_left(
-            steps, True, key=lambda index: bool(self.cause(self._prefix(whole, index), self._feeds))
+            steps, True, key=lambda index: bool(self.failure_on(self._prefix(whole, index), self._feeds))
         )
         if place == len(steps):
             return None
         names = list(filter(None, whole.nodes[steps[place]].output))
         own = self._for_runtime(whole.part(names))
-        region = own if self.cause(own, self._feeds) else self._prefix(whole, steps[place])
+        region = own if self.failure_on(own, self._feeds) else self._prefix(whole, steps[place])
         return self._smallest(region, self._nodes[names[0]])
 
-    def _smallest(self, region: Region, last: Node) -> Failure:
-        feeds = self._feeds
-        order = [node for node in region.nodes if node.op_type != "Constant" and node.output[0] in self._nodes]
-        if len(order) > 1:
-            cuts = bisect.bisect_left(range(1, len(order)), True, key=lambda n: not self._cut(region, order[:n], feeds))
-            region, feeds = (cuts and self._cut(region, order[:cuts], feeds)) or (region, feeds)
-        earlier = [node for node in region.nodes if node in order[:-1]]
+    def _smallest(self, region: Region, last: Node) -> Culprit:
+        region, feeds = self._without_idle_nodes(*self._without_front(region, self._feeds))
+        nodes = [self._nodes[name] for node in region.nodes for name in node.output if name in self._nodes]
+        nodes = [node for node in dict.fromkeys(nodes) if node is not last and node.op != "Constant"] + [last]
+        failure = dataclasses.replace(self.failure_on(region, feeds) or self._failure, node=last)
+        return Culprit(nodes, region, feeds, failure, wording.of_node(last))
+
+    def _own_nodes(self, region: Region) -> list[onnx.NodeProto]:
+        return [node for node in region.nodes if node.op_type != "Constant" and node.output[0] in self._nodes]
+
+    def _without_front(self, region: Region, feeds: list[Feeds]) -> tuple[Region, list[Feeds]]:
+        """Cut off as many of the first nodes as leaves it failing."""
+        order = self._own_nodes(region)
+        count = bisect.bisect_left(range(1, len(order)), True, key=lambda n: not self._cut(region, order[:n], feeds))
+        return (count and self._cut(region, order[:count], feeds)) or (region, feeds)
+
+    def _without_idle_nodes(self, region: Region, feeds: list[Feeds]) -> tuple[Region, list[Feeds]]:
+        """Cut off, one by one, the nodes that it fails without."""
+        earlier = self._own_nodes(region)[:-1]
         for node in earlier[:_GREEDY_NODES] if len(earlier) <= limits.DRIFT_NODES else ():
             if node in region.nodes:
                 region, feeds = self._cut(region, [node], feeds) or (region, feeds)
-        nodes = [self._nodes[name] for node in region.nodes for name in node.output if name in self._nodes]
-        nodes = [node for node in dict.fromkeys(nodes) if node is not last and node.op != "Constant"] + [last]
-        return Failure(nodes, region, feeds, self.cause(region, feeds) or self._trouble.cause, signature(last))
+        return region, feeds
 
     def _prefix(self, whole: Region, last: int) -> Region:
         """The nodes up to one, with the tensors that the rest would read."""
@@ -149,43 +150,40 @@ class Narrowing:
         fresh = [name for name in smaller.inputs if name in given]
         if len(smaller.nodes) == len(region.nodes):
             return region, list(feeds)
-        values = [self._bench.probe(region, fresh, each) for each in feeds]
+        values = [self._executor.inner_values(region, fresh, each) for each in feeds]
         if any(found is None for found in values):
             return None
         fed: list[Feeds] = [
             {n: {**each, **(found or {})}[n] for n in smaller.inputs} for each, found in zip(feeds, values)
         ]
-        return (smaller, fed) if self.cause(smaller, fed) else None
+        return (smaller, fed) if self.failure_on(smaller, fed) else None
 
-    def cause(self, region: Region, feeds: Sequence[Feeds]) -> str | None:
+    def failure_on(self, region: Region, feeds: Sequence[Feeds]) -> Failure | None:
         """How the target fails on the region, if it does."""
-        bench, runtime = self._bench, self._runtime
+        executor, runtime = self._executor, self._runtime
         if not region.nodes or not region.outputs:
             return None
-        model, load_only = region.model(declare_outputs=True), self._trouble.verb == "load"
+        model = region.model(declare_outputs=True)
         self._restore_dimension_names(model)
-        runs = bench.try_model(runtime, model, feeds, optimize=True, load_only=load_only)
+        runs = executor.run_model(runtime, model, feeds, optimize=True, load_only=self._failure.step is Step.LOAD)
         if error := runs.error(len(feeds) - 1):
-            return f"{runtime} does not {'load' if runs.load_error else 'run'} it: {runtime.complaint(error).cause}"
+            return stopped(runtime, Step.LOAD if runs.load_error else Step.RUN, error)
         got = runs.outputs(len(feeds) - 1)
-        if (
-            got is None
-            or runtime is bench.runtimes.baseline
-            or (wanted := bench.evaluate(region, feeds[-1:])[0]) is None
-        ):
+        if got is None or runtime is executor.runtimes.baseline:
+            return None
+        (wanted,) = executor.evaluate(region, feeds[-1:])
+        if wanted is None:
             return None
         got = [runtime.target.conformed(a, b, runtime) for a, b in zip(got, wanted)]
-        expected: list[Any] = [
-            ... if region.fact(name).marks & RANDOM else b for name, b in zip(region.outputs, wanted)
-        ]
-        rerun = partial(bench.try_region, bench.runtimes.evaluators[0], region)
-        found = trouble.held(got, expected, self._tolerance, rerun, feeds[-1])
-        wrong = ((name, each) for name, each in zip(region.outputs, found) if isinstance(each, Mismatch))
-        return next((Miscomputed(f"{runtime} miscomputes it: {name!r} {mismatch}") for name, mismatch in wrong), None)
+        expected = [ANY if region.fact(name).marks & RANDOM else b for name, b in zip(region.outputs, wanted)]
+        rerun = partial(executor.run_region, executor.runtimes.evaluators[0], region)
+        found = compare.outputs(got, expected, self._tolerance, noise=partial(noise.measured, rerun, feeds[-1]))
+        wrong = compare.first_mismatch(found)
+        return wrong and miscomputed(runtime, repr(region.outputs[wrong[0]]), wrong[1])
 
     def _restore_dimension_names(self, model: onnx.ModelProto) -> None:
         """A runtime may hold the declarations in a subgraph against the names of the inputs."""
-        declared = {info.name: info for info in self._bench.result.skeleton.graph.input}
+        declared = {info.name: info for info in self._candidate.result.skeleton.graph.input}
         if all(info.name in declared for info in model.graph.input):
             for info in model.graph.input:
                 info.CopyFrom(declared[info.name])

@@ -28,23 +28,30 @@ def form_at(node: Node, opset: int) -> Form:
         if old.since < schema.since <= new.since and (step := versions.downward(node.op, schema.since)):
             step(form)
     _move_inputs(form, new, old, opset)
+    _fit_attributes(form, new, old, opset)
+    if any(node.outputs[old.output_counts[-1] :]) or not form.attrs.keys() >= set(old.required):
+        raise Inapplicable(f"{node.op} at opset {opset} has another form")
+    _require_types(form, old, opset)
+    return form
+
+
+def _fit_attributes(form: Form, new: Schema, old: Schema, opset: int) -> None:
+    """Drop those that the old version lacks, and state those whose default has changed."""
     for name, spec in new.attributes.items():
         if name not in old.attributes:
             if form.attrs.pop(name, spec.default) != spec.default:
-                raise Inapplicable(f"{node.op} at opset {opset} has no {name}")
+                raise Inapplicable(f"{new.op} at opset {opset} has no {name}")
         elif name not in form.attrs and spec.default not in (None, old.attributes[name].default):
             form.attrs[name] = spec.default
-    if any(node.outputs[old.output_counts[-1] :]) or not form.attrs.keys() >= set(old.required):
-        raise Inapplicable(f"{node.op} at opset {opset} has another form")
+
+
+def _require_types(form: Form, old: Schema, opset: int) -> None:
     keys = tuple(contracts.type_key(item.fact) if isinstance(item, Value) else None for item in form.inputs)
-    fault = contracts.bind_types(old, keys, 0)[0]
-    wrong = (
-        v for i, v in enumerate(node.outputs) if v and not contracts.allows(old.output(i), contracts.type_key(v.fact))
-    )
-    if fault is not None or (output := next(wrong, None)):
-        reason = fault.message if fault else f"{node.op} cannot give {output and output.fact.type_name}"
-        raise Inapplicable(f"at opset {opset}, {reason}")
-    return form
+    if fault := contracts.bind_types(old, keys, 0)[0]:
+        raise Inapplicable(f"at opset {opset}, {fault.message}")
+    for index, value in enumerate(form.node.outputs):
+        if value and not contracts.allows(old.output(index), contracts.type_key(value.fact)):
+            raise Inapplicable(f"at opset {opset}, {old.op} cannot give {value.fact.type_name}")
 
 
 def _move_inputs(form: Form, new: Schema, old: Schema, opset: int) -> None:
@@ -65,15 +72,30 @@ def _move_inputs(form: Form, new: Schema, old: Schema, opset: int) -> None:
 def restate(edit: Edit, node: Node) -> None:
     """Write a node in its model's opset. Raises Inapplicable, with the node unchanged, where that cannot be."""
     opset = node.scope.root.opsets[node.domain]
-    if node.opset < opset:
-        if reason := convert.node_obstacle(node, opset):
-            raise Inapplicable(reason)
+    if node.opset >= opset:
+        _write(edit, form_at(node, opset), opset)
+        node.read_as = 0
+    elif reason := convert.node_obstacle(node, opset):
+        raise Inapplicable(reason)
+    else:
         convert.raise_node(edit, node)
-        return
-    form, new = form_at(node, opset), node.schema
-    old = schemas.find(node.op, node.domain, opset)
+
+
+def restate_in_oldest(edit: Edit, node: Node) -> int:
+    """Write a node that is too new for its model in the oldest opset that can say it, and return that."""
+    for opset in range(node.scope.root.opsets[node.domain] + 1, node.opset):
+        with contextlib.suppress(Inapplicable):
+            _write(edit, form_at(node, opset), opset)
+            return opset
+    return node.opset
+
+
+def _write(edit: Edit, form: Form, opset: int) -> None:
+    node = form.node
+    new, old = node.schema, schemas.find(node.op, node.domain, opset)
+    assert new is not None and old is not None
     changed = [name for name in {*node.attrs, *form.attrs} if _differs(form.attrs.get(name), node, name)]
-    if changed or (new and old and schemas.differ(new, old)):
+    if changed or schemas.differ(new, old):
         edit.touch(node)
     edit.before(node)
     for index in reversed(range(max(len(node.inputs), len(form.inputs)))):
@@ -82,9 +104,8 @@ def restate(edit: Edit, node: Node) -> None:
             edit.set_input(node, index, item if item is None or isinstance(item, Value) else edit.constant(item))
     for name in sorted(changed):
         edit.set_attr(node, name, form.attrs.get(name))
-    while len(node.outputs) > 1 and not node.outputs[-1] and old and len(node.outputs) not in old.output_counts:
+    while len(node.outputs) > 1 and not node.outputs[-1] and len(node.outputs) not in old.output_counts:
         node.outputs.pop()
-    node.read_as = 0
 
 
 def _differs(content: Any, node: Node, name: str) -> bool:

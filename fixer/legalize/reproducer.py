@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,12 @@ import onnx
 from ..errors import WriteError
 from ..graph import dtypes
 from ..graph.region import Region
+from ..runtimes.runner_files import runner_files
 from ..runtimes.runtime import Runtime
-from ..verify import trouble
-from ..verify.bench import Bench
-from .narrowing import Failure, Narrowing
+from ..text import counted
+from ..verify.candidate import Candidate
+from ..verify.target_runs import tolerance_in
+from .narrowing import Culprit, Narrowing
 
 _PARAMETER_ELEMENTS = 8
 _SCRIPT = """
@@ -48,22 +51,22 @@ if __name__ == "__main__":
 """
 
 
-def write(folder: Path, bench: Bench, runtime: Runtime, narrowing: Narrowing, failure: Failure) -> str:
+def write(folder: Path, candidate: Candidate, runtime: Runtime, narrowing: Narrowing, culprit: Culprit) -> str:
     """Returns a sentence on what the folder holds."""
-    region, (scrambled, count) = failure.region, _with_random_weights(failure.region)
-    is_random = bool(count) and narrowing.cause(scrambled, failure.feeds) is not None
+    region, (scrambled, count) = culprit.region, _with_random_weights(culprit.region)
+    is_random = bool(count) and narrowing.failure_on(scrambled, culprit.feeds) is not None
     region = scrambled if is_random else region
-    model = bench.stored.whole(region.model(declare_outputs=True))
+    model = candidate.executor.stored.whole(region.model(declare_outputs=True))
     names = [info.name for info in model.graph.output]
-    feeds = [{name: each[name] for name in region.inputs} for each in failure.feeds]
-    expected = [dict(zip(names, outputs or ())) for outputs in (bench.evaluate(region, feeds) if bench.may_run else ())]
+    feeds = [{name: each[name] for name in region.inputs} for each in culprit.feeds]
+    expected = [dict(zip(names, outputs or ())) for outputs in candidate.executor.evaluate(region, feeds)]
     first = next((array for each in expected for array in each.values()), np.zeros(1))
     request = {
         "inputs": region.inputs,
         "outputs": names,
         "optimize": True,
         "shapes": [{name: list(np.shape(array)) for name, array in each.items()} for each in feeds],
-        "tolerance": min(trouble.tolerance_in(bench, runtime).relative, 1e-3),
+        "tolerance": min(tolerance_in(candidate, runtime).relative, 1e-3),
         "loose_shapes": runtime.target.conformed(first[None], first, runtime).shape == first.shape,
     }
     try:
@@ -73,12 +76,14 @@ def write(folder: Path, bench: Bench, runtime: Runtime, narrowing: Narrowing, fa
             np.savez(folder / name, **_flat(arrays))
         (folder / "request.json").write_text(json.dumps(request, indent=1))
         (folder / "reproduce.py").write_text(runtime.target.runner_path.read_text("utf-8") + _SCRIPT, "utf-8")
+        for helper in runner_files(runtime.target.runner_path)[1:]:
+            shutil.copyfile(helper, folder / helper.name)
     except OSError as error:
         raise WriteError(f"cannot write the reproducer {folder}: {error.strerror}") from error
     weights = (
         "its weights are random" if is_random else "it holds weights of the model" if count else "it holds no weights"
     )
-    return f"{folder} holds a model of {len(failure.nodes)} node{'s' * (len(failure.nodes) > 1)} that fails; {weights}"
+    return f"{folder} holds a model of {counted(len(culprit.nodes), 'node')} that fails; {weights}"
 
 
 def _flat(samples: list[dict[str, Any]]) -> dict[str, Any]:

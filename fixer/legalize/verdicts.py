@@ -4,154 +4,151 @@ from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
+from ..failures import Failure, FailureKind, Step
 from ..graph import dtypes
 from ..graph.facts import FED
-from ..graph.view import Node
+from ..graph.view import Node, Value
+from ..report import wording
 from ..results import Finding, TargetStatus
-from ..runtimes.runtime import Runtime
-from ..runtimes.worker import RunError
 from ..sizes import algebra
 from ..text import counted
-from ..verify.bench import Bench
-from ..verify.trouble import Trial, Trouble
+from ..verify.log import Log
+from ..verify.target_runs import TargetRun
 from . import reproducer
-from .fitting import Fitting
-from .narrowing import Narrowing, signature
+from .fitting import Fitting, Narrowed, TargetState
+from .narrowing import Culprit, Narrowing
+
+Outcome = Literal["runs", "builds", "loads", "fails", "not tried"]
+_PARAMETER_ELEMENTS = 8
 
 
-def record(bench: Bench, fitting: Fitting, folder: Path | None) -> None:
-    log = bench.log
-    for runtime in fitting.runtimes:
-        outcome: Any = "not tried"
+class Verdicts:
+    """`folder` is where reproducers go."""
+
+    def __init__(self, fitting: Fitting, log: Log, folder: Path | None) -> None:
+        self._fitting, self._candidate, self._log, self._folder = fitting, fitting.candidate, log, folder
+
+    def record(self) -> None:
+        for target in self._fitting.targets:
+            runtime, outcome = target.runtime, self._outcome(target)
+            version = runtime.version if outcome != "not tried" else ""
+            self._log.targets[runtime.name] = TargetStatus(runtime.name, version, outcome, bool(target.effort))
+
+    def _outcome(self, target: TargetState) -> Outcome:
+        runtime, log = target.runtime, self._log
         if not runtime.is_installed:
             log.unchecked.append(f"{runtime.name} is not installed, so it was not run and that target was not checked")
-        elif fitting.can_try(runtime):
-            outcome = _outcome(bench, fitting, fitting.trial(runtime), folder)
-        elif runtime is not bench.runtimes.baseline:
-            log.unchecked.append(f"{runtime.name} was not tried, so only what its target declares was mended")
-        version = runtime.version if outcome != "not tried" else ""
-        log.targets[runtime.name] = TargetStatus(runtime.name, version, outcome, runtime in fitting.troubled)
+            return "not tried"
+        if not self._fitting.can_run(runtime):
+            if runtime is not self._candidate.runtimes.baseline:
+                log.unchecked.append(f"{runtime.name} was not tried, so only what its target declares was mended")
+            return "not tried"
+        run = self._fitting.result_in(target)
+        for compared in run.comparisons if self._candidate.options.verify == "run" else ():
+            log.add(compared)
+        return self._failed(target, run.worst) if run.fails and run.worst else self._passed(run)
 
+    def _passed(self, run: TargetRun) -> Outcome:
+        runtime, log, candidate = run.runtime, self._log, self._candidate
+        was_run = candidate.options.verify == "run"
+        log.notes += [wording.of_minor_failure(failure) for failure in run.failures[:1]]
+        if not runtime.target.runs:
+            only = f"; values checked in {candidate.runtimes.evaluators[0].name} only" * was_run
+            log.checks.append(f"{runtime.name} builds{only}")
+            return "builds"
+        if not run.samples_run or not was_run:
+            log.checks.append(f"loads in {runtime}")
+            return "loads"
+        optimized = ", with its optimizer off and on" * (runtime is candidate.runtimes.baseline)
+        log.checks.append(f"runs in {runtime} on {counted(run.samples_run, 'input')}{optimized}")
+        log.has_run = True
+        return "runs"
 
-def _outcome(bench: Bench, fitting: Fitting, trial: Trial, folder: Path | None) -> str:
-    log, runtime = bench.log, trial.runtime
-    log.comparisons += trial.comparisons if bench.options.verify == "run" else []
-    if trial.fails and trial.worst is not None:
-        return _failed(bench, fitting, runtime, trial.worst, folder)
-    log.notes += [f"{runtime.name} {_deed(minor)}" for minor in trial.troubles[:1]]
-    if not runtime.target.runs:
-        only = f"; values checked in {bench.runtimes.evaluators[0].name} only" * (bench.options.verify == "run")
-        log.checks.append(f"{runtime.name} builds{only}")
-        return "builds"
-    if not trial.ran or bench.options.verify != "run":
-        log.checks.append(f"loads in {runtime}")
-        return "loads"
-    optimized = ", with its optimizer off and on" * (runtime is bench.runtimes.baseline)
-    log.checks.append(f"runs in {runtime} on {counted(trial.ran, 'input')}{optimized}")
-    log.has_run = True
-    return "runs"
-
-
-def _deed(found: Trouble) -> str:
-    if found.verb == "compute":
-        return f"differs on unusual values: {found.cause}"
-    return f"stops on {found.sample}: {found.cause}"
-
-
-def _failed(bench: Bench, fitting: Fitting, runtime: Runtime, found: Trouble, folder: Path | None) -> str:
-    log, is_baseline = bench.log, runtime is bench.runtimes.baseline
-    if is_baseline and found.verb == "load" and runtime.complaint(RunError(found.cause)).lacks_custom_operator:
-        log.unchecked.append(f"the model was not loaded or run, as {runtime} lacks a custom operator: {found.cause}")
-        return "not tried"
-    narrowing, failure = fitting.failures.get(runtime) or (None, None)
-    is_outdated = failure and runtime not in fitting.given_up and any(node.removed for node in failure.nodes)
-    if narrowing is None or is_outdated:
-        narrowing = Narrowing(bench, runtime, found)
-        failure = narrowing.failure()
-    named = bench.node_named(found.node)
-    node = failure.nodes[-1] if failure else named
-    if named is not None and node is not None and (node.function or node.scope.holder(named) is node):
-        node = named
-    inner = (each for body in (node.bodies if node else ()) for scope in body.nested() for each in scope)
-    node = next((each for each in inner if each in fitting.legalizer.left), node)
-    if (
-        is_baseline
-        and found.verb == "run"
-        and found.sample
-        and not found.sample.given
-        and _may_be_the_inputs(node, found)
-    ):
-        said = f"{runtime} does not run the result on {found.sample}: {found.cause}"
-        log.unchecked.append(f"no usable input could be generated; pass --inputs. {said}")
-        return "loads"
-    on = f" on {found.sample}" if found.sample else ""
-    whole = found.cause if found.verb == "compute" else f"{runtime} does not {found.verb} it{on}: {found.cause}"
-    whole += "; no part of the model fails by itself" * (node is None)
-    message, advice = failure.cause if failure else whole, _advice(bench, runtime, folder)
-    if failure is not None and failure.is_drift:
-        message += f"; that takes {len(failure.nodes)} nodes together, so the model is sensitive to rounding here"
-        advice = "export this part in a form that is less so, or pass --tolerance if the outputs are good enough"
-    summary = f"{runtime} does not {found.verb if found.verb != 'compute' else 'match the baseline with'} the result"
-    if node is not None:
-        message = f"{message} [{failure.signature if failure and node.removed else signature(node)}]"
-    left = fitting.legalizer.left.get(node) if node else None
-    if node is not None and left is not None and left.repair is not None and left.by is not None:
-        action, place = f"pass --unsafe to {left.repair.summary}", (node.label, node.op, node.scope.path)
-        log.findings.append(Finding(left.by.name, "unsafe", message, action, *place, left.repair.unsafe))
-        log.failures.append(summary)
-    else:
-        why = (
-            left.message.rpartition(" (")[2]
-            if left and left.message.endswith(")") and "conflict" in left.message
-            else ""
-        )
-        conflict = left.message[left.message.rindex("the targets") : -1] if left and why else ""
-        log.refuse(runtime.target.refusal, message + (conflict and f"; {conflict}"), advice, node, summary=summary)
-    if folder is not None and failure is not None:
-        own = folder / runtime.name if len(fitting.runtimes) > 1 else folder
-        said = reproducer.write(own, bench, runtime, narrowing, failure)
-        log.findings.append(
-            dataclasses.replace(
-                log.findings[-1],
-                rule="reproducer",
-                status="note",
-                message=said,
-                action="run reproduce.py there",
-                caution="",
+    def _failed(self, target: TargetState, failure: Failure) -> Outcome:
+        runtime, log = target.runtime, self._log
+        is_baseline = runtime is self._candidate.runtimes.baseline
+        if is_baseline and failure.step is Step.LOAD and failure.lacks_custom_operator:
+            log.not_run(f"the model was not loaded or run, as {runtime} lacks a custom operator: {failure.cause}")
+            return "not tried"
+        narrowed = self._narrowed(target, failure)
+        node = self._blamed_node(failure, narrowed.culprit)
+        if is_baseline and _may_be_the_inputs(failure, node):
+            log.not_run(f"no usable input could be generated; pass --inputs. {wording.of_failure(failure)}")
+            return "loads"
+        finding = self._refusal(target, failure, narrowed.culprit, node)
+        log.add_finding(finding, summary=wording.summary_of(failure))
+        if self._folder is not None and narrowed.culprit is not None:
+            folder = self._folder / runtime.name if len(self._fitting.targets) > 1 else self._folder
+            said = reproducer.write(folder, self._candidate, runtime, narrowed.narrowing, narrowed.culprit)
+            note = Finding("reproducer", "note", said, "run reproduce.py there")
+            log.add_finding(
+                dataclasses.replace(note, node=finding.node, operator=finding.operator, scope=finding.scope)
             )
+        return "fails"
+
+    def _narrowed(self, target: TargetState, failure: Failure) -> Narrowed:
+        """The latest, unless a lowering has replaced one of its nodes since."""
+        known = target.narrowed
+        if known and (known.is_final or not known.culprit or not any(node.removed for node in known.culprit.nodes)):
+            return known
+        narrowing = Narrowing(self._candidate, target.runtime, failure)
+        return Narrowed(narrowing, narrowing.culprit())
+
+    def _blamed_node(self, failure: Failure, culprit: Culprit | None) -> Node | None:
+        """Narrowing stops at a call or a node with bodies. The runtime or the legalizer may know the node inside."""
+        named, node = failure.node, culprit.nodes[-1] if culprit else failure.node
+        if node is None:
+            return None
+        if named is not None and (node.function or node.scope.holder(named) is node):
+            node = named
+        inner = (each for body in node.bodies for scope in body.nested() for each in scope)
+        return next((each for each in inner if each in self._fitting.legalizer.unresolved), node)
+
+    def _refusal(self, target: TargetState, failure: Failure, culprit: Culprit | None, node: Node | None) -> Finding:
+        rule, advice = target.runtime.target.refusal, self._advice(target)
+        message = wording.of_failure(culprit.failure if culprit else failure)
+        if node is None:
+            return Finding(rule, "refused", f"{message}; no part of the model fails by itself", advice)
+        if culprit is not None and culprit.is_drift:
+            message += f"; that takes {len(culprit.nodes)} nodes together, so the model is sensitive to rounding here"
+            advice = "export this part in a form that is less so, or pass --tolerance if the outputs are good enough"
+        message += f" [{culprit.description if culprit and node.removed else wording.of_node(node)}]"
+        place, unresolved = (node.label, node.op, node.scope.path), self._fitting.legalizer.unresolved.get(node)
+        if unresolved and (repair := unresolved.problem.repair) and (by := unresolved.problem.by):
+            return Finding(by.name, "unsafe", message, f"pass --unsafe to {repair.summary}", *place, repair.unsafe)
+        if unresolved and unresolved.conflicting_target:
+            message += f"; {wording.of_conflict(target.runtime.name, unresolved.conflicting_target)}"
+        return Finding(rule, "refused", message, advice, *place)
+
+    def _advice(self, target: TargetState) -> str:
+        steps = ["export the node in another way", f"try a newer {target.runtime.name}"]
+        if symbols := list(self._candidate.outcome.symbols.inputs):
+            steps.insert(0, f"fix the dynamic sizes, as with --pin {symbols[0]}=1")
+        return ", or ".join(steps) + (
+            "" if self._folder else "; --reproducer FOLDER writes the smallest model that fails"
         )
-    return "fails"
 
 
-def _advice(bench: Bench, runtime: Runtime, folder: Path | None) -> str:
-    steps = ["export the node in another way", f"try a newer {runtime.name}"]
-    if symbols := list(bench.outcome.symbols.inputs):
-        steps.insert(0, f"fix the dynamic sizes, as with --pin {symbols[0]}=1")
-    return ", or ".join(steps) + ("" if folder else "; --reproducer FOLDER writes the smallest model that fails")
-
-
-def _may_be_the_inputs(node: Node | None, found: Trouble) -> bool:
-    """Whether the failure can depend on the generated values: through an index, a size, a branch or an unknown need."""
-    if node is None or any(sign in found.cause for sign in ("NOT_IMPLEMENTED", "not supported", "optimizer on")):
-        return node is None and "NOT_IMPLEMENTED" not in found.cause and "optimizer on" not in found.cause
-    if (
-        node.bodies
-        or node.function
-        or node.scope.parent
-        or (node.schema is None and found.sample and found.sample.sizes)
-    ):
+def _may_be_the_inputs(failure: Failure, node: Node | None) -> bool:
+    """Whether a run may have failed only for the values that we generated."""
+    sample = failure.sample
+    if failure.step is not Step.RUN or sample is None or sample.given:
+        return False
+    if failure.kind is FailureKind.OPERATOR or failure.with_optimizer:
+        return False
+    if node is None or node.bodies or node.function or node.scope.parent:
         return True
-    for index, value in enumerate(node.inputs):
-        fact = value.fact
-        if value and (fact.kind != "tensor" or fact.shape is None or not all(map(algebra.on_inputs, fact.shape))):
-            return True
-        is_parameter = index > 0 and (fact.dtype in dtypes.INTEGERS or (fact.size or 99) <= 8)
-        if (
-            fact.marks & FED
-            and fact.value is None
-            and (is_parameter or node.is_op("Range", "ConstantOfShape") or fact.dtype == dtypes.STRING)
-        ):
-            return True
-    return False
+    needs_are_unknown = node.schema is None and bool(sample.sizes)
+    return needs_are_unknown or any(_steers(node, index, value) for index, value in enumerate(node.inputs) if value)
+
+
+def _steers(node: Node, index: int, value: Value) -> bool:
+    """Whether the input's values, or a size that only a run tells, decide if the node can run."""
+    fact = value.fact
+    if fact.kind != "tensor" or fact.shape is None or not all(map(algebra.on_inputs, fact.shape)):
+        return True
+    is_small = fact.size is not None and 0 < fact.size <= _PARAMETER_ELEMENTS
+    is_parameter = (index > 0 and (fact.dtype in dtypes.INTEGERS or is_small)) or node.is_op("Range", "ConstantOfShape")
+    return bool(fact.marks & FED) and fact.value is None and (is_parameter or fact.dtype == dtypes.STRING)

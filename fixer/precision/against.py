@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,19 @@ from ..graph.facts import FED, RANDOM
 from ..graph.region import Region
 from ..graph.view import Node, Value
 from ..options import Options
+from ..report import wording
 from ..results import Divergence, ValueDrift
 from ..rewriter import registry
 from ..rewriter.mend import Rewriter
+from ..runtimes.installed import Runtimes
 from ..runtimes.runtime import Feeds
-from ..verify import inputs, running, tolerances, trouble
-from ..verify.bench import Bench, in_parts
+from ..verify import compare, inputs, tolerances
+from ..verify.baseline import recorded
+from ..verify.candidate import Candidate
+from ..verify.compare import ANY
+from ..verify.executor import Executor, in_parts
 from ..verify.inputs import Sample
+from ..verify.log import Compared, Log
 from . import twins
 from .branches import as_taken
 from .twins import Twin
@@ -40,68 +47,83 @@ _MASK, _CONVERTED_MASK = 1e9, 1e3
 
 
 @contextlib.contextmanager
-def opened(source: Source | None, bench: Bench) -> Iterator[Bench | None]:
+def opened(source: Source | None, runtimes: Runtimes, progress: Callable[[str], None]) -> Iterator[Candidate | None]:
     """The reference, with the repairs that it needs to run."""
     if source is None:
         yield None
         return
     stored, options = storage.load(source), Options(verify="static")
     with staged(stored, None) as stage:
-        reference = Bench(stored, stage, options, bench.runtimes, bench.progress)
-        rewriter = Rewriter(build(stored.proto, stored.filled), options, bench.runtimes)
-        reference.update(rewriter.mend([rule for rule in registry.chosen(options) if not rule.is_workaround]))
-        yield reference
+        rewriter = Rewriter(build(stored.proto, stored.filled), options, runtimes)
+        outcome = rewriter.mend([rule for rule in registry.chosen(options) if not rule.is_workaround])
+        executor = Executor(stored, stage, runtimes, progress)
+        yield Candidate.of_original(options, executor, outcome).after_repairs(outcome)
 
 
-def verify(bench: Bench, reference: Bench) -> None:
-    log, runs, label = bench.log, running.own_runs(bench), reference.stored.label
-    places = _paired([v.name for v in bench.outputs], [v.name for v in reference.outputs], "outputs", label)
-    usual = [
-        i for i, s in enumerate(bench.samples) if not s.is_edge and not s.is_stress and runs.outputs(i) is not None
-    ]
-    usual = [index for index in usual if bench.samples[index].given] or usual
-    feeds = [_for_reference(reference, bench.samples[index].feeds) for index in usual]
-    expected = reference.run(runs.runtime, reference.result, feeds)
+@dataclass(frozen=True)
+class _Pair:
+    """What both models gave on one sample."""
+
+    sample: Sample
+    reference_feeds: Feeds
+    got: Sequence[Any]
+    wanted: Sequence[Any]
+    """In the order of the result's outputs."""
+
+
+def verify(candidate: Candidate, reference: Candidate, log: Log) -> None:
+    label, subject = reference.executor.stored.label, f"the result in {candidate.own_runs.runtime.name}"
+    pairs = _run_both(candidate, reference, log)
+    if not pairs:
+        return
+    coarsest = max((tolerances.against_source(each.model) for each in (candidate, reference)), key=lambda t: t.relative)
+    tolerance, outcomes = tolerances.chosen(candidate.options, coarsest).in_any_type, []
+    for pair in pairs:
+        found = compare.outputs(list(map(_with_masks_of, pair.got, pair.wanted)), pair.wanted, tolerance)
+        compared = recorded(candidate, subject, label, pair.sample, found)
+        log.add(compared)
+        outcomes.append((pair, compared))
+    pair, compared = next((outcome for outcome in outcomes if outcome[1].mismatch), outcomes[0])
+    _explain(candidate, reference, pair, compared, log)
+
+
+def _run_both(candidate: Candidate, reference: Candidate, log: Log) -> list[_Pair]:
+    """On the user's inputs, or else on the usual ones. It refuses where there is nothing to compare."""
+    runs, label = candidate.own_runs, reference.executor.stored.label
+    places = _paired([v.name for v in candidate.outputs], [v.name for v in reference.outputs], "outputs", label)
+    ran = {s: result for s, result in zip(candidate.samples, runs.results) if s.is_usual and isinstance(result, list)}
+    chosen = [sample for sample in ran if sample.given] or list(ran)
+    feeds = [_for_reference(reference, sample.feeds) for sample in chosen]
+    expected = reference.run_feeds(runs.runtime, reference.result, feeds)
     if not expected.ran:
         error = expected.error(0)
-        why = f"it does not run: {runs.runtime.complaint(error).cause}" if error and usual else "the model did not run"
+        why = f"it does not run: {runs.runtime.complaint(error).cause}" if error and chosen else "the model did not run"
         log.refuse("mismatch", f"{label} could not be compared, as {why}", "pass --inputs that both models take")
-        return
-    usual_tolerance = max(
-        (tolerances.against_source(each.outcome.model) for each in (bench, reference)), key=lambda t: t.relative
-    )
-    tolerance, worst = tolerances.chosen(bench.options, usual_tolerance), None
-    for number, index in enumerate(usual):
-        if (outputs := expected.outputs(number)) is None:
-            continue
-        sample, got = bench.samples[index], runs.outputs(index) or []
-        wanted: list[Any] = [
-            ... if p is None or v.fact.marks & RANDOM else outputs[p] for v, p in zip(bench.outputs, places)
-        ]
-        found = trouble.held(
-            list(map(_with_masks_of, got, wanted)), wanted, tolerance, None, sample.feeds, exact_type=False
-        )
-        comparison, wrong = trouble.mismatch_of(bench, (f"the result in {runs.runtime.name}", label), sample, found)
-        log.comparisons.append(comparison)
-        if worst is None or (wrong and not worst[0]):
-            worst = (
-                wrong,
-                sample,
-                feeds[number],
-                [_drift(v, a, b) for v, a, b in zip(bench.outputs, got, wanted) if _is_numeric(a, b)],
-            )
-    assert worst is not None
-    wrong, sample, own_feeds, outputs = worst
-    inner = dict(_Inner(bench, reference, sample, own_feeds).drifts())
-    culprits = _culprits(list(inner.values())) if wrong else []
+    return [
+        _Pair(sample, fed, ran[sample], _in_order(candidate.outputs, places, outputs))
+        for sample, fed, outputs in zip(chosen, feeds, expected.results)
+        if isinstance(outputs, list)
+    ]
+
+
+def _in_order(values: Sequence[Value], places: Sequence[int | None], outputs: Sequence[Any]) -> list[Any]:
+    return [ANY if place is None or v.fact.marks & RANDOM else outputs[place] for v, place in zip(values, places)]
+
+
+def _explain(candidate: Candidate, reference: Candidate, pair: _Pair, compared: Compared, log: Log) -> None:
+    """Record how far each value is off, and on a mismatch name the node that adds the error."""
+    label = reference.executor.stored.label
+    outputs = [_drift(v, a, b) for v, a, b in zip(candidate.outputs, pair.got, pair.wanted) if _is_numeric(a, b)]
+    inner = dict(_Inner(candidate, reference, pair.sample, pair.reference_feeds).drifts())
+    culprits = _culprits(list(inner.values())) if compared.mismatch else []
     log.divergence = Divergence(label, tuple(outputs), tuple(inner.values()), tuple(culprits))
-    if wrong is not None:
-        node = next(
-            (_maker(value, inner) for value, drift in inner.items() if [drift] == culprits[:1]), wrong[0].producer
-        )
-        advice = "keep this node in the reference's type, or check its weights and scales"
-        message = f"it is the first to add the error: {wrong[1]}" if culprits else wrong[1]
-        log.refuse("mismatch", message, advice, node, summary=f"the result does not match {label}")
+    if compared.wrong_output is None:
+        return
+    makers = (_maker(value, inner) for value, drift in inner.items() if [drift] == culprits[:1])
+    node = next(makers, compared.wrong_output.producer)
+    message = "it is the first to add the error: " * bool(culprits) + wording.of_comparison(compared, pair.sample)
+    advice = "keep this node in the reference's type, or check its weights and scales"
+    log.refuse("mismatch", message, advice, node, summary=f"the result does not match {label}")
 
 
 def _paired(own: Sequence[str], others: Sequence[str], kind: str, label: str) -> list[int | None]:
@@ -113,8 +135,8 @@ def _paired(own: Sequence[str], others: Sequence[str], kind: str, label: str) ->
     return list(range(len(own)))
 
 
-def _for_reference(reference: Bench, feeds: Feeds) -> Feeds:
-    theirs, names, label = inputs.fed_values(reference.outcome), list(feeds), reference.stored.label
+def _for_reference(reference: Candidate, feeds: Feeds) -> Feeds:
+    theirs, names, label = inputs.fed_values(reference.outcome), list(feeds), reference.executor.stored.label
     found = {}
     for value, place in zip(theirs, _paired([value.name for value in theirs], names, "inputs", "the model")):
         if place is None:
@@ -186,25 +208,25 @@ def _culprits(drifts: Sequence[ValueDrift]) -> list[ValueDrift]:
 class _Inner:
     """Each value is computed twice: in the whole model, and alone from the reference's values before it."""
 
-    def __init__(self, bench: Bench, reference: Bench, sample: Sample, feeds: Feeds) -> None:
-        self._bench, self._reference, self._sample, self._feeds = bench, reference, sample, feeds
-        self._region, own = as_taken(bench, sample.feeds)
+    def __init__(self, candidate: Candidate, reference: Candidate, sample: Sample, feeds: Feeds) -> None:
+        self._candidate, self._reference, self._sample, self._feeds = candidate, reference, sample, feeds
+        self._region, own = as_taken(candidate, sample.feeds)
         self._theirs, others = as_taken(reference, feeds)
         self._twins = twins.matched(own, others)
         self._cut = _cut_at(self._region, self._twins)
 
     def drifts(self) -> Iterator[tuple[Value, ValueDrift]]:
-        bench, feeds = self._bench, self._sample.feeds
+        executor, feeds = self._candidate.executor, self._sample.feeds
         matched = dict.fromkeys(twin.value for twin in self._twins.values())
         for names in in_parts(self._region, list(self._twins), self._sample.sizes):
-            bench.progress(f"comparing {names[0]!r} and the values after it")
+            executor.progress(f"comparing {names[0]!r} and the values after it")
             part = self._cut.part(f"{name}/alone" for name in names)
             read = [name for name in part.inputs if name in self._twins]
             needed = list(dict.fromkeys(self._twins[name].name for name in (*names, *read)))
-            wanted = self._reference.probe(self._theirs, needed, self._feeds) or {}
-            got = bench.probe(self._region, names, feeds) or {}
+            wanted = self._reference.executor.inner_values(self._theirs, needed, self._feeds) or {}
+            got = executor.inner_values(self._region, names, feeds) or {}
             given = {name: self._twins[name].as_stored(wanted[self._twins[name].name]) for name in read if wanted}
-            alone = bench.probe(part, part.outputs, {**feeds, **given}) or {}
+            alone = executor.inner_values(part, part.outputs, {**feeds, **given}) or {}
             for name in names if wanted and got else ():
                 twin = self._twins[name]
                 if got[name].shape == wanted[twin.name].shape:

@@ -9,18 +9,18 @@ import onnx
 from ..graph.region import Region
 from ..graph.view import Value
 from ..runtimes.runtime import Feeds
-from ..verify.bench import Bench
+from ..verify.candidate import Candidate
 
 
-def as_taken(bench: Bench, feeds: Feeds) -> tuple[Region, dict[str, Value]]:
+def as_taken(candidate: Candidate, feeds: Feeds) -> tuple[Region, dict[str, Value]]:
     """The region, and its values by name. A merged decoder is nothing but one If."""
-    region = bench.region
-    values = {value.name: value for value in bench.outcome.model.main.definitions()}
+    region = candidate.region
+    values = {value.name: value for value in candidate.model.main.definitions()}
     index = 0
     while index < len(region.nodes):
         proto, index = region.nodes[index], index + 1
         node = values[proto.output[0]].producer if proto.op_type == "If" and proto.output[0] in values else None
-        if node is None or (found := bench.probe(region, proto.input, feeds)) is None:
+        if node is None or (found := candidate.executor.inner_values(region, proto.input, feeds)) is None:
             continue
         title = "then_branch" if found[proto.input[0]].all() else "else_branch"
         body = next(attribute.g for attribute in proto.attribute if attribute.name == title)

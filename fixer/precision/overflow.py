@@ -14,51 +14,70 @@ from ..graph.dtypes import Array
 from ..graph.edit import Edit
 from ..graph.facts import FED, RANDOM
 from ..graph.view import Node, Value
-from ..results import Comparison
-from ..rewriter.rule import Meaning, Problem, Repair
+from ..inference.operators import Trait, has_trait
+from ..report import wording
+from ..rewriter.rule import Meaning, Problem, Repair, RunContext, RunRule
 from ..sizes.conditions import Condition
 from ..verify import compare
-from ..verify.bench import Bench, in_parts
-from ..verify.compare import Mismatch, Tolerance
+from ..verify.baseline import recorded
+from ..verify.candidate import Candidate
+from ..verify.compare import ANY, Mismatch, Tolerance
+from ..verify.executor import in_parts
 from ..verify.inputs import Sample
+from ..verify.observing import Observations
 from . import widened
 from .branches import as_taken
 
 _NEVER = Condition("==", 0, 1)
 _TOLERANCE = Tolerance.of({dtypes.FLOAT16}, same_runtime=True)
-# These turn a small error of a large operand into a large one, so a region does not end before them.
-_AMPLIFYING = ("Softmax", "LogSoftmax", "Exp")
 _LARGEST_CONSTANT = 1 << 20
 
 
-def problems(bench: Bench, reference: Bench | None) -> Iterator[Problem]:
-    model = bench.outcome.model
-    if not any(value.fact.dtype == dtypes.FLOAT16 for node in model.nodes() for value in node.outputs):
-        return
-    given = [sample for sample in bench.samples if sample.given]
-    usual = [sample for sample in bench.samples if not sample.is_edge and not sample.is_stress]
-    for sample in given or usual[:1]:
-        bench.progress("following the range of float16")
-        survey = _Survey(bench, sample, reference)
-        if harmful := survey.harmful():
-            yield survey.problem(harmful)
+class Float16Overflow(RunRule):
+    """A value overflows or vanishes in real float16 arithmetic, and the outputs suffer.
+
+    A CPU hides this by computing in float32. So the model is run in float32, and again with the range of float16 on
+    the values that leave it. On given `--inputs` a harm is a fault, and on generated ones a note. The nodes that make
+    and read those values then compute in float32, with Casts at the edges. Weights, inputs and outputs keep their
+    types. A constant that the conversion turned into infinity or zero is taken from `--against`.
+
+        before: s = Sqrt(ReduceMean(Pow(h, 2))), all in float16
+        after:  s = Cast<to = float16>(Sqrt(ReduceMean(Pow(Cast<to = float>(h), 2))))
+
+    Safety: safe. The result must give what the model gives when all of it is computed in float32.
+    """
+
+    name = "float16-overflow"
+
+    def observe(self, runs: RunContext) -> Iterator[Problem]:
+        assert isinstance(runs, Observations)
+        samples = runs.candidate.samples
+        if not any(value.fact.dtype == dtypes.FLOAT16 for node in runs.model.nodes() for value in node.outputs):
             return
-        survey.record()
+        for sample in [s for s in samples if s.given] or [s for s in samples if s.is_usual][:1]:
+            runs.candidate.executor.progress("following the range of float16")
+            survey = _Survey(runs, sample)
+            if harmful := survey.harmful():
+                yield survey.problem(harmful)
+                return
+            survey.record()
 
 
 class _Survey:
-    def __init__(self, bench: Bench, sample: Sample, reference: Bench | None) -> None:
-        self._bench, self._sample = bench, sample
-        region, self._values = as_taken(bench, sample.feeds)
+    def __init__(self, runs: Observations, sample: Sample) -> None:
+        self._runs, self._sample = runs, sample
+        self._executor = executor = runs.candidate.executor
+        region, self._values = as_taken(runs.candidate, sample.feeds)
+        reference = runs.reference
         self._restored = dict(_lost_constants(self._values, reference)) if reference else {}
-        self._region = widened.widened(bench, region, self._restored)
+        self._region = widened.widened(executor, region, self._restored)
         self._feeds = widened.widened_feeds(sample.feeds)
-        (self._exact,) = bench.evaluate(self._region, [self._feeds])
+        (self._exact,) = executor.evaluate(self._region, [self._feeds])
         self._extremes: dict[str, float] = {}
         """For each value that leaves the range, the magnitude by which it does."""
         computed = [name for name, value in self._values.items() if _is_computed_in_half(value)]
         for names in in_parts(self._region, computed if self._exact else (), sample.sizes):
-            self._note(bench.probe(self._region, names, self._feeds) or {})
+            self._note(executor.inner_values(self._region, names, self._feeds) or {})
         self._note(self._restored)
         for name, array in self._restored.items():
             self._extremes.setdefault(name, float(np.abs(array[array != 0]).min()))
@@ -79,17 +98,18 @@ class _Survey:
             elif (least := rows[rows > 0].min(initial=1)) < widened.SMALLEST_NORMAL:
                 self._extremes[name] = float(least)
 
-    def _effect(self, names: Collection[str]) -> str | None:
-        """How the outputs change where these values have the range of float16."""
-        bench = self._bench
-        (got,) = bench.evaluate(widened.with_half_range(self._region, names), [self._feeds]) if names else [None]
-        for value, found, exact in zip(bench.outputs, got or (), self._exact):
-            try:
-                if not value.fact.marks & RANDOM:
-                    compare.difference(found, exact, _TOLERANCE)
-            except Mismatch as mismatch:
-                return f"{value.name!r} {mismatch}"
-        return None
+    def _without_random(self, outputs: Sequence[Any]) -> list[Any]:
+        return [
+            ANY if value.fact.marks & RANDOM else array for value, array in zip(self._runs.candidate.outputs, outputs)
+        ]
+
+    def _effect(self, names: Collection[str]) -> tuple[Value, Mismatch] | None:
+        """The first output that changes where these values have the range of float16."""
+        if not names:
+            return None
+        (got,) = self._executor.evaluate(widened.with_half_range(self._region, names), [self._feeds])
+        wrong = compare.first_mismatch(compare.outputs(got or (), self._without_random(self._exact), _TOLERANCE))
+        return wrong and (self._runs.candidate.outputs[wrong[0]], wrong[1])
 
     def harmful(self) -> list[str]:
         """Once the outputs suffer, every overflow counts. Small values count only where they do the harm."""
@@ -109,13 +129,15 @@ class _Survey:
 
     def problem(self, names: Sequence[str]) -> Problem:
         values, size = [self._values[name] for name in names], self._extremes[names[0]]
-        deed = (
+        extreme = (
             f"reaches {size:.3g}, past the largest float16"
             if size > 1
             else f"falls to {size:.3g}, where float16 loses it"
         )
         others = f", like {len(names) - 1} more" * (len(names) > 1)
-        message = f"on {self._sample}, {names[0]!r} {deed}{others}; in real float16 {self._effect(names)}"
+        message = f"on {self._sample}, {names[0]!r} {extreme}{others}"
+        if effect := self._effect(names):
+            message += f"; in real float16 {effect[0].name!r} {wording.of_mismatch(effect[1])}"
         node = values[0].producer or values[0].readers[0]
         if not self._sample.given and not all(name in self._restored for name in names):
             return Problem(
@@ -135,32 +157,26 @@ class _Survey:
         repair = Repair(
             f"compute {len(nodes)} nodes in float32", apply, same_results_if=(_NEVER,), meaning=Meaning.WHOLE_MODEL
         )
-        self._bench.exact_outputs[id(self._sample)] = self._exact
+        self._runs.memory[self._sample] = self._exact
         return Problem(message, repair, node=node)
 
     def record(self) -> None:
         """After a repair, the result must give what the model before it gave in float32."""
-        bench, log = self._bench, self._bench.log
+        candidate, log = self._runs.candidate, self._runs.log
         if not self._exact:
             log.notes.append("the range of its float16 values was not followed, as it does not run in float32")
             return
         log.checks.append("the range of float16")
-        wanted = bench.exact_outputs.get(id(self._sample))
-        if wanted is None:
+        wanted = self._runs.memory.get(self._sample)
+        if wanted is None or (got := self._executor.evaluate(candidate.region, [self._sample.feeds])[0]) is None:
             return
-        (got,) = bench.evaluate(bench.region, [self._sample.feeds])
-        tolerance = Tolerance.of({dtypes.FLOAT16}, same_runtime=False)
-        try:
-            pairs = ((a, b) for value, a, b in zip(bench.outputs, got or (), wanted) if not value.fact.marks & RANDOM)
-            largest = max((compare.difference(a, b, tolerance, exact_type=False) for a, b in pairs), default=None)
-        except Mismatch as mismatch:
-            message = f"after the repair, an output still {mismatch}, against the model computed in float32"
+        tolerance = Tolerance.of({dtypes.FLOAT16}, same_runtime=False).in_any_type
+        found = compare.outputs(got, self._without_random(wanted), tolerance)
+        compared = recorded(candidate, "the result", "the original computed in float32", self._sample, found)
+        log.add(compared)
+        if compared.wrong_output is not None:
+            message = f"after the repair, {wording.of_comparison(compared, self._sample)}"
             log.refuse("float16-overflow", message, "convert fewer operators to float16")
-        else:
-            sizes = {str(symbol): size for symbol, size in self._sample.sizes.items()}
-            log.comparisons += (
-                [Comparison("the result", "the original computed in float32", sizes, largest, True)] if got else []
-            )
 
 
 def _magnifies(node: Node, name: str) -> bool:
@@ -174,9 +190,9 @@ def _is_computed_in_half(value: Value) -> bool:
     return bool(fact.marks & FED) or (fact.size or 0) <= _LARGEST_CONSTANT
 
 
-def _lost_constants(values: Mapping[str, Value], reference: Bench) -> Iterator[tuple[str, Array]]:
+def _lost_constants(values: Mapping[str, Value], reference: Candidate) -> Iterator[tuple[str, Array]]:
     """The reference's constants that the conversion turned into infinity, or into nothing but zeros."""
-    twins = {value.name: value for scope in reference.outcome.model.main.nested() for value in scope.definitions()}
+    twins = {value.name: value for scope in reference.model.main.nested() for value in scope.definitions()}
     for name, value in values.items():
         twin = twins.get(name)
         if (
@@ -204,21 +220,17 @@ def _groups(values: Sequence[Value]) -> list[list[str]]:
 
 
 def _region_of(values: Sequence[Value]) -> list[Node]:
+    """Their producers and readers. It does not end before a node that would amplify the rounding."""
     nodes = {node: None for value in values for node in (*value.inputs, *value.readers) if not node.is_op("Constant")}
     following = (reader for node in nodes for value in node.outputs for reader in value.readers)
-    return list(nodes | dict.fromkeys(reader for reader in following if reader.is_op(*_AMPLIFYING)))
+    return list(nodes | dict.fromkeys(reader for reader in following if has_trait(reader.op, Trait.AMPLIFIES)))
 
 
 def _in_float32(nodes: Sequence[Node], restored: Mapping[Value, Array], edit: Edit) -> None:
     inside = set(nodes)
     halves = {value for node in nodes for value in (*node.inputs, *node.outputs) if value.fact.dtype == dtypes.FLOAT16}
-    wide: dict[Value, Value] = {}
-    for node in nodes:
-        for index, value in enumerate(node.outputs):
-            if value in halves and (value.exports or not inside.issuperset(value.readers)):
-                edit.cast_output(node, index, dtypes.FLOAT16)
-            wide[value] = node.outputs[index]
-    for node in sorted(nodes, key={node: place for place, node in enumerate(edit.model.nodes())}.__getitem__):
+    wide = _cast_results_back(edit, nodes, halves)
+    for node in (node for node in list(edit.model.nodes()) if node in inside):
         if node.is_op("Cast") and node.attr("to") == dtypes.FLOAT16:
             edit.set_attr(node, "to", dtypes.FLOAT)
         for index, value in enumerate(node.inputs):
@@ -226,12 +238,27 @@ def _in_float32(nodes: Sequence[Node], restored: Mapping[Value, Array], edit: Ed
                 continue
             if value not in wide or (wide[value].scope is not node.scope and value.producer not in inside):
                 edit.before(node)
+                is_restored = value in restored
                 wide[value] = (
-                    edit.constant(restored[value], dtypes.FLOAT)
-                    if value in restored
-                    else edit.cast(value, dtypes.FLOAT)
+                    edit.constant(restored[value], dtypes.FLOAT) if is_restored else edit.cast(value, dtypes.FLOAT)
                 )
             edit.set_input(node, index, wide[value])
+    _declare_as_float32(edit, nodes, halves)
+
+
+def _cast_results_back(edit: Edit, nodes: Sequence[Node], halves: Collection[Value]) -> dict[Value, Value]:
+    """Readers outside keep their float16. Returns, for each result, the value that the readers inside take."""
+    inside, wide = set(nodes), {}
+    for node in nodes:
+        for index, value in enumerate(node.outputs):
+            if value in halves and (value.exports or not inside.issuperset(value.readers)):
+                edit.cast_output(node, index, dtypes.FLOAT16)
+            wide[value] = node.outputs[index]
+    return wide
+
+
+def _declare_as_float32(edit: Edit, nodes: Sequence[Node], halves: Collection[Value]) -> None:
+    inside = set(nodes)
     for scope in dict.fromkeys(node.scope for node in nodes):
         for port in scope.annotations:
             if port.info and port.value in halves and port.value.producer in inside:

@@ -17,7 +17,7 @@ from ..graph import dtypes
 from ..graph.dtypes import Array
 from ..graph.region import Region
 from ..runtimes.runtime import Feeds
-from ..verify.bench import Bench
+from ..verify.executor import Executor
 
 ROUNDS_TO_INFINITY = 65520.0
 SMALLEST_NORMAL = 2.0**-14
@@ -26,7 +26,7 @@ _SMALLEST = 2.0**-24
 _WHOLE = 3 * 2.0**22
 
 
-def widened(bench: Bench, region: Region, constants: Mapping[str, Array]) -> Region:
+def widened(executor: Executor, region: Region, constants: Mapping[str, Array]) -> Region:
     """Every value keeps its name. `constants` are put in the place of stored ones."""
     stored, nodes = dict(region.constants), []
     for name, tensor in region.constants.items():
@@ -35,14 +35,14 @@ def widened(bench: Bench, region: Region, constants: Mapping[str, Array]) -> Reg
             nodes.append(make_node("Cast", [f"{name}/stored"], [name], to=dtypes.FLOAT))
     stored |= {name: onnx.numpy_helper.from_array(array.astype(np.float32)) for name, array in constants.items()}
     nodes += [
-        _widen(bench, copied(node)) for node in region.nodes if not any(name in constants for name in node.output)
+        _widen(executor, copied(node)) for node in region.nodes if not any(name in constants for name in node.output)
     ]
     facts = {
         n: fact.with_dtype(dtypes.FLOAT) if fact.dtype == dtypes.FLOAT16 else fact for n, fact in region.facts.items()
     }
     functions = list(map(copied, region.functions))
     for node in (node for function in functions for node in function.node):
-        _widen(bench, node)
+        _widen(executor, node)
     return dataclasses.replace(region, nodes=nodes, constants=stored, facts=facts, functions=functions)
 
 
@@ -50,19 +50,19 @@ def widened_feeds(feeds: Feeds) -> Feeds:
     return {name: a.astype(np.float32) if getattr(a, "dtype", None) == np.float16 else a for name, a in feeds.items()}
 
 
-def _widen(bench: Bench, node: onnx.NodeProto) -> onnx.NodeProto:
+def _widen(executor: Executor, node: onnx.NodeProto) -> onnx.NodeProto:
     for attribute in node.attribute:
         if attribute.name in ("to", "dtype", "output_dtype") and attribute.i == dtypes.FLOAT16:
             attribute.i = dtypes.FLOAT
         body = attribute.g
         for tensor in (attribute.t, *body.initializer):
             if tensor.data_type == dtypes.FLOAT16:
-                tensor.CopyFrom(onnx.numpy_helper.from_array(bench.array(tensor).astype(np.float32), tensor.name))
+                tensor.CopyFrom(onnx.numpy_helper.from_array(executor.array(tensor).astype(np.float32), tensor.name))
         for info in (*body.input, *body.output, *body.value_info):
             if info.type.tensor_type.elem_type == dtypes.FLOAT16:
                 info.type.tensor_type.elem_type = dtypes.FLOAT
         for inner in body.node:
-            _widen(bench, inner)
+            _widen(executor, inner)
     return node
 
 
@@ -92,9 +92,9 @@ def _limited(name: str) -> Iterator[onnx.NodeProto]:
         "rounded": ("Mul", "count", "half/step"),
         "is_small": ("Less", "size", "half/normal"),
         "low": ("Where", "is_small", "rounded", "exact"),
-        "is_held": ("Less", "size", "half/top"),
+        "is_in_range": ("Less", "size", "half/top"),
         "infinite": ("Mul", "exact", "half/inf"),
-        "": ("Where", "is_held", "low", "infinite"),
+        "": ("Where", "is_in_range", "low", "infinite"),
     }
     for result, (op, *operands) in steps.items():
         inputs = [each if "/" in each else f"{name}/{each}" for each in operands]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..compatibility import ReleasedContext
+from ..freeing.planner import Freeing, plan
 from ..graph import convert
 from ..graph.facts import Fact, Shape
 from ..graph.view import Fault, Model, Node, Value
@@ -16,12 +17,10 @@ from ..inference.trial import Evidence, fault_at, trial
 from ..inference.walker import Inference
 from ..options import Options
 from ..runtimes import targets
-from ..runtimes.runtime import Runtime, Runtimes
+from ..runtimes.installed import Runtimes
+from ..runtimes.runtime import Runtime
 from ..sizes.algebra import Expr
 from ..sizes.conditions import Condition
-
-if TYPE_CHECKING:
-    from ..signature.freeing import Freeing
 
 
 class Context(ReleasedContext):
@@ -52,11 +51,9 @@ class Context(ReleasedContext):
 
     def freeing(self, traced: Mapping[Expr, int], shapes: Mapping[Value, Shape] | None = None) -> Freeing:
         """How the model works at every size of dimensions that were traced at these. Raises Stuck."""
-        from ..signature import freeing
-
         inputs = (port.value for port in self.model.main.inputs if port.value.weight is None)
         own = {value: value.fact.shape for value in inputs if value.fact.shape}
-        return freeing.plan(self._inference, own | dict(shapes or {}), traced)
+        return plan(self._inference, own | dict(shapes or {}), traced)
 
     def fault_at(self, node: Node, opset: int) -> Fault | None:
         """The node's fault if it were written in another opset."""

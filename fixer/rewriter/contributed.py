@@ -7,7 +7,7 @@ from functools import cached_property
 from ..graph.view import Node
 from ..options import Options
 from ..runtimes import targets
-from ..runtimes.runtime import Runtimes
+from ..runtimes.installed import Runtimes
 from ..runtimes.worker import RunError
 
 
@@ -21,7 +21,7 @@ class Contributed:
     @cached_property
     def _variables(self) -> dict[tuple[str, str], list[list[str]]]:
         try:
-            return dict(self._runtime.call("type_variables")) if self._runtime.is_installed else {}
+            return self._runtime.target.type_variables(self._runtime) if self._runtime.is_installed else {}
         except RunError:
             return {}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,7 @@ from ..inference.symbols import Symbols
 from ..inference.walker import Inference
 from ..options import Options
 from ..results import Finding
-from ..runtimes.runtime import Runtimes
+from ..runtimes.installed import Runtimes
 from ..sizes.conditions import Condition, strongest
 from .context import Context
 from .contributed import Contributed
@@ -36,6 +36,7 @@ class Outcome:
     same_results_if: list[Condition]
     faulty: list[Node]
     context: Context
+    has_lowerings: bool = False
 
     @property
     def repairs(self) -> list[Finding]:
@@ -60,12 +61,25 @@ class Rewriter:
     ) -> None:
         self.model = model
         self.ledger = Ledger(model, unsafe=options.unsafe, keeps_regions=options.verify == "run")
-        self._options, self._runtimes, self._progress = options, runtimes, progress
+        self._options, self.runtimes, self._progress = options, runtimes, progress
         self._inference = Inference(model, trust_defaults=trust_defaults, foreign=Contributed(options, runtimes))
         self._copies = Copies(model)
 
     def context(self) -> Context:
-        return Context(self._inference, self._options, self._runtimes)
+        return Context(self._inference, self._options, self.runtimes)
+
+    def outcome(self, context: Context, faulty: Iterable[Node] = ()) -> Outcome:
+        ledger = self.ledger
+        return Outcome(
+            self.model,
+            context.symbols,
+            (*ledger.repaired, *ledger.open),
+            strongest([condition for condition in context.conditions if condition.on_inputs]),
+            ledger.same_results_if,
+            list(faulty),
+            context,
+            ledger.has_lowerings,
+        )
 
     def mend(self, rules: Sequence[BaseRule], *, keeps_notes: bool = False) -> Outcome:
         """`keeps_notes` carries over what the rules of earlier rounds, which are now absent, have noted."""
@@ -88,11 +102,7 @@ class Rewriter:
                     self._raise_opsets()
             elif repairs == len(ledger.repaired) and not _scan("facts", rules, context, ledger):
                 self._copies.merge()
-                conditions = strongest([condition for condition in context.conditions if condition.on_inputs])
-                findings = (*ledger.repaired, *ledger.open)
-                return Outcome(
-                    model, context.symbols, findings, conditions, ledger.same_results_if, list(sweep.faulty), context
-                )
+                return self.outcome(context, sweep.faulty)
         raise LimitError(
             f"the repairs did not settle in {limits.SWEEPS} sweeps; the last was by {ledger.repaired[-1].rule!r}"
         )

@@ -7,7 +7,7 @@ import functools
 import importlib
 import pkgutil
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from importlib import metadata
 from types import ModuleType
 
@@ -18,6 +18,7 @@ from ..graph import schemas, versions
 from ..graph.view import FaultKind
 from ..options import Options
 from ..runtimes import targets
+from ..runtimes.runner_files import runner_files
 from ..text import one_line, unknown_name
 from .rule import BaseRule, Rule
 
@@ -33,7 +34,9 @@ def general_rules() -> dict[str, BaseRule]:
 def rules_of(target: str) -> dict[str, BaseRule]:
     """Those in the target's own module or package."""
     entry = targets.entries()[target]
-    return _found([metadata.EntryPoint(entry.name, entry.module, entry.group)], skip=targets.named(target).runner)
+    runner = targets.named(target).runner_path
+    for_child = {file.stem for file in runner_files(runner)} if runner.is_file() else set()
+    return _found([metadata.EntryPoint(entry.name, entry.module, entry.group)], skip=for_child)
 
 
 @functools.cache
@@ -48,11 +51,11 @@ def all_rules() -> dict[str, BaseRule]:
     return dict(sorted({name: rule for group in reversed(groups) for name, rule in group.items()}.items()))
 
 
-def _found(entries: Iterable[metadata.EntryPoint], skip: str = "") -> dict[str, BaseRule]:
+def _found(entries: Iterable[metadata.EntryPoint], skip: Collection[str] = ()) -> dict[str, BaseRule]:
     rules: dict[str, BaseRule] = {}
     for entry in entries:
         try:
-            found = list(_rules_in(entry.load(), skip.removesuffix(".py")))
+            found = list(_rules_in(entry.load(), skip))
             for rule in found:
                 validate(rule)
         except Exception as error:
@@ -65,7 +68,7 @@ def _found(entries: Iterable[metadata.EntryPoint], skip: str = "") -> dict[str, 
     return rules
 
 
-def _rules_in(loaded: object, skip: str) -> Iterator[BaseRule]:
+def _rules_in(loaded: object, skip: Collection[str]) -> Iterator[BaseRule]:
     """An entry point names a rule, a module of rules, or a package of such modules."""
     if isinstance(loaded, type) and issubclass(loaded, BaseRule):
         yield loaded()
@@ -76,7 +79,7 @@ def _rules_in(loaded: object, skip: str) -> Iterator[BaseRule]:
         if isinstance(member, type) and issubclass(member, BaseRule) and member.__module__ == loaded.__name__:
             yield from [member()] if "name" in vars(member) else []
     for module in pkgutil.iter_modules(getattr(loaded, "__path__", [])):
-        if module.name != skip:
+        if module.name not in skip:
             yield from _rules_in(importlib.import_module(f"{loaded.__name__}.{module.name}"), skip)
 
 

@@ -17,7 +17,7 @@ from ..sizes.conditions import Condition
 from ..text import one_line
 from .change import Change
 from .rewrites import Draft, Rewrite, cut
-from .rule import BaseRule, Meaning, ModelRule, Problem, Rule
+from .rule import BaseRule, Meaning, ModelRule, Problem, Repair
 
 _T = TypeVar("_T")
 
@@ -46,6 +46,7 @@ class Ledger:
         self.repaired: list[Finding] = []
         self.open: dict[Finding, None] = {}
         self.same_results_if: list[Condition] = []
+        self.has_lowerings = False
         self.wanted_opsets: dict[str, tuple[int, BaseRule]] = {}
         self.infer: Callable[[Node], None] = lambda _: None
         self.conditions: Iterable[Condition] = ()
@@ -68,11 +69,29 @@ class Ledger:
     def apply(self, rule: BaseRule, problem: Problem, matched: Node | None) -> Edit:
         repair, node, rule = problem.repair, problem.node or matched, problem.by or rule
         assert repair is not None
-        place, before = _place(problem, node), dict[Node, Snapshot]()
+        place = _place(problem, node)
         fault = next((each.fault for each in (matched, node) if each and each.fault), None)
         if node and fault and fault.kind == "type":
             node.was_mistyped = True
         opsets = {root: root.opsets for root in self._model.roots} if self._keeps_regions else {}
+        edit, before, after = self._edited(rule, repair, node)
+        change = Change(tuple(before.values()), tuple(after.values()), tuple(edit.declarations), tuple(edit.constants))
+        finding = Finding(rule.name, "repaired", problem.message, repair.summary, *place, repair.unsafe, change)
+        self._note(rule, repair, finding, edit)
+        if self._keeps_regions and repair.meaning is not Meaning.WHOLE_MODEL:
+            faults = frozenset([fault.kind] if fault else [])
+            whole = Draft(finding, repair, [], [], node, faults, edit.swapped_results, frozenset(edit.unread))
+            whole.is_lowering = rule.is_lowering
+            whole.may_refuse_empty = rule.is_workaround or rule.is_lowering
+            for draft in (*_parts(whole, edit, before, after), *_restamped(whole, edit, opsets)):
+                self._record(draft, is_inferred=not (isinstance(rule, ModelRule) and rule.stage == "structure"))
+        return edit
+
+    def _edited(
+        self, rule: BaseRule, repair: Repair, node: Node | None
+    ) -> tuple[Edit, dict[Node, Snapshot], dict[Node, Snapshot]]:
+        """Apply the repair. Returns the edit, and the touched nodes before it and after it."""
+        before: dict[Node, Snapshot] = {}
         unchanged = snapshot(node) if node and self._keeps_regions else None
         edit = Edit(self._model, rule.name, node, lambda old: before.update({old: snapshot(old)}))
         edit.infer = self.infer
@@ -82,21 +101,16 @@ class Ledger:
             edit.touch(node)
             before[node] = unchanged
         edit.finish()
-        after = guarded(rule, node, lambda: {n: snapshot(n) for n in edit.touched if not n.removed})
-        change = Change(tuple(before.values()), tuple(after.values()), tuple(edit.declarations), tuple(edit.constants))
-        finding = Finding(rule.name, "repaired", problem.message, repair.summary, *place, repair.unsafe, change)
+        after = guarded(rule, node, lambda: {each: snapshot(each) for each in edit.touched if not each.removed})
+        return edit, before, after
+
+    def _note(self, rule: BaseRule, repair: Repair, finding: Finding, edit: Edit) -> None:
         self.repaired.append(finding)
         self.same_results_if += repair.same_results_if
+        self.has_lowerings |= rule.is_lowering
         for domain, opset in edit.wanted_opsets.items():
             if domain not in self.wanted_opsets or opset > self.wanted_opsets[domain][0]:
                 self.wanted_opsets[domain] = opset, rule
-        if self._keeps_regions and repair.meaning is not Meaning.WHOLE_MODEL:
-            whole = Draft(finding, repair, [], [], node, frozenset([fault.kind] if fault else []), edit.swapped_results)
-            whole.unread = frozenset(edit.unread)
-            whole.may_refuse_empty = rule.is_workaround or not isinstance(rule, Rule | ModelRule)
-            for draft in (*_parts(whole, edit, before, after), *_restamped(whole, edit, opsets)):
-                self._record(draft, is_inferred=not (isinstance(rule, ModelRule) and rule.stage == "structure"))
-        return edit
 
     def _record(self, draft: Draft, *, is_inferred: bool) -> None:
         earlier = self._latest.get(draft.matched) if draft.matched and draft.faults else None

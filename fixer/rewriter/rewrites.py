@@ -7,15 +7,17 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..graph import dtypes, schemas
+from ..graph.facts import FED, RANDOM
 from ..graph.region import Extractor, Region, symbols_of
-from ..graph.snapshots import Snapshot, snapshot, wire_into
+from ..graph.snapshots import Snapshot, Wire, snapshot, wire_into
+from ..graph.upstream import upstream
 from ..graph.view import FaultKind, Model, Node, Value
+from ..inference.operators import Trait, has_trait
 from ..results import Finding
 from ..sizes.conditions import Condition
 from .rule import Meaning, Repair
 
-# What these give is narrower than its type. They join the region, and so prove the domain that a rule relies on.
-_NARROWING = ("Cast", "CastLike", "Floor", "Ceil", "Round", "Range", "Clip")
+_ABOUT_AXES = {"rank", "axis", "shape", "operand"}
 _CONTEXT_NODES = 64
 _READERS = 24
 
@@ -34,6 +36,7 @@ class Draft:
     unread: frozenset[Node] = frozenset()
     may_refuse_empty: bool = False
     """Whether failing aloud on an empty tensor is a note, and no fault."""
+    is_lowering: bool = False
 
     def followed_by(self, later: Draft) -> Draft:
         """A node with two faults runs only after the second repair, so both are checked as one."""
@@ -66,10 +69,15 @@ class Rewrite:
     """For each output, the types that the model's author chose for it."""
     conditions: Sequence[Condition]
     may_refuse_empty: bool
+    is_lowering: bool
     labels: Mapping[str, str]
     """The model's own names for the values of the regions."""
     later_nodes: Sequence[Node] = field(repr=False, default=())
     count: int = 1
+
+    @property
+    def is_about_axes(self) -> bool:
+        return bool(self.faults & _ABOUT_AXES) or self.repair.meaning is Meaning.SAME_ELEMENTS
 
     @property
     def signature(self) -> Hashable:
@@ -88,54 +96,68 @@ class Rewrite:
 
 def cut(draft: Draft, model: Model, conditions: Iterable[Condition]) -> Rewrite | None:
     """None where only a name, an order or a declaration changed."""
-    inside = {node.node for node in (*draft.before, *draft.after)}
-    context = _context(draft, inside)
-    inside |= {node.node for node in context}
-    remade = {wire.value: wire for node in draft.after for wire in node.outputs}
-    pairs = [
-        (wire, remade[wire.value])
-        for node in draft.before
-        for wire in node.outputs
-        if wire.value in remade and _is_result(wire.value, inside)
-    ]
-    pairs += [(wire_into(old), wire_into(new)) for old, new in draft.swapped]
-    # A node that feeds only the region may still feed, through it, a node of the context that others read.
-    pairs += [
-        (w, w) for node in context for w in node.outputs if _follows(node, remade) and _is_result(w.value, inside)
-    ]
-    if not pairs:
+    context = _context(draft)
+    results = _results(draft, context)
+    if not results:
         return None
-    results = {wire.value for wire, _ in pairs}
     opsets = next((node.opsets for node in draft.before if node.node not in draft.unread), {})
-
-    def computed(side: Sequence[Snapshot]) -> list[Snapshot]:
-        return [node for node in side if not _stands_for_its_values(node, draft, opsets) or _makes(node, results)]
-
-    extractor, kept = Extractor(model), computed(draft.before)
-    before = extractor.extract([*context, *kept], [old for old, _ in pairs], opsets=opsets or None)
-    after = extractor.extract([*context, *computed(draft.after)], [new for _, new in pairs])
+    returned = {old.value for old, _ in results}
+    old_nodes, new_nodes = (
+        [node for node in side if _makes(node, returned) or not _is_fed_as_constant(node, draft, opsets)]
+        for side in (draft.before, draft.after)
+    )
+    extractor = Extractor(model)
+    before = extractor.extract([*context, *old_nodes], [old for old, _ in results], opsets=opsets or None)
+    after = extractor.extract([*context, *new_nodes], [new for _, new in results])
     before, after = before.part(before.outputs), after.part(after.outputs)
     if not draft.faults and draft.repair.meaning is None and before.signature() == after.signature():
         return None
-    main = next((node for node in kept if node.node is draft.matched), None) or next(iter(kept), None)
-    names = [extractor.name(wire.value) for wire in main.outputs] if main else []
-    subject = next((i for i, node in enumerate(before.nodes) if not set(names).isdisjoint(node.output)), None)
-    wires = [wire for node in (*context, *draft.before, *draft.after) for wire in (*node.reads, *node.outputs)]
-    symbols = {symbol for wire in wires for symbol in symbols_of(wire.fact)}
-    needs = [*conditions, *(condition for node in (*context, *kept) for condition in node.conditions)]
+
+    subject = next((node for node in old_nodes if node.node is draft.matched), next(iter(old_nodes), None))
+    wires = _wires([*context, *draft.before, *draft.after])
+    retyped = returned if "type" in draft.faults else ()
     return Rewrite(
         draft.finding,
         draft.repair,
         before,
         after,
         draft.faults,
-        subject,
-        {extractor.name(w.value): _authors_types(w.value, main) for w, _ in pairs if "type" in draft.faults},
-        list(dict.fromkeys(condition for condition in needs if condition.symbols <= symbols)),
+        _place_of(subject, before, extractor),
+        {extractor.name(old.value): _authors_types(old.value, subject) for old, _ in results if old.value in retyped},
+        _conditions_on(wires, conditions, [*context, *old_nodes]),
         draft.may_refuse_empty,
+        draft.is_lowering,
         {extractor.name(wire.value): wire.name for wire in reversed(wires)},
         [node.node for node in draft.after],
     )
+
+
+def _wires(nodes: Iterable[Snapshot]) -> list[Wire]:
+    return [wire for node in nodes for wire in (*node.reads, *node.outputs)]
+
+
+def _results(draft: Draft, context: Sequence[Snapshot]) -> list[tuple[Wire, Wire]]:
+    """The values that the rest of the model reads, before the change and after it."""
+    inside = {node.node for node in (*draft.before, *draft.after, *context)}
+    remade = {wire.value: wire for node in draft.after for wire in node.outputs}
+    pairs = [(wire, remade[wire.value]) for node in draft.before for wire in node.outputs if wire.value in remade]
+    pairs = [pair for pair in pairs if _is_result(pair[0].value, inside)]
+    pairs += [(wire_into(old), wire_into(new)) for old, new in draft.swapped]
+    # A node that feeds only the region may still feed, through it, a node of the context that others read.
+    following = (wire for node in context if _follows(node, remade) for wire in node.outputs)
+    return pairs + [(wire, wire) for wire in following if _is_result(wire.value, inside)]
+
+
+def _place_of(node: Snapshot | None, region: Region, extractor: Extractor) -> int | None:
+    names = {extractor.name(wire.value) for wire in node.outputs} if node else set()
+    return next((place for place, proto in enumerate(region.nodes) if not names.isdisjoint(proto.output)), None)
+
+
+def _conditions_on(wires: Sequence[Wire], earlier: Iterable[Condition], nodes: Sequence[Snapshot]) -> list[Condition]:
+    """What the model so far, and the nodes themselves, need of the sizes of these values."""
+    symbols = {symbol for wire in wires for symbol in symbols_of(wire.fact)}
+    needs = [*earlier, *(condition for node in nodes for condition in node.conditions)]
+    return list(dict.fromkeys(condition for condition in needs if condition.symbols <= symbols))
 
 
 def _is_result(value: Value, inside: set[Node]) -> bool:
@@ -154,38 +176,63 @@ def _follows(node: Snapshot, values: Iterable[Value]) -> bool:
     return any(wire.value in values for wire in node.reads)
 
 
-def _stands_for_its_values(node: Snapshot, draft: Draft, opsets: Mapping[str, int]) -> bool:
-    """A stored constant is one on both sides. So is what the facts tell, if its node is of another opset."""
+def _is_fed_as_constant(node: Snapshot, draft: Draft, opsets: Mapping[str, int]) -> bool:
+    """Whether the regions hold the node's values as initializers, in the place of the node.
+
+    That goes for a Constant, and for a dead node with known values that is written in another opset than the region.
+    """
     if node.op == "Constant":
         return node.proto.attribute[0].name == "value" if node.node.attrs else False
     return node.node in draft.unread and node.opsets != opsets and all(w.fact.value is not None for w in node.outputs)
 
 
-def _context(draft: Draft, inside: set[Node]) -> list[Snapshot]:
+def _context(draft: Draft) -> list[Snapshot]:
     """The untouched nodes that tie the region's inputs to each other, or that narrow them."""
-    sides = [{wire.value: wire for node in side for wire in node.reads} for side in (draft.before, draft.after)]
-    made = {wire.value for node in (*draft.before, *draft.after) for wire in node.outputs}
-    boundary = {value: None for side in sides for value, wire in side.items() if value not in made and not wire.tensor}
-    found: dict[Node, None] = {}
-    one_sided = [value for value in boundary if (value in sides[0]) != (value in sides[1])]
+    changed = [*draft.before, *draft.after]
+    inside = {node.node for node in changed}
+    made = {wire.value for node in changed for wire in node.outputs}
+    inputs = list(
+        dict.fromkeys(w.value for node in changed for w in node.reads if w.value not in made and not w.tensor)
+    )
+    ties = _ties(draft, inputs, made, inside)
+    start = [*inputs, *(value for node in ties for value in node.inputs)]
+    narrowing = upstream(start, _is_narrower_than_its_type, inside.union(ties), 8 * _CONTEXT_NODES)
+    opsets = {node.opsets.get("", 0) for node in changed}
+    return [snapshot(node) for node in (*ties, *narrowing) if all(_reads_alike(node, opset) for opset in opsets)]
+
+
+def _ties(draft: Draft, inputs: Sequence[Value], made: set[Value], inside: set[Node]) -> list[Node]:
+    """The nodes by which one input follows from others. Without them, the check would draw each apart."""
+    read_before, read_after = ({w.value for node in side for w in node.reads} for side in (draft.before, draft.after))
+    one_sided = {value for value in inputs if (value in read_before) != (value in read_after)}
     is_spread = sum(node.op != "Constant" and node.node not in draft.unread for node in draft.before) > 1
-    for value in boundary if one_sided or is_spread else ():
-        ends = made | {other for other in boundary if other is not value and (other in one_sided or value in one_sided)}
-        found.update(dict.fromkeys(_paths(value, ends, inside)))
-    pending = [*boundary, *(value for node in found for value in node.inputs)]
-    while pending and len(found) < 8 * _CONTEXT_NODES:
-        value = pending.pop()
-        node = value.producer
-        if node is None or node in inside or node in found or node.fault or value.fact.value is not None:
-            continue
-        chooses = node.is_op("Where") and all(operand.fact.numbers is not None for operand in node.inputs[1:])
-        chooses |= node.is_op("Add") and any(v.producer and v.producer.is_op("Round") for v in node.inputs)
-        fills = node.is_op("ConstantOfShape", "Expand") and all(each.fact.value is not None for each in node.inputs)
-        if node.is_op(*_NARROWING) or chooses or fills or value.fact.kind in ("sequence", "optional", "map"):
-            found[node] = None
-            pending += node.inputs
-    opsets = {node.opsets.get("", 0) for node in (*draft.before, *draft.after)}
-    return [snapshot(node) for node in found if all(_reads_alike(node, opset) for opset in opsets)]
+    found = upstream([value for value in inputs if value in one_sided], _follows_from_weights, inside, _CONTEXT_NODES)
+    for value in inputs if one_sided or is_spread else ():
+        others = set(inputs) if value in one_sided else one_sided
+        found += _paths(value, made | (others - {value}), inside)
+    return list(dict.fromkeys(found))
+
+
+def _is_computed(value: Value) -> bool:
+    return value.producer is not None and not value.producer.fault and value.fact.value is None
+
+
+def _follows_from_weights(value: Value) -> bool:
+    return _is_computed(value) and not value.fact.marks & (FED | RANDOM) and value.stored_tensor is None
+
+
+def _is_narrower_than_its_type(value: Value) -> bool:
+    """Its producer joins the region, and so proves the domain that a rule relies on."""
+    node = value.producer
+    if node is None or not _is_computed(value):
+        return False
+    if node.is_op("Where"):
+        return all(operand.fact.numbers is not None for operand in node.inputs[1:])
+    if node.is_op("Add"):
+        return any(operand.producer and operand.producer.is_op("Round") for operand in node.inputs)
+    if node.is_op("ConstantOfShape", "Expand"):
+        return all(operand.fact.value is not None for operand in node.inputs)
+    return has_trait(node.op, Trait.NARROWS) or value.fact.element is not None
 
 
 def _reads_alike(node: Node, opset: int) -> bool:
@@ -196,14 +243,7 @@ def _reads_alike(node: Node, opset: int) -> bool:
 
 def _paths(start: Value, ends: set[Value], inside: set[Node]) -> Iterator[Node]:
     """The nodes on the ways from any of `ends` to `start`, as far as they are near."""
-    reached: list[Node] = []
-    frontier = [start]
-    for value in frontier:
-        node = value.producer
-        is_open = node is not None and node not in inside and node not in reached and value.fact.value is None
-        if node is not None and is_open and not node.fault and len(reached) < _CONTEXT_NODES:
-            reached.append(node)
-            frontier += [operand for operand in node.inputs if operand not in ends]
+    reached = upstream([start], lambda value: value not in ends and _is_computed(value), inside, _CONTEXT_NODES)
     tied = set(ends)
     while fresh := [node for node in reached if not tied.isdisjoint(node.inputs)]:
         reached = [node for node in reached if node not in fresh]
@@ -215,13 +255,7 @@ def _authors_types(value: Value, node: Snapshot | None) -> frozenset[int]:
     """The declared type. Without one, the types that the operands and the nearest readers have."""
     if declared := {stated.type.tensor_type.elem_type for stated in value.claims if value.exports} - {0}:
         return frozenset(declared)
-    operands: list[int] = []
-    if node is not None and (schema := schemas.find(node.op, node.proto.domain, node.opsets.get("", 0))):
-        tied = (
-            schema.input(i).variable == schema.output(0).variable for i, name in enumerate(node.proto.input) if name
-        )
-        operands = [wire.fact.dtype for wire, is_tied in zip(node.inputs, tied) if is_tied]
-    found = {dtypes.promote(*operands) or 0} if operands else set()
+    found = {_promoted_type(node)} if node else set()
     values = [value]
     for known in values:
         found.update(stated.type.tensor_type.elem_type for stated in known.claims)
@@ -229,3 +263,13 @@ def _authors_types(value: Value, node: Snapshot | None) -> frozenset[int]:
             found.update(o.fact.dtype for o in reader.inputs if o not in values and o.fact.dtype in dtypes.FLOATS)
             values += [] if reader.is_op("Cast", "Shape") else reader.outputs
     return frozenset(found - {0})
+
+
+def _promoted_type(node: Snapshot) -> int:
+    """The common type of the operands that the result must share its type with, or 0."""
+    schema = schemas.find(node.op, node.proto.domain, node.opsets.get("", 0))
+    if schema is None:
+        return 0
+    formals = (schema.input(index) for index, name in enumerate(node.proto.input) if name)
+    types = [w.fact.dtype for w, formal in zip(node.inputs, formals) if formal.variable == schema.output(0).variable]
+    return (dtypes.promote(*types) or 0) if types else 0

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 if TYPE_CHECKING:
     from ..graph.edit import Edit
-    from ..graph.view import FaultKind, Model, Node, Scope
+    from ..graph.view import FaultKind, Model, Node, Scope, Value
     from ..sizes.conditions import Condition
     from .context import Context
     from .patterns import Pattern
@@ -89,6 +89,8 @@ class BaseRule:
     """Lower goes first."""
     is_workaround: ClassVar[bool] = False
     """It fires only in a model that its target does not already run rightly."""
+    is_lowering: ClassVar[bool] = False
+    """It writes a valid node in another way, at the word of the legalizer."""
     cures: ClassVar[tuple[str, ...]] = ()
     """Error messages of the checker and the runtimes that this rule answers."""
 
@@ -134,4 +136,47 @@ class ModelRule(BaseRule):
 
     def scan(self, model: Model, context: Context) -> Iterable[Problem]:
         """Each repair is applied before the next problem is asked for."""
+        raise NotImplementedError
+
+
+class RunSample(Protocol):
+    """One set of inputs that the model runs on."""
+
+    @property
+    def feeds(self) -> Mapping[str, Any]: ...
+
+    @property
+    def sizes(self) -> Mapping[Any, int]:
+        """By the symbols of the inputs' dimensions."""
+
+    @property
+    def given(self) -> bool:
+        """The user's own, and not generated."""
+
+
+class RunContext(Protocol):
+    """What a rule may ask about the runs of the model."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def context(self) -> Context: ...
+
+    @property
+    def samples(self) -> Sequence[RunSample]:
+        """Those on which the model runs."""
+
+    def values(self, values: Sequence[Value]) -> list[dict[Value, Any]]:
+        """For each sample, the arrays of these values of the main graph."""
+
+    def shapes(self, values: Sequence[Value]) -> list[dict[Value, tuple[int, ...]]]:
+        """The same for their shapes, which takes no memory."""
+
+
+class RunRule(BaseRule):
+    """Sees what the repaired model computes. It has no turn where nothing is run."""
+
+    def observe(self, runs: RunContext) -> Iterable[Problem]:
+        """After its repairs the model is run again, until it finds nothing more."""
         raise NotImplementedError

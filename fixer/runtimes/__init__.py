@@ -1,1 +1,1 @@
-"""onnxruntime, tract and the reference evaluator, each in a child process."""
+"""Runtimes, each in a child process."""

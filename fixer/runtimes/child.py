@@ -5,7 +5,6 @@ It may run in another environment, so it needs only numpy and Python 3.8.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import pickle
 import queue
@@ -13,9 +12,14 @@ import runpy
 import signal
 import sys
 import threading
+import traceback
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+
+OWN_FAILURE = 70
+"""The exit status where this program fails, and not the runtime."""
 
 
 def send(stream: IO[bytes], message: object) -> None:
@@ -38,6 +42,15 @@ def send(stream: IO[bytes], message: object) -> None:
     stream.flush()
 
 
+def _dtype(name: str) -> Any:
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+
+
 def receive(stream: Any) -> Any:
     arrays = []
 
@@ -46,9 +59,7 @@ def receive(stream: Any) -> Any:
             name, shape, items = header
             if items is not None:
                 return np.array(items, object).reshape(shape)
-            if not hasattr(np, name):
-                import ml_dtypes  # noqa: F401  (teaches numpy the narrow types)
-            arrays.append(np.empty(shape, name))
+            arrays.append(np.empty(shape, _dtype(name)))
             return arrays[-1]
 
     message = Reader(stream).load()
@@ -78,23 +89,35 @@ class Service:
             resource.setrlimit(resource.RLIMIT_DATA, (memory if hard < 0 else min(memory, hard), hard))
         self._run = self.call("load", path, request)
 
+    def unload(self) -> None:
+        self._run = None
+
     def run(self, feeds: dict[str, Any]) -> Any:
         return self._run(feeds)
 
 
 def _listen(requests: queue.SimpleQueue[Any]) -> None:
-    with contextlib.suppress(Exception):
+    try:
         while True:
             requests.put(receive(sys.stdin.buffer))
-    # The pipe closes when the parent dies, however it dies.
-    os._exit(0)
+    except EOFError:
+        # The pipe closes when the parent dies, however it dies.
+        os._exit(0)
+    except BaseException:
+        _give_up()
+
+
+def _give_up() -> None:
+    traceback.print_exc(limit=0, chain=False)
+    sys.stderr.flush()
+    os._exit(OWN_FAILURE)
 
 
 def _answer(service: Service, method: str, arguments: list[Any]) -> tuple[bool, Any]:
     try:
         return True, getattr(service, method)(*arguments)
     except BaseException as error:
-        return False, str(error) or type(error).__name__
+        return False, (str(error) or type(error).__name__, isinstance(error, MemoryError))
 
 
 def main() -> None:
@@ -107,13 +130,18 @@ def main() -> None:
         # A runtime may hold the interpreter's lock, and then only the kernel can end this process.
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+    # The runner may import the files beside it, and not those beside this one.
+    sys.path[:] = [*sys.path[1:], str(Path(sys.argv[1]).parent)]
     service = Service(sys.argv[1])
     # On Windows a library cannot load while another thread blocks on standard input, so the runtime loads first.
     _answer(service, "call", ["version"])
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
-    while True:
-        send(replies, _answer(service, *requests.get()))
+    try:
+        while True:
+            send(replies, _answer(service, *requests.get()))
+    except BaseException:
+        _give_up()
 
 
 if __name__ == "__main__":

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 from onnx.reference.ops._op import OpRunBinary, OpRunBinaryNumpy
 from onnx.reference.ops.aionnxml.op_tree_ensemble import TreeEnsemble as _Trees
 
@@ -41,13 +42,37 @@ class TreeEnsemble(_Trees):
         return (scores,)
 
 
+class _AlignedAtAxis(OpRun):
+    """Before opset 7 the second operand starts at `axis`, which `onnx.reference` ignores."""
+
+    op_domain = ""
+    compute: ClassVar[Callable[..., Any]]
+
+    def _run(self, left: Any, right: Any, axis: int | None = None, **_: Any) -> Any:
+        if axis is not None and left.ndim:
+            right = right.reshape(right.shape + (1,) * (left.ndim - axis % left.ndim - right.ndim))
+        result = np.asarray(type(self).compute(left, right))
+        return (result if result.dtype == bool else result.astype(left.dtype),)
+
+
+_BEFORE_OPSET_7 = [
+    type(op, (_AlignedAtAxis,), {"compute": compute})
+    for op, compute in {
+        "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power, "Equal": np.equal,
+        "Less": np.less, "Greater": np.greater, "And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor,
+    }.items()
+]  # fmt: skip
+
+
 def version() -> str:
     return onnx.__version__
 
 
 def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
     warnings.simplefilter("ignore")
-    evaluator = ReferenceEvaluator(onnx.load(path, format="protobuf"), new_ops=[TreeEnsemble])
+    model = onnx.load(path, format="protobuf")
+    is_old = any(entry.version < 7 for entry in model.opset_import if not entry.domain)
+    evaluator = ReferenceEvaluator(model, new_ops=[TreeEnsemble, *(_BEFORE_OPSET_7 if is_old else ())])
     # A subgraph with mixed types is computed in the wider one, as its exact meaning.
     for kind, run in _STRICT_RUNS.items():
         kind.run = _promoting(run) if request.get("promote") else run  # type: ignore[method-assign]

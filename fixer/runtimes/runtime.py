@@ -1,26 +1,102 @@
-"""An installed runtime, which loads and runs models in a child process."""
+"""A target, and its installed runtime, which loads and runs models in a child process."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib.util
+import inspect
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from .. import limits
-from ..errors import UsageError
-from ..target import Complaint, Target
-from . import targets
-from .worker import RunError, RunLimit, Worker
+from ..errors import InternalError, UsageError
+from ..failures import FailureKind
+from ..text import one_line
+from . import versions
+from .worker import ChildLost, RunError, RunLimit, Worker, over_memory
 
 if TYPE_CHECKING:
     import onnx
 
+    from ..graph.view import Node
+
 Feeds = Mapping[str, Any]
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """A runtime's error: its sentence, and the node that it names, if any."""
+
+    cause: str
+    node: str = ""
+    lacks_custom_operator: bool = False
+    """It knows nothing of an operator's domain, so the user will register that operator."""
+    kind: FailureKind = FailureKind.UNKNOWN
+    """What it objects to, where the message tells."""
+
+
+class Target:
+    """A runtime that a model must fit. docs/writing-a-target.md explains the runner that calls it."""
+
+    name: ClassVar[str]
+    module: ClassVar[str]
+    """What must be importable for the runtime to count as installed."""
+    runner: ClassVar[str] = "runner.py"
+    """The script beside the class that loads and runs a model."""
+    newest_opset: ClassVar[int | None] = None
+    """A known limit. The installed runtime is asked too, and the lower answer counts."""
+    newest_ir_version: ClassVar[int | None] = None
+    runs: ClassVar[bool] = True
+    """False for a runtime that only builds a model here."""
+    suspects: ClassVar[tuple[str, ...]] = ()
+    """Operators that it is known to miscompute on some values. They are tried alone even in a model that passes."""
+    operators: ClassVar[tuple[str, ...]] = ()
+    """What it defines in the default domain beyond the spec."""
+    implies: ClassVar[tuple[str, ...]] = ()
+    """Targets that a model for this one must load in too."""
+    is_baseline: ClassVar[bool] = False
+    """Whether its values are what the others are held against."""
+
+    @property
+    def runner_path(self) -> Path:
+        return Path(inspect.getfile(type(self))).with_name(self.runner)
+
+    @property
+    def refusal(self) -> str:
+        """The rule name under which a node that it rejects is reported."""
+        return f"{self.name}-rejects"
+
+    def read_error(self, message: str) -> Complaint:
+        """`message` is the text of the runner's exception, and on further lines what the runtime printed."""
+        return Complaint(one_line(message))
+
+    def is_out_of_memory(self, message: str) -> bool:
+        return any(sign in message for sign in ("bad_alloc", "Unable to allocate", "Failed to allocate"))
+
+    def objection(self, node: Node, runtime: Runtime) -> str | None:
+        """Why the runtime does not take the node, as far as is known without running anything."""
+        return None
+
+    def computes_in_float32(self, runtime: Runtime) -> bool:
+        """Whether it computes doubles in float32 anyway, so that writing that out loses nothing."""
+        return False
+
+    def abilities(self, runtime: Runtime) -> Any:
+        """What its own rules may ask about the installed runtime, through `context.abilities(name)`."""
+        return None
+
+    def type_variables(self, runtime: Runtime) -> dict[tuple[str, str], list[list[str]]]:
+        """By domain and name of each operator that it adds to the spec: the type variables of inputs and outputs."""
+        return {}
+
+    def conformed(self, got: Any, wanted: Any, runtime: Runtime) -> Any:
+        """An output in the type and shape of `wanted`, for a runtime whose interface keeps neither."""
+        return got
 
 
 def is_importable(module: str) -> bool:
@@ -66,12 +142,12 @@ class Runs:
 
 
 class Runtime:
-    def __init__(self, target: Target, python: str | None = None) -> None:
+    def __init__(self, target: Target, python: str | None = None, worker: Worker | None = None) -> None:
         self.target, self.python, self.name = target, python, target.name
-        self.worker = Worker(target.runner_path, python)
+        self.worker = worker or Worker(target.runner_path, python)
         self._preloaded: tuple[Path, bool] | None = None
-        self.answers: dict[Any, Any] = {}
-        """What was learnt about it, for as long as it lives."""
+        self.answers = self.worker.answers
+        """What was learnt about it."""
 
     @cached_property
     def is_installed(self) -> bool:
@@ -84,7 +160,7 @@ class Runtime:
         try:
             return str(self.call("version"))
         except RunError as error:
-            self.answers["import"] = error
+            self.answers["import"] = error.stderr.rpartition("\n")[2] or error
             return ""
 
     def __str__(self) -> str:
@@ -92,25 +168,29 @@ class Runtime:
 
     def call(self, function: str, *arguments: object) -> Any:
         """Call a function of the target's runner."""
-        return self.worker.ask("call", function, *arguments)
+        return self._with_one_retry(partial(self._ask, "call", function, *arguments))
 
     def newest_opset(self, domain: str = "", at_most: int = 1 << 31) -> int:
-        from .versions import newest_opset
-
-        return newest_opset(self, domain, at_most)
+        at_most = at_most if domain else min(at_most, self.target.newest_opset or at_most)
+        return versions.newest_opset(self._loads_stamps if self.is_installed else None, domain, at_most)
 
     def newest_ir_version(self, at_most: int = 1 << 31) -> int:
-        from .versions import newest_ir_version
+        at_most = min(at_most, self.target.newest_ir_version or at_most)
+        return versions.newest_ir_version(self._loads_stamps if self.is_installed else None, at_most)
 
-        return newest_ir_version(self, at_most)
+    def _loads_stamps(self, stamps: versions.Stamps) -> bool:
+        if stamps not in self.answers:
+            model, feeds = versions.probe(stamps)
+            self.answers[stamps] = self.run(model, [feeds], load_only=True).load_error is None
+        return bool(self.answers[stamps])
 
     def complaint(self, error: RunError) -> Complaint:
-        return self.target.read_error(str(error))
+        return self.target.read_error(f"{error}\n{error.stderr}".strip())
 
     def preload(self, model: onnx.ModelProto, path: Path, budget: Budget) -> None:
         """Load a file, with the optimizer off, for a `run` that follows."""
         if self.run(model, path=path, budget=budget, optimize=False).load_error is None:
-            self._preloaded = path, False
+            self._preloaded = path.absolute(), False
 
     def run(
         self,
@@ -128,69 +208,57 @@ class Runtime:
         With `path` that file is loaded, and `model` only tells its interface. `reload` starts each run afresh,
         which restarts the random operators. The other keywords go to the runner.
         """
-        budget, runs = budget or Budget.for_size(0), Runs(self)
         weights = {tensor.name for tensor in model.graph.initializer}
         request["inputs"] = [info.name for info in model.graph.input if info.name not in weights]
         request["outputs"] = [info.name for info in model.graph.output]
         request["shapes"] = [{name: getattr(array, "shape", ()) for name, array in each.items()} for each in feeds]
-        preloaded, self._preloaded = self._preloaded, None
+        fed = feeds if self.target.runs and not load_only else ()
         with _file(model, path) as file:
-            for index, each in enumerate(feeds if feeds and self.target.runs and not load_only else [None]):
-                try:
-                    is_ready = self.worker.is_alive and (index or preloaded == (file, request.get("optimize")))
-                    if reload or not is_ready:
-                        self.worker.ask("load", str(file), request, budget.memory, seconds=budget.seconds)
-                except RunError as error:
-                    runs.load_error = error
-                    break
-                try:
-                    runs.results += [] if each is None else [self.worker.ask("run", each, seconds=budget.seconds)]
-                except RunError as error:
-                    runs.results.append(error)
-                    if isinstance(error, RunLimit):
-                        break
+            return self._with_one_retry(partial(self._runs, file, request, fed, budget or Budget.for_size(0), reload))
+
+    def _runs(self, file: Path, request: dict[str, Any], feeds: Sequence[Feeds], budget: Budget, reload: bool) -> Runs:
+        is_loaded, self._preloaded = self._preloaded == (file, request.get("optimize")), None
+        runs = Runs(self)
+        turns: Sequence[Feeds | None] = feeds or (None,)
+        for each in turns:
+            try:
+                if reload or not (is_loaded and self.worker.is_alive):
+                    self._ask("load", str(file), request, budget.memory, seconds=budget.seconds)
+            except RunError as error:
+                runs.load_error = error
+                break
+            is_loaded = True
+            try:
+                runs.results += [] if each is None else [self._ask("run", each, seconds=budget.seconds)]
+            except RunError as error:
+                runs.results.append(error)
+            if runs.is_over_limit:
+                break
         return runs
+
+    def _ask(self, method: str, *arguments: object, seconds: float = limits.RUN_SECONDS) -> Any:
+        try:
+            return self.worker.ask(method, *arguments, seconds=seconds)
+        except RunError as error:
+            if self.target.is_out_of_memory(str(error)):
+                raise over_memory() from None
+            raise
+
+    def _with_one_retry(self, work: Callable[[], _T]) -> _T:
+        with contextlib.suppress(ChildLost):
+            return work()
+        try:
+            return work()
+        except ChildLost as lost:
+            message = f"our process for {self.name} failed twice, or was killed ({lost})"
+            raise InternalError(f"{message}; that says nothing about the model") from None
 
 
 @contextlib.contextmanager
 def _file(model: onnx.ModelProto, path: Path | None) -> Iterator[Path]:
     if path is not None:
-        yield path
+        yield path.absolute()
         return
     with tempfile.TemporaryDirectory(prefix="fix-", ignore_cleanup_errors=True) as folder:
         Path(folder, "model.onnx").write_bytes(model.SerializeToString())
         yield Path(folder, "model.onnx")
-
-
-class Runtimes:
-    """The runtimes of one command or call. Each starts on first use."""
-
-    def __init__(self, pythons: Mapping[str, str] | None = None) -> None:
-        self._pythons = pythons or {}
-        self.baseline = Runtime(targets.baseline())
-        self.beside = Runtime(targets.baseline())
-        """A second process of the baseline's runtime, for runs side by side."""
-        self.reference = Runtime(targets.Reference())
-        self._targets: dict[str, Runtime] = {}
-
-    def of(self, name: str) -> Runtime:
-        if name == self.baseline.name and name not in self._pythons:
-            return self.baseline
-        if name not in self._targets:
-            self._targets[name] = Runtime(targets.named(name), self._pythons.get(name))
-        return self._targets[name]
-
-    @property
-    def evaluators(self) -> list[Runtime]:
-        """What can say what a valid model computes, the first choice first."""
-        return [runtime for runtime in (self.baseline, self.reference) if runtime.is_installed]
-
-    def close(self) -> None:
-        for runtime in (self.baseline, self.beside, self.reference, *self._targets.values()):
-            runtime.worker.close()
-
-    def __enter__(self) -> Runtimes:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -6,8 +6,8 @@ import functools
 from importlib import metadata
 
 from ..errors import RuleError, UsageError
-from ..target import Target
 from ..text import one_line, unknown_name
+from .runtime import Target
 
 ENTRY_POINTS = "onnx_fixer.targets"
 SPEC = "spec"

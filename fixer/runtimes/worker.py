@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,16 +16,25 @@ from typing import IO, Any
 from .. import limits
 from ..errors import UsageError
 
-_QUIET = {"ORT_DISABLE_TELEMETRY": "1", "RUST_BACKTRACE": "0", "RUST_LIB_BACKTRACE": "0"}
-_LAST_WORDS = 1 << 16
+_KEPT_OUTPUT_BYTES = 1 << 16
+_SECONDS_TO_EXIT = 5
+# No runtime ends itself with one of these.
+_FROM_OUTSIDE = {-getattr(signal, name) for name in ("SIGKILL", "SIGTERM", "SIGHUP") if hasattr(signal, name)}
 
 
 class RunError(Exception):
     """The runtime refused, crashed or ran past a limit."""
 
+    stderr = ""
+    """What it printed meanwhile."""
+
 
 class RunLimit(RunError):
     """The runtime ran out of time or memory."""
+
+
+class ChildLost(Exception):
+    """The child ended through no fault of the runtime or the model."""
 
 
 class Worker:
@@ -34,6 +44,8 @@ class Worker:
         self._runner, self._python = runner, python
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
+        self.answers: dict[Any, Any] = {}
+        """What was learnt about the runtime. It outlives a crash."""
 
     @property
     def is_alive(self) -> bool:
@@ -43,14 +55,14 @@ class Worker:
         if self._process is None:
             # Another environment must not see this one's packages.
             own = ("PYTHONPATH", "PYTHONHOME") if self._python else ()
-            self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the process)
+            self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115  (closed with the process)
             try:
                 self._process = subprocess.Popen(
                     [self._python or sys.executable, str(Path(__file__).with_name("child.py")), str(self._runner)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,
-                    env={key: value for key, value in os.environ.items() if key not in own} | _QUIET,
+                    env={key: value for key, value in os.environ.items() if key not in own},
                 )
             except OSError as error:
                 self.close()
@@ -58,11 +70,13 @@ class Worker:
         return self._process
 
     def ask(self, method: str, *arguments: object, seconds: float = limits.RUN_SECONDS) -> Any:
+        """Raises RunError where the runtime fails, and ChildLost where anything else does."""
+        # It imports numpy, which can wait until the child has been started.
         from . import child
 
-        process = self.start()
-        assert process.stdin is not None
-        expired = threading.Event()
+        process, expired = self.start(), threading.Event()
+        assert process.stdin is not None and self._log is not None
+        self._log.truncate(0)
 
         def stop() -> None:
             expired.set()
@@ -75,27 +89,42 @@ class Worker:
             child.send(process.stdin, (method, arguments))
             succeeded, reply = child.receive(process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            said = self._last_words()
-            self.close()
+            if self._process is not process:
+                raise RunError("another thread has ended it") from None
+            status, printed = self._ending(process)
             if expired.is_set():
                 raise RunLimit(f"it ran past the limit of {seconds:.0f} s") from None
-            raise RunError(f"it crashed (exit status {process.returncode}){said and ': '}{said}") from None
+            if status is None or status == child.OWN_FAILURE or status in _FROM_OUTSIDE:
+                raise ChildLost(
+                    printed.strip().rpartition("\n")[2]
+                    if status == child.OWN_FAILURE
+                    else f"its exit status is {status}"
+                ) from None
+            raise _error(f"it crashed (exit status {status})", printed) from None
+        except BaseException:
+            # Its reply would be taken for that to the next request.
+            self.close()
+            raise
         finally:
             timer.cancel()
         if succeeded:
             return reply
-        if any(sign in reply for sign in ("bad_alloc", "MemoryError", "Unable to allocate", "Failed to allocate")):
-            raise RunLimit("it ran past the limit on memory")
-        raise RunError(reply)
+        message, is_out_of_memory = reply
+        raise over_memory() if is_out_of_memory else _error(message, self._printed())
 
-    def _last_words(self) -> str:
+    def _ending(self, process: subprocess.Popen[bytes]) -> tuple[int | None, str]:
+        """The exit status of a child that stopped answering, if it has ended, and what it printed."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_SECONDS_TO_EXIT)
+        ending = process.returncode, self._printed()
+        self.close()
+        return ending
+
+    def _printed(self) -> str:
         if self._log is None:
             return ""
-        self._log.seek(max(self._log.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
-        text = self._log.read().decode(errors="replace")
-        # Python ends with its error, and Rust starts with it.
-        lines = text[max(text.find("thread '"), 0) :].splitlines()
-        return " ".join((lines[-1] if "Traceback" in text else " ".join(lines[:4])).split())
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES, 0))
+        return self._log.read().decode(errors="replace")
 
     def close(self) -> None:
         process, self._process = self._process, None
@@ -106,3 +135,13 @@ class Worker:
         if self._log is not None:
             self._log.close()
             self._log = None
+
+
+def over_memory() -> RunLimit:
+    return RunLimit("it ran past the limit on memory")
+
+
+def _error(message: str, printed: str) -> RunError:
+    error = RunError(message)
+    error.stderr = printed.strip()
+    return error

@@ -1,1 +1,1 @@
-"""Pins and frees the dimensions of the inputs."""
+"""Gives the inputs the shapes that the user asks for."""

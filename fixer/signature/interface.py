@@ -17,7 +17,7 @@ from ..rewriter import registry
 from ..rewriter.mend import Rewriter
 from ..sizes import samples
 from ..text import unknown_name
-from ..verify.bench import Bench
+from ..verify.candidate import Candidate
 
 
 def fed_ports(model: Model) -> list[Port]:
@@ -90,14 +90,17 @@ def wanted_shapes(model: Model, options: Options) -> dict[Port, Dimensions]:
     return wanted
 
 
-def require_met_conditions(bench: Bench) -> None:
+def require_met_conditions(candidate: Candidate) -> None:
     """Where pinned sizes broke the model, say which of its conditions they break."""
-    options = bench.options
-    if not (options.shapes or options.pins) or not bench.outcome.faulty:
+    options = candidate.options
+    if not (options.shapes or options.pins) or not candidate.outcome.faulty:
         return
-    model, plain = build(bench.stored.skeleton(None), bench.stored.filled), Options(("spec",), verify="static")
+    model, plain = (
+        build(candidate.executor.stored.skeleton(None), candidate.executor.stored.filled),
+        Options(("spec",), verify="static"),
+    )
     wanted = wanted_shapes(model, options)
-    outcome = Rewriter(model, plain, bench.runtimes).mend(registry.chosen(plain))
+    outcome = Rewriter(model, plain, candidate.runtimes).mend(registry.chosen(plain))
     fixed = {
         symbol: size
         for port, dims in wanted.items()

@@ -4,37 +4,43 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..freeing.planner import Freeing
 from ..graph.facts import RANDOM
 from ..graph.view import Node, Value
+from ..report import wording
 from ..results import Comparison
-from ..runtimes.runtime import Feeds
+from ..runtimes.runtime import Feeds, Runs
 from ..sizes import algebra, samples
-from ..verify import compare, inputs, running, tolerances, trouble
-from ..verify.bench import Bench, Version, in_parts
-from ..verify.compare import Mismatch
-from .freeing import Freeing
+from ..verify import compare, inputs, noise, tolerances
+from ..verify.candidate import Candidate
+from ..verify.compare import ANY, Difference
+from ..verify.executor import Version, in_parts
+from ..verify.log import Log
 
 
-def verify(bench: Bench) -> None:
-    for freeing in bench.outcome.model.freeings:
+def verify(candidate: Candidate, log: Log) -> None:
+    for freeing in candidate.model.freeings:
         if freeing.batch is not None:
-            _Rows(bench, freeing).verify()
+            _Rows(candidate, freeing, log).verify()
         if lengths := [str(freeing.pinned.get(symbol, symbol)) for symbol in freeing.traced if symbol != freeing.batch]:
-            _verify_lengths(bench, freeing, ", ".join(lengths))
+            _verify_lengths(candidate, freeing, ", ".join(lengths), log)
 
 
-def _verify_lengths(bench: Bench, freeing: Freeing, names: str) -> None:
-    log, runs = bench.log, running.own_runs(bench)
-    others = [s for s in bench.samples if not all(condition.met_by(s.sizes) for condition in freeing.at_traced_sizes)]
-    for index, sample in enumerate(bench.samples):
-        if sample in others and not sample.is_edge and not sample.is_stress and (error := runs.error(index)):
+def _verify_lengths(candidate: Candidate, freeing: Freeing, names: str, log: Log) -> None:
+    runs = candidate.own_runs
+    others = [
+        s for s in candidate.samples if not all(condition.met_by(s.sizes) for condition in freeing.at_traced_sizes)
+    ]
+    for index, sample in enumerate(candidate.samples):
+        if sample in others and sample.is_usual and (error := runs.error(index)):
             complaint = runs.runtime.complaint(error)
             message = f"with {names} free, it stops on {sample}: {complaint.cause}"
-            log.refuse("input-shape", message, "export it with that size", bench.node_named(complaint.node))
+            log.refuse("input-shape", message, "export it with that size", candidate.node_named(complaint.node))
             return
     if any(sample.expected for sample in others):
         return
@@ -55,14 +61,14 @@ def _holds_a_length(freeing: Freeing, node: Node) -> bool:
 
 
 class _Rows:
-    def __init__(self, bench: Bench, freeing: Freeing) -> None:
-        self._bench, self._freeing = bench, freeing
+    def __init__(self, candidate: Candidate, freeing: Freeing, log: Log) -> None:
+        self._candidate, self._freeing, self._log = candidate, freeing, log
         self._traced = freeing.traced[freeing.batch]
-        self._runtime = running.own_runs(bench).runtime
+        self._runtime = candidate.own_runs.runtime
 
     def verify(self) -> None:
-        bench, freeing, log = self._bench, self._freeing, self._bench.log
-        usual = next((sample for sample in bench.samples if not sample.is_edge and not sample.is_stress), None)
+        candidate, freeing, log = self._candidate, self._freeing, self._log
+        usual = next((sample for sample in candidate.samples if sample.is_usual), None)
         if usual is None or any(symbol != freeing.batch for symbol in freeing.pinned):
             log.unchecked.append("the rows of the new batch were not compared with the original; pass --expect")
             return
@@ -74,10 +80,10 @@ class _Rows:
 
     def _feeds(self, sizes: samples.Sizes, count: int) -> Feeds:
         """Generated rows. Where the model takes only the given ones, those, which then must differ."""
-        bench = self._bench
-        feeds = inputs.generate(bench.outcome, sizes, 7).feeds
-        given = next((sample.feeds for sample in bench.samples if sample.given), None)
-        if given is None or bench.run(self._runtime, bench.result, [feeds]).ran:
+        candidate = self._candidate
+        feeds = inputs.generate(candidate.outcome, sizes, 7).feeds
+        given = next((sample.feeds for sample in candidate.samples if sample.given), None)
+        if given is None or candidate.run_feeds(self._runtime, candidate.result, [feeds]).ran:
             return feeds
         return self._taken(given, range(count))
 
@@ -88,47 +94,58 @@ class _Rows:
         }
 
     def _compare(self, feeds: Feeds, count: int, sizes: samples.Sizes) -> bool:
-        bench, log, runtime = self._bench, self._bench.log, self._runtime
+        candidate, log, runtime = self._candidate, self._log, self._runtime
         parts = [self._taken(feeds, range(start, start + self._traced)) for start in range(0, count, self._traced)]
-        versions = {"the original": bench.original, "the repaired model": Version(bench.stored, self._freeing.before)}
-        tried = ((title, version, bench.run(runtime, version, parts)) for title, version in versions.items())
-        title, version, wanted = next((row for row in tried if row[2].ran == len(parts)), ("", None, None))
-        if version is None or wanted is None:
+        earlier = self._earlier_runs(parts)
+        if earlier is None:
             log.refuse("input-shape", "the original does not run, so the new batch has no baseline", "pass --inputs")
             return False
-        runs = bench.run(runtime, bench.result, [feeds])
+        runs = candidate.run_feeds(runtime, candidate.result, [feeds])
         if error := runs.error(0):
             complaint = runtime.complaint(error)
             message = f"it stops on a batch of {count}: {complaint.cause}"
-            log.refuse("input-shape", message, _ADVICE, bench.node_named(complaint.node) or self._freeing.mixer)
+            log.refuse("input-shape", message, _ADVICE, candidate.node_named(complaint.node) or self._freeing.mixer)
             return False
-        tolerance = tolerances.chosen(bench.options, tolerances.between_runs(bench.outcome.model, same_kernels=False))
-        found: list[Any] = []
+        title, version, wanted = earlier
+        found: list[Difference] = []
         for number, part in enumerate(parts):
             rows = range(number * self._traced, (number + 1) * self._traced)
             got = [
-                self._rows_of(value, array, count, rows, sizes)
-                for value, array in zip(bench.outputs, runs.outputs(0) or ())
+                self._rows_of(v, array, count, rows, sizes)
+                for v, array in zip(candidate.outputs, runs.outputs(0) or ())
             ]
-            expected = [
-                ... if v.fact.marks & RANDOM else a for v, a in zip(bench.outputs, wanted.outputs(number) or ())
-            ]
-            found += trouble.held(got, expected, tolerance, lambda many: bench.run(runtime, version, many), part)
-        wrong = next((each for each in found if isinstance(each, Mismatch)), None)
-        largest = max(
-            (d for each in found if (d := each.difference if isinstance(each, Mismatch) else each) is not None),
-            default=None,
-        )
+            found += self._differences(got, wanted.outputs(number) or (), version, part)
+        wrong = compare.first_mismatch(found)
         named = {str(symbol): size for symbol, size in sizes.items() if symbol not in self._freeing.pinned}
+        baseline = f"{title}, a traced batch at a time"
         log.comparisons.append(
-            Comparison(f"the result in {runtime}", f"{title}, a traced batch at a time", named, largest, wrong is None)
+            Comparison(f"the result in {runtime}", baseline, named, compare.largest(found), not wrong)
         )
         if wrong is not None:
-            output = bench.outputs[found.index(wrong) % len(bench.outputs)]
+            output = candidate.outputs[wrong[0] % len(candidate.outputs)]
             node = next(self._mixers(feeds, parts[0], count, sizes), None) or self._freeing.mixer or output.producer
-            message = f"it mixes the rows of a batch of {count}: against {title}, {output.name!r} {wrong}"
+            difference = f"against {title}, {output.name!r} {wording.of_mismatch(wrong[1])}"
+            message = f"it mixes the rows of a batch of {count}: {difference}"
             log.refuse("input-shape", message, _ADVICE, node, summary="the rows of the new batch do not match")
         return wrong is None
+
+    def _earlier_runs(self, parts: Sequence[Feeds]) -> tuple[str, Version, Runs] | None:
+        """The first version before the freeing that runs on each traced batch."""
+        candidate = self._candidate
+        before = Version(candidate.executor.stored, self._freeing.before)
+        for title, version in (("the original", candidate.original), ("the repaired model", before)):
+            if (runs := candidate.run_feeds(self._runtime, version, parts)).ran == len(parts):
+                return title, version, runs
+        return None
+
+    def _differences(
+        self, got: Sequence[Any], wanted: Sequence[Any], version: Version, feeds: Feeds
+    ) -> list[Difference]:
+        candidate = self._candidate
+        tolerance = tolerances.chosen(candidate.options, tolerances.between_runs(candidate.model, same_kernels=False))
+        expected = [ANY if value.fact.marks & RANDOM else array for value, array in zip(candidate.outputs, wanted)]
+        rerun = partial(candidate.run_feeds, self._runtime, version)
+        return compare.outputs(got, expected, tolerance, noise=partial(noise.measured, rerun, feeds))
 
     def _rows_of(self, value: Value, array: Any, count: int, rows: range, sizes: samples.Sizes) -> Any:
         factor = next((f for f in self._freeing.factors.get(value, ()) if f.size == self._freeing.batch), None)
@@ -143,18 +160,16 @@ class _Rows:
 
     def _mixers(self, feeds: Feeds, first: Feeds, count: int, sizes: samples.Sizes) -> Iterator[Node]:
         """The nodes whose first rows depend on what else is in the batch."""
-        bench, region = self._bench, self._bench.region
-        values = {value.name: value for node in bench.outcome.model.main for value in node.outputs if _is_data(value)}
-        tolerance = tolerances.between_runs(bench.outcome.model, same_kernels=False)
+        candidate, region = self._candidate, self._candidate.region
+        values = {value.name: value for node in candidate.model.main for value in node.outputs if _is_data(value)}
+        tolerance = tolerances.between_runs(candidate.model, same_kernels=False)
         for names in in_parts(region, list(values), sizes) if not self._freeing.pinned else ():
-            whole, alone = (bench.probe(region, names, each) or {} for each in (feeds, first))
+            whole, alone = (candidate.executor.inner_values(region, names, each) or {} for each in (feeds, first))
             for name in (name for name in names if name in whole and name in alone):
                 value = values[name]
                 rows = self._rows_of(value, whole[name], count, range(self._traced), sizes)
-                try:
-                    if np.shape(rows) == np.shape(alone[name]):
-                        compare.difference(rows, alone[name], tolerance)
-                except Mismatch:
+                is_comparable = np.shape(rows) == np.shape(alone[name])
+                if is_comparable and compare.first_mismatch(compare.outputs([rows], [alone[name]], tolerance)):
                     yield from value.inputs
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from ..errors import UsageError
 from ..files.protos import copied
+from ..freeing.planner import Freeing, Stuck
 from ..graph.edit import Edit
 from ..graph.facts import Shape, declared_text
 from ..graph.view import Model, Port, Value
@@ -17,7 +18,6 @@ from ..sizes import algebra
 from ..sizes.algebra import Expr
 from ..text import counted
 from . import interface, pinning
-from .freeing import Freeing, Stuck
 
 
 class DynamicInputs(ModelRule):

@@ -13,7 +13,6 @@ from .algebra import Dim, Expr
 from .deferred import operations
 
 Relation = Literal[">=", "==", "%", "~"]
-_LINE = 80
 
 
 @dataclass(frozen=True)
@@ -37,10 +36,7 @@ class Condition:
 
     @property
     def brief(self) -> str:
-        """The text, or where that does not fit on a line, what it is about."""
-        text = str(self)
-        names = ", ".join(sorted(map(str, self.symbols)))[: _LINE // 2]
-        return text if len(text) <= _LINE else f"sizes of {names} that its windows and reshapes divide"
+        return str(self)
 
     @property
     def symbols(self) -> frozenset[Expr]:

@@ -1,11 +1,12 @@
-"""Compares two outputs, element by element."""
+"""Decides whether two runs agree. Every comparison of values goes through `outputs`."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,13 +18,34 @@ _CHUNK = 1 << 20
 _SCALE_SAMPLE = 1 << 16
 _HUGE, _GAP = 1e4, 100
 _NOISE_FACTOR = 4
+# Operands of about 1 that cancel leave this much to measure an error by.
+_FLOOR = 1e-2
+
+ANY = ...
+"""Stands for an output of which nothing is expected."""
 
 
-class Mismatch(Exception):
-    def __init__(self, message: str, difference: float | None = None, index: tuple[int, ...] | None = None) -> None:
-        super().__init__(message)
-        self.difference = difference
-        self.index = index
+@dataclass(frozen=True)
+class Partly:
+    """An expected output that says nothing of some elements."""
+
+    values: Array
+    undefined: Array
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """How an output differs. `index` is None where more differs than single elements."""
+
+    aspect: Literal["keys", "items", "presence", "shape", "type", "element", "average"]
+    got: object = None
+    wanted: object = None
+    index: tuple[int, ...] | None = None
+    largest: float | None = None
+
+
+Difference = float | Mismatch | None
+"""The largest absolute difference of an output that agrees, or None for one that was not compared."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +55,73 @@ class Tolerance:
     relative: float
     overall: float = math.inf
     """For quantized models, whose single elements stray far: the most that the errors may be on average."""
+    may_cancel: bool = False
+    """The operands were about 1, so an output that is much smaller is only as exact as they are."""
+    a_step_away: float = 0.0
+    """The share of an integer output that may be off by 1, as a quantizer may round a half either way."""
+    exact_type: bool = True
 
     @classmethod
     def of(cls, types: Collection[int], *, same_runtime: bool) -> Tolerance:
         """The coarsest float type decides."""
         coarsest = max(_ROUNDING.get(dtype, 0.0) for dtype in (*types, dtypes.DOUBLE))
         return cls(coarsest if same_runtime else min(max(10 * coarsest, 1e-5), 5e-2))
+
+    @property
+    def in_any_type(self) -> Tolerance:
+        return dataclasses.replace(self, exact_type=False)
+
+
+def outputs(
+    got: Sequence[Any],
+    wanted: Sequence[Any],
+    tolerance: Tolerance,
+    *,
+    noise: Callable[[], Sequence[Any]] | None = None,
+    second_opinion: Callable[[], Sequence[Any] | None] | None = None,
+) -> list[Difference]:
+    """How each output differs. Two things excuse an element, and each is asked for only where one is off.
+
+    `noise` gives how far each element moves by rounding alone. `second_opinion` gives the outputs of another
+    evaluator, which settles what the first gets wrong.
+    """
+    slack: list[Any] = [np.where(each.undefined, np.inf, 0.0) if isinstance(each, Partly) else 0.0 for each in wanted]
+    expected = [each.values if isinstance(each, Partly) else each for each in wanted]
+    found = [_difference(*row, tolerance) for row in zip(got, expected, slack)]
+    if noise is not None and _elements_differ(found):
+        for place, moved in enumerate(noise()[: len(found)]):
+            if moved is not None and moved.shape == getattr(expected[place], "shape", None):
+                slack[place] = slack[place] + moved
+                found[place] = _difference(got[place], expected[place], slack[place], tolerance)
+    if second_opinion is not None and _elements_differ(found):
+        for place, other in enumerate(second_opinion() or ()):
+            if _elements_differ([found[place]]) and np.shape(other) == np.shape(got[place]):
+                again = _difference(got[place], _nearer(got[place], expected[place], other), slack[place], tolerance)
+                found[place] = found[place] if isinstance(again, Mismatch) else again
+    return found
+
+
+def first_mismatch(found: Sequence[Difference]) -> tuple[int, Mismatch] | None:
+    return next(((place, each) for place, each in enumerate(found) if isinstance(each, Mismatch)), None)
+
+
+def largest(found: Sequence[Difference]) -> float | None:
+    sizes = (each.largest if isinstance(each, Mismatch) else each for each in found)
+    return max((size for size in sizes if size is not None), default=None)
+
+
+def _elements_differ(found: Sequence[Difference]) -> bool:
+    return any(isinstance(each, Mismatch) and each.index is not None for each in found)
+
+
+def _nearer(got: Array, one: Array, other: Array) -> Array:
+    """Of two opinions on each element, the one that is nearer to what was got."""
+    if got.dtype.kind in "OUS":
+        return one
+    with np.errstate(all="ignore"):
+        other, real = np.asarray(other).astype(got.dtype), _widened(got)
+        is_nearer = (other == got) | (np.abs(_widened(other) - real) < np.abs(_widened(one) - real))
+        return np.where(is_nearer | ~np.isfinite(_widened(one)), other, one)
 
 
 def usual_magnitude(array: Array) -> float:
@@ -59,84 +142,80 @@ def _widened(array: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
-def difference(
-    got: Any, wanted: Any, tolerance: Tolerance, *, exact_type: bool = True, noise: Any = None, floor: float = 0.0
-) -> float:
-    """The largest absolute difference. Raises Mismatch where it is too large, or the forms differ.
-
-    `noise` is how far each element of `wanted` moves by rounding alone; an infinite one is not compared. `floor` is
-    the least that counts as the usual magnitude.
-    """
+def _difference(got: Any, wanted: Any, slack: Any, tolerance: Tolerance) -> Difference:
+    """`slack` is how far each element may be off besides; one with an infinite slack is not compared."""
+    if wanted is ANY:
+        return None
     if isinstance(got, Mapping) and isinstance(wanted, Mapping):
         if got.keys() != wanted.keys():
-            raise Mismatch("has other keys")
+            return Mismatch("keys")
         got, wanted = np.array(list(got.values())), np.array([wanted[key] for key in got])
     if isinstance(got, list) or isinstance(wanted, list):
-        if not (np.iterable(got) and np.iterable(wanted)) or len(list(got)) != len(list(wanted)):
-            raise Mismatch("has another number of items")
-        return max((difference(a, b, tolerance, exact_type=exact_type) for a, b in zip(got, wanted)), default=0.0)
+        return _sequence_difference(got, wanted, tolerance)
     if got is None or wanted is None:
-        if got is not wanted:
-            raise Mismatch("is absent in one run only")
-        return 0.0
-    got, wanted = np.asarray(got), np.asarray(wanted)
+        return 0.0 if got is wanted else Mismatch("presence")
+    return _tensor_difference(np.asarray(got), np.asarray(wanted), slack, tolerance)
+
+
+def _sequence_difference(got: Any, wanted: Any, tolerance: Tolerance) -> Difference:
+    if not (np.iterable(got) and np.iterable(wanted)) or len(list(got)) != len(list(wanted)):
+        return Mismatch("items")
+    found = [_difference(a, b, 0.0, tolerance) for a, b in zip(got, wanted)]
+    wrong = first_mismatch(found)
+    return wrong[1] if wrong else largest(found) or 0.0
+
+
+def _tensor_difference(got: Array, wanted: Array, slack: Any, tolerance: Tolerance) -> Difference:
     if got.shape != wanted.shape:
-        raise Mismatch(f"has shape {list(got.shape)}, not {list(wanted.shape)}")
-    textual = got.dtype.kind in "OUS" or wanted.dtype.kind in "OUS"
-    if exact_type and not textual and got.dtype != wanted.dtype:
-        raise Mismatch(f"has type {got.dtype}, not {wanted.dtype}")
-    noise = np.broadcast_to(0.0 if noise is None else noise, got.shape)
+        return Mismatch("shape", list(got.shape), list(wanted.shape))
+    slack = np.broadcast_to(slack, got.shape)
+    if got.dtype.kind in "OUS" or wanted.dtype.kind in "OUS":
+        return _exact(got.astype(str), wanted.astype(str), tolerance, slack)
+    if tolerance.exact_type and got.dtype != wanted.dtype:
+        return Mismatch("type", str(got.dtype), str(wanted.dtype))
     with np.errstate(all="ignore"):
-        if textual or (got.dtype.kind in "biu" and wanted.dtype.kind in "biu"):
-            return _exact(
-                got.astype(str) if textual else got, wanted.astype(str) if textual else wanted, tolerance, noise
-            )
-        return _close(got, wanted, tolerance, noise, floor)
+        is_whole = got.dtype.kind in "biu" and wanted.dtype.kind in "biu"
+        return (_exact if is_whole else _close)(got, wanted, tolerance, slack)
 
 
-def _exact(got: Array, wanted: Array, tolerance: Tolerance, noise: Array) -> float:
-    unequal = (got != wanted) & (noise == 0)
+def _exact(got: Array, wanted: Array, tolerance: Tolerance, slack: Array) -> Difference:
+    unequal = (got != wanted) & (slack == 0)
     count = int(np.count_nonzero(unequal))
-    largest = (
-        float(np.abs(_widened(got) - _widened(wanted))[unequal].max()) if count and got.dtype.kind != "U" else None
-    )
+    if not count:
+        return 0.0
+    gap = None if got.dtype.kind == "U" else float(np.abs(_widened(got) - _widened(wanted))[unequal].max())
     # Quantizing moves a few labels.
-    if count > (math.ceil(tolerance.overall * got.size) if got.size > 1 and tolerance.overall < 1 else 0):
-        place = int(np.argmax(unequal))
-        raise Mismatch(
-            f"differs in {count} of {got.size} elements: {_at(got, wanted, place)}", largest, _index(got, place)
-        )
-    return largest or 0.0
+    moved_labels = math.ceil(tolerance.overall * got.size) if got.size > 1 and tolerance.overall < 1 else 0
+    rounded = tolerance.a_step_away * got.size if gap == 1 else 0
+    if count <= max(moved_labels, rounded):
+        return gap or 0.0
+    return _at(got, wanted, int(np.argmax(unequal)), gap)
 
 
-def _close(got: Array, wanted: Array, tolerance: Tolerance, noise: Array, floor: float) -> float:
-    usual = max(usual_magnitude(wanted), floor) or 1e-2
+def _close(got: Array, wanted: Array, tolerance: Tolerance, slack: Array) -> Difference:
+    usual = usual_magnitude(wanted)
+    usual = max(usual, _FLOOR) if tolerance.may_cancel or not usual else usual
     tiny = float(np.finfo(got.dtype).tiny) if got.dtype.kind == "f" and got.dtype.itemsize > 2 else 0.0
-    largest = squares = 0.0
+    gap = squares = 0.0
     for start in range(0, got.size, _CHUNK):
         part = slice(start, start + _CHUNK)
-        a, b, slack = _widened(got.flat[part]), _widened(wanted.flat[part]), noise.flat[part]
-        same = (a == b) | (np.isnan(a) & np.isnan(b)) | np.isinf(slack)
+        a, b, moved = _widened(got.flat[part]), _widened(wanted.flat[part]), slack.flat[part]
+        same = (a == b) | (np.isnan(a) & np.isnan(b)) | np.isinf(moved)
         error = np.where(same, 0, np.abs(a - b))
         size = np.where(np.isfinite(b), np.abs(b), 0) + usual
-        beyond = ~(error <= tolerance.relative * size + _NOISE_FACTOR * slack + tiny)
-        largest = max(largest, float(error[np.isfinite(error)].max(initial=0)))
+        beyond = ~(error <= tolerance.relative * size + _NOISE_FACTOR * moved + tiny)
+        gap = max(gap, float(error[np.isfinite(error)].max(initial=0)))
         if beyond.any():
-            place = start + int(np.argmax(np.where(beyond, np.nan_to_num(error / size, nan=np.inf), -1)))
-            raise Mismatch(f"differs: {_at(got, wanted, place)}", largest or None, _index(got, place))
+            worst = start + int(np.argmax(np.where(beyond, np.nan_to_num(error / size, nan=np.inf), -1)))
+            return _at(got, wanted, worst, gap or None)
         squares += float(np.square(error / size).sum())
-    if (average := math.sqrt(squares / max(got.size, 1))) > tolerance.overall:
-        raise Mismatch(f"is off by {average:.0%} on average, where {tolerance.overall:.0%} is allowed", largest)
-    return largest
+    average = math.sqrt(squares / max(got.size, 1))
+    return Mismatch("average", average, tolerance.overall, largest=gap) if average > tolerance.overall else gap
 
 
-def _index(array: Array, place: int) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(place, array.shape)))
-
-
-def _at(got: Array, wanted: Array, place: int) -> str:
-    where = f"at {list(_index(got, place))} " if got.ndim else ""
-    return f"{where}it is {got.flat[place]!s}, not {wanted.flat[place]!s}"
+def _at(got: Array, wanted: Array, flat_index: int, gap: float | None) -> Mismatch:
+    index = tuple(map(int, np.unravel_index(flat_index, got.shape)))
+    return Mismatch("element", got.flat[flat_index], wanted.flat[flat_index], index, gap)
 
 
 def is_informative(output: Any) -> bool:
@@ -146,6 +225,11 @@ def is_informative(output: Any) -> bool:
     if not isinstance(output, np.ndarray):
         return output is not None
     return bool(output.size) and (output.dtype.kind != "f" or bool(np.isfinite(output).any()))
+
+
+def shows_something(found: Sequence[Any] | None) -> bool:
+    """Whether a run ended, and gave anything to compare. A model may have no outputs."""
+    return found is not None and (not found or any(map(is_informative, found)))
 
 
 def has_same_form(got: Any, wanted: Any, shape_is_known: bool) -> bool:

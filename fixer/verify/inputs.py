@@ -14,9 +14,9 @@ from .. import limits
 from ..graph import dtypes
 from ..graph.facts import Fact
 from ..graph.view import Node, Value
+from ..inference.operators import Trait, has_trait
 from ..rewriter.mend import Outcome
 from ..sizes import algebra, samples
-from .operand_roles import PASSING
 
 _LOOKUPS = ("Gather", "GatherElements", "ScatterElements", "Scatter")
 Fill = Literal["usual", "ones", "zeros", "large", "ties", "missing"]
@@ -40,6 +40,19 @@ class Sample:
     @property
     def is_empty(self) -> bool:
         return self.is_edge and 0 in self.sizes.values()
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(getattr(array, "nbytes", 0) for array in self.feeds.values())
+
+    @property
+    def is_usual(self) -> bool:
+        return not self.is_edge and not self.is_stress
+
+    @property
+    def must_run(self) -> bool:
+        """Whether it counts among the runs of the result."""
+        return not self.is_stress and not self.is_empty
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{symbol}={size}" for symbol, size in list(self.sizes.items())[:8])
@@ -144,7 +157,7 @@ def _readers(start: Value) -> Iterator[tuple[Node, Value]]:
     while pending:
         value = pending.pop()
         for node in value.readers:
-            if not node.is_op(*PASSING):
+            if not has_trait(node.op, Trait.MOVES_ELEMENTS):
                 yield node, value
             elif node.outputs[0] not in seen:
                 seen.add(node.outputs[0])

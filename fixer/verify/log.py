@@ -6,8 +6,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..graph.view import Node
+from ..graph.view import Node, Value
 from ..results import Assurance, Comparison, Divergence, Finding, TargetStatus, Verification
+from .compare import Mismatch
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One run of the result against what it should give."""
+
+    comparison: Comparison
+    wrong_output: Value | None = None
+    mismatch: Mismatch | None = None
+    random_outputs: tuple[Value, ...] = ()
+    """Only their shapes and types were compared."""
 
 
 @dataclass
@@ -24,13 +36,28 @@ class Log:
     checked_rewrites: int = 0
     unchecked_rewrites: int = 0
     has_run: bool = False
+    says_why_nothing_ran: bool = False
     targets: dict[str, TargetStatus] = field(default_factory=dict)
     divergence: Divergence | None = None
 
     def refuse(self, rule: str, message: str, advice: str, node: Node | None = None, *, summary: str = "") -> None:
         place = (node.label, node.op, node.scope.path) if node else ()
-        self.findings.append(Finding(rule, "refused", message, advice, *place))
-        self.failures.append(summary or message)
+        self.add_finding(Finding(rule, "refused", message, advice, *place), summary=summary)
+
+    def add_finding(self, finding: Finding, *, summary: str = "") -> None:
+        self.findings.append(finding)
+        if finding.remains:
+            self.failures.append(summary or finding.message)
+
+    def not_run(self, reason: str) -> None:
+        self.unchecked.append(reason)
+        self.says_why_nothing_ran = True
+
+    def add(self, compared: Compared) -> None:
+        self.comparisons.append(compared.comparison)
+        baseline = compared.comparison.baseline
+        for value in compared.random_outputs:
+            self.notes.append(f"{value.name!r} is random, so only its shape and type were compared with {baseline}")
 
     def merged(self, findings: Iterable[Finding]) -> list[Finding]:
         return [self.rejected.get(id(finding), finding) for finding in findings] + list(dict.fromkeys(self.findings))

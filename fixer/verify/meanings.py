@@ -16,11 +16,12 @@ from ..graph import attributes, dtypes, facts, schemas
 from ..graph.dtypes import Array
 from ..graph.region import Region, reads
 from ..graph.schemas import Schema
-from .bench import Bench
+from ..inference.operators import Trait, has_trait
+from .executor import Executor
 
 Operands = Mapping[str, Any]
 _INDEX_TYPES = {dtypes.INT32, dtypes.INT64}
-_ROUNDING = ("Floor", "Ceil", "Round")
+_LARGEST_FLOAT = 3.4e38
 _WIDEST = 2.0**62
 
 
@@ -38,12 +39,12 @@ class Exact:
             return (self.real != 0 if is_authors else self.real), ~np.isfinite(self.real)
         if dtype in dtypes.INTEGERS:
             limits = np.iinfo(dtypes.to_numpy(dtype))
-            unheld = ~((self.real >= limits.min) & (self.real <= limits.max)) & is_authors
-            unheld |= np.abs(self.real) >= (_WIDEST if self.whole is not None else 2.0**53)
+            is_open = ~((self.real >= limits.min) & (self.real <= limits.max)) & is_authors
+            is_open |= np.abs(self.real) >= (_WIDEST if self.whole is not None else 2.0**53)
             if self.whole is not None:
-                return self.whole, unheld
+                return self.whole, is_open
             # A fraction is cut off only where the author asked for an integer.
-            return (np.trunc(self.real) if dtype in authors else self.real), unheld | np.isnan(self.real)
+            return (np.trunc(self.real) if dtype in authors else self.real), is_open | np.isnan(self.real)
         wanted = self.whole.astype(np.float64) if divides and self.whole is not None else self.real
         rounded = dtypes.converted(wanted, dtype).astype(np.float64)
         is_lost = (np.isinf(rounded) & np.isfinite(wanted)) | np.isnan(wanted)
@@ -58,8 +59,18 @@ def as_written(node: onnx.NodeProto, opset: int) -> tuple[onnx.NodeProto, int]:
     )
     for candidate in (node, *(_coerced(node, schema, strip=False) for schema in versions[:1])):
         if fitting := next((schema for schema in versions if _has_form(candidate, schema)), None):
-            return candidate, opset if fitting is schemas.find(node.op_type, node.domain, opset) else fitting.since
+            is_own = fitting is schemas.find(node.op_type, node.domain, opset)
+            return (candidate, opset) if is_own else (_without_default_bounds(candidate, fitting), fitting.since)
     return (_coerced(node, versions[0], strip=True), versions[0].since) if versions else (node, opset)
+
+
+def _without_default_bounds(node: onnx.NodeProto, schema: Schema) -> onnx.NodeProto:
+    """Old schemas write "no bound" as the largest float32, which would cut a double or an infinity."""
+    node, stated = copied(node), {attribute.name for attribute in node.attribute}
+    for name, spec in schema.attributes.items():
+        if name not in stated and isinstance(spec.default, float) and abs(spec.default) >= _LARGEST_FLOAT:
+            node.attribute.append(attributes.encode(name, spec.default * np.inf, spec.kind))
+    return node
 
 
 def _has_form(node: onnx.NodeProto, schema: Schema) -> bool:
@@ -96,57 +107,71 @@ def _coerced(node: onnx.NodeProto, schema: Schema, *, strip: bool) -> onnx.NodeP
     return result
 
 
-def evaluated(bench: Bench, like: Region, node: onnx.NodeProto, opset: int, cases: Sequence[Operands]) -> list[Any]:
+def evaluated(
+    executor: Executor, like: Region, node: onnx.NodeProto, opset: int, cases: Sequence[Operands]
+) -> list[Any]:
     """The valid node's outputs on each set of operands, or None where it does not run."""
     region, feeds = _alone(like, node, opset, cases)
-    return bench.evaluate(region, feeds)
+    return executor.evaluate(region, feeds)
 
 
-def exactly(bench: Bench, like: Region, node: onnx.NodeProto, opset: int, cases: Sequence[Operands]) -> list[Any]:
+def exactly(executor: Executor, like: Region, node: onnx.NodeProto, opset: int, cases: Sequence[Operands]) -> list[Any]:
     """The node's outputs in float64 and in unbounded integers, for each set of operands."""
     schema = schemas.find(node.op_type, node.domain, opset)
     if schema is None or not cases:
         return [None] * len(cases)
-    node, has_body = copied(node), any(attribute.HasField("g") for attribute in node.attribute)
-    given = {index: name for index, name in enumerate(node.input) if name}
-    node.input[:] = [name and f"operand{index}" for index, name in enumerate(node.input)]
-    result_variables = {formal.variable for formal in schema.outputs} - {None}
-
-    def is_data(index: int) -> bool:
-        formal = schema.input(index)
-        is_parameter = index and formal.variable != schema.input(0).variable and formal.variable not in result_variables
-        return not (formal.dtypes <= _INDEX_TYPES or formal.dtypes == {dtypes.BOOL} or (is_parameter and not has_body))
-
-    def widened(operands: Operands, wide: type) -> Operands:
-        found = {name: operands[name] for name in reads(node) if name in operands}
-        for index, name in given.items():
-            array, allowed = operands[name], schema.input(index).dtypes
-            if not isinstance(array, np.ndarray) or array.dtype == object:
-                kind: Any = None
-            elif is_data(index):
-                kind = None if has_body and array.dtype == bool else wide
-            elif dtypes.of_array(array) not in allowed:
-                kind = dtypes.to_numpy(dtypes.FLOAT if dtypes.FLOAT in allowed else max(allowed, default=dtypes.INT64))
-            else:
-                kind = None
-            found[f"operand{index}"] = array if kind is None else array.astype(kind)
-        return found
+    widening = _Widening(node, schema)
 
     def results(wide: type) -> list[Any]:
         with np.errstate(all="ignore"):
-            region, feeds = _alone(like, node, opset, [widened(operands, wide) for operands in cases])
-        runs = bench.try_region(bench.runtimes.reference, region, feeds, promote=True)
+            region, feeds = _alone(like, widening.node, opset, [widening.operands(each, wide) for each in cases])
+        runs = executor.run_region(executor.runtimes.reference, region, feeds, promote=True)
         return [runs.outputs(index) for index in range(len(cases))]
 
-    data = [cases[0][name] for index, name in given.items() if is_data(index)]
-    takes_integers = any(schema.input(index).dtypes & dtypes.INTEGERS for index in given if is_data(index))
-    is_whole = all(getattr(array, "dtype", np.dtype(float)).kind in "biu" for array in data) and not has_body
     reals = results(np.float64)
-    wholes = results(np.int64) if is_whole and (takes_integers or node.op_type in _ROUNDING) else [None] * len(cases)
+    wholes = results(np.int64) if widening.computes_in_integers(cases[0]) else [None] * len(cases)
     return [
         (real or whole) and [_exact(a, b) for a, b in zip(real or whole or (), whole or [None] * len(real))]
         for real, whole in zip(reals, wholes)
     ]
+
+
+class _Widening:
+    """Gives a node its data in a wide type, and its parameters in a type that its schema allows."""
+
+    def __init__(self, node: onnx.NodeProto, schema: Schema) -> None:
+        self._schema, self._has_body = schema, any(attribute.HasField("g") for attribute in node.attribute)
+        self._given = {index: name for index, name in enumerate(node.input) if name}
+        # One value may be both data and a parameter.
+        self.node = copied(node)
+        self.node.input[:] = [name and f"operand{index}" for index, name in enumerate(node.input)]
+
+    def _is_data(self, index: int) -> bool:
+        formal, first = self._schema.input(index), self._schema.input(0)
+        if formal.dtypes <= _INDEX_TYPES or formal.dtypes == {dtypes.BOOL}:
+            return False
+        result_variables = {output.variable for output in self._schema.outputs} - {None}
+        return not index or self._has_body or formal.variable == first.variable or formal.variable in result_variables
+
+    def computes_in_integers(self, operands: Operands) -> bool:
+        data = {index: operands[name] for index, name in self._given.items() if self._is_data(index)}
+        is_whole = all(getattr(array, "dtype", np.dtype(float)).kind in "biu" for array in data.values())
+        takes_integers = any(self._schema.input(index).dtypes & dtypes.INTEGERS for index in data)
+        return is_whole and not self._has_body and (takes_integers or has_trait(self._schema.op, Trait.ROUNDS))
+
+    def operands(self, operands: Operands, wide: type) -> Operands:
+        captured = {name: operands[name] for name in reads(self.node) if name in operands}
+        return captured | {f"operand{i}": self._widened(i, operands[name], wide) for i, name in self._given.items()}
+
+    def _widened(self, index: int, array: Any, wide: type) -> Any:
+        if not isinstance(array, np.ndarray) or array.dtype == object:
+            return array
+        if self._is_data(index):
+            return array if self._has_body and array.dtype == bool else array.astype(wide)
+        allowed = self._schema.input(index).dtypes
+        if dtypes.of_array(array) in allowed:
+            return array
+        return dtypes.converted(array, dtypes.FLOAT if dtypes.FLOAT in allowed else max(allowed, default=dtypes.INT64))
 
 
 def _exact(real: Any, whole: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ _NUDGES = {2: 1e-3, 4: 2e-6, 8: 2e-6}
 _MOST = 0.05
 
 
-def measured(run: Callable[[Sequence[Feeds]], Runs], feeds: Mapping[str, Any], outputs: Sequence[Any]) -> list[Any]:
+def measured(run: Callable[[Sequence[Feeds]], Runs], feeds: Feeds) -> list[Any]:
     """For each output, how far each element moves when the float inputs change in their last bits."""
     random = np.random.default_rng(0)
 
@@ -27,9 +27,9 @@ def measured(run: Callable[[Sequence[Feeds]], Runs], feeds: Mapping[str, Any], o
         return np.asarray(array * factors, array.dtype)
 
     with np.errstate(all="ignore"):
-        runs = run([{name: nudged(array) for name, array in feeds.items()} for _ in range(_TRIES)])
-        others = [found for index in range(_TRIES) if (found := runs.outputs(index))]
-        return [_spread(output, [each[place] for each in others]) for place, output in enumerate(outputs)]
+        runs = run([feeds, *({name: nudged(array) for name, array in feeds.items()} for _ in range(_TRIES))])
+        others = [found for index in range(_TRIES) if (found := runs.outputs(index + 1))]
+        return [_spread(output, [each[place] for each in others]) for place, output in enumerate(runs.outputs(0) or ())]
 
 
 def _spread(output: Any, others: Sequence[Any]) -> Any:

@@ -11,24 +11,13 @@ import numpy as np
 import onnx
 
 from ..graph import dtypes, schemas
+from ..graph.facts import Fact
 from ..graph.region import Region
 from ..inference.contracts import OPERANDS
+from ..inference.operators import Trait, has_trait
 from ..sizes import algebra, samples
 from ..sizes.algebra import Dim
 
-PASSING = (
-    "Identity",
-    "Cast",
-    "CastLike",
-    "Reshape",
-    "Flatten",
-    "Squeeze",
-    "Unsqueeze",
-    "Transpose",
-    "Slice",
-    "Concat",
-    "Expand",
-)
 _LOOKUPS = ("Gather", "GatherElements", "ScatterElements", "Scatter", "GatherBlockQuantized")
 _COUNTED = (
     "input_ids",
@@ -44,7 +33,7 @@ _COUNTED = (
 
 @dataclass(frozen=True)
 class Role:
-    kind: Literal["index", "places", "count", "positive", "scales", "flag", "divisor", "cast"]
+    kind: Literal["index", "distinct index", "count", "positive", "scales", "flag", "divisor", "cast"]
     bounds: tuple[Dim, ...] = ()
 
     def draw(self, random: np.random.Generator, shape: tuple[int, ...], sizes: samples.Sizes, *, negative: bool) -> Any:
@@ -52,8 +41,8 @@ class Role:
         bound = max(1, min((algebra.evaluate(dim, sizes) or 1 for dim in self.bounds), default=2))
         if self.kind == "index":
             return random.integers(-bound * negative, bound, shape)
-        if self.kind == "places":
-            # Writing twice to one place has no defined result, so places repeat as late as they can.
+        if self.kind == "distinct index":
+            # Writing twice to one element has no defined result, so indices repeat as late as they can.
             return np.resize(random.permutation(bound), math.prod(shape)).reshape(shape)
         if self.kind == "scales":
             return np.where(np.arange(math.prod(shape)).reshape(shape) < 2, 1, random.choice([0.5, 0.7, 1.5, 2], shape))
@@ -67,7 +56,9 @@ def roles_of(regions: Sequence[Region]) -> dict[str, Role]:
     for region in regions:
         for node in reversed(region.nodes):
             for index, name in enumerate(node.input):
-                passed = roles.get(node.output[0]) if node.op_type in PASSING and node.output else None
+                passed = (
+                    roles.get(node.output[0]) if has_trait(node.op_type, Trait.MOVES_ELEMENTS) and node.output else None
+                )
                 role = (passed if index == 0 or node.op_type == "Concat" else None) or _role(node, index, region)
                 if name and role is not None and (name not in roles or region is regions[0]):
                     known = roles.get(name)
@@ -81,21 +72,37 @@ def roles_of(regions: Sequence[Region]) -> dict[str, Role]:
 
 def _role(node: onnx.NodeProto, index: int, region: Region) -> Role | None:
     op, fact = node.op_type, region.fact(node.input[index])
-    shape = region.fact(node.input[0]).shape or ()
-    attrs = {attribute.name: attribute.i for attribute in node.attribute}
     if index == 1 and op in (*_LOOKUPS, "ArrayFeatureExtractor", "GatherND", "ScatterND"):
-        axis = -1 if op == "ArrayFeatureExtractor" else attrs.get("axis", attrs.get("gather_axis", 0))
-        bounds = shape[attrs.get("batch_dims", 0) :][: _depth(fact.shape)] if op.endswith("ND") else shape[axis:][:1]
-        return Role("index" if op in ("Gather", "GatherElements", "GatherND") else "places", tuple(bounds))
+        return _index_role(node, region)
     if index == 1 and op in ("Div", "Mod"):
         return Role("divisor")
     if index == 0 and op in ("Cast", "CastLike", "OneHot") and fact.dtype in dtypes.FLOATS:
         return Role("cast") if op == "OneHot" or region.fact(node.output[0]).dtype not in dtypes.FLOATS else None
     schema = schemas.find(op, node.domain, region.opsets.get(node.domain, 0))
     if schema is None or not schema.inputs:
-        is_scale = index and fact.dtype in dtypes.FLOATS and (op.startswith("Q") or "Integer" in op) and fact.size == 1
-        return Role("positive") if is_scale else Role("flag") if fact.dtype in (dtypes.INT32, dtypes.INT64) else None
-    formal = schema.input(index).name
+        return _role_without_schema(op, index, fact)
+    return _role_by_name(op, schema.input(index).name, fact)
+
+
+def _index_role(node: onnx.NodeProto, region: Region) -> Role:
+    op, shape = node.op_type, region.fact(node.input[0]).shape or ()
+    attrs = {attribute.name: attribute.i for attribute in node.attribute}
+    if op in ("GatherND", "ScatterND"):
+        bounds = shape[attrs.get("batch_dims", 0) :][: _depth(region.fact(node.input[1]).shape)]
+    else:
+        axis = -1 if op == "ArrayFeatureExtractor" else attrs.get("axis", attrs.get("gather_axis", 0))
+        bounds = shape[axis:][:1]
+    return Role("index" if op in ("Gather", "GatherElements", "GatherND") else "distinct index", tuple(bounds))
+
+
+def _role_without_schema(op: str, index: int, fact: Fact) -> Role | None:
+    is_quantized = has_trait(op, Trait.QUANTIZES | Trait.READS_QUANTIZED)
+    if is_quantized and index and fact.dtype in dtypes.FLOATS and fact.size == 1:
+        return Role("positive")
+    return Role("flag") if fact.dtype in (dtypes.INT32, dtypes.INT64) else None
+
+
+def _role_by_name(op: str, formal: str, fact: Fact) -> Role | None:
     if formal == "scales":
         return Role("scales")
     if formal.endswith(("_scale", "var", "ratio", "threshold")):

@@ -2,126 +2,121 @@
 
 from __future__ import annotations
 
+from ..report import wording
 from ..runtimes.runtime import Runs
-from ..runtimes.worker import RunLimit
+from ..runtimes.worker import RunError, RunLimit
 from ..text import counted
-from . import compare, tolerances, trouble
-from .bench import Bench
-
-
-def own_runs(bench: Bench) -> Runs:
-    """The result in the first runtime that loads it."""
-    for runtime in bench.runtimes.evaluators:
-        runs = bench.runs(runtime)
-        if runs.load_error is None or runs.results:
-            break
-    return runs
-
-
-def is_over_limit(bench: Bench) -> bool:
-    """Refuse at once, as every further run would take as long."""
-    runs = own_runs(bench)
-    if errors := [result for result in runs.results if isinstance(result, RunLimit)]:
-        message = f"{runs.runtime.name} does not run it on {bench.samples[len(runs.results) - 1]}: {errors[0]}"
-        bench.log.refuse("run-limit", message, "pass smaller --dim or --inputs, or --verify static")
-    return bool(errors)
-
-
-def verify(bench: Bench) -> None:
-    runs, log = own_runs(bench), bench.log
-    usual = [index for index, sample in enumerate(bench.samples) if not sample.is_stress and not sample.is_empty]
-    ran = [index for index in usual if runs.outputs(index) is not None]
-    log.has_run |= bool(ran)
-    if ran and runs.runtime.name not in log.targets:
-        log.checks.append(f"runs in {runs.runtime.name} on {counted(len(ran), 'input')}")
-    if ran and not any(compare.is_informative(output) for index in ran for output in runs.outputs(index) or [0]):
-        log.unchecked.append("every output is empty, NaN or infinite on the inputs that were tried; pass --inputs")
-    for index in usual if ran else usual[:1]:
-        if error := runs.error(index):
-            place = f"on {bench.samples[index]}" if runs.results else "at all"
-            said = f"{runs.runtime.name} does not run the result {place}: {runs.runtime.complaint(error).cause}"
-            if not log.failures and not any("was not" in note or "no usable" in note for note in log.unchecked):
-                log.unchecked.append(said)
-    if bench.result is not bench.original:
-        _against_earlier(bench, runs)
-    _against_expected(bench, runs)
-
-
-def _against_earlier(bench: Bench, runs: Runs) -> None:
-    log, is_lowered = bench.log, bench.result is not bench.repaired or bench.has_lowered
-    compared = False
-    for index, sample in enumerate(bench.samples):
-        baseline = None if sample.is_stress else trouble.baseline_for(bench, index, of_result=False)
-        if baseline is None:
-            continue
-        is_same_runtime = baseline.runs.runtime is runs.runtime
-        if error := runs.error(index):
-            complaint = runs.runtime.complaint(error)
-            said = (
-                f"{runs.runtime.name} does not run the result on {sample}, and ran {baseline.title}: {complaint.cause}"
-            )
-            if sample.is_empty and is_lowered:
-                log.notes.append(f"unlike {baseline.title}, the result stops on an empty input ({sample})")
-            elif is_same_runtime:
-                log.refuse(
-                    "mismatch",
-                    said,
-                    _ADVICE,
-                    bench.node_named(complaint.node),
-                    summary="the result stops where the original ran",
-                )
-            continue
-        if runs.outputs(index) is None:
-            continue
-        loses_precision = any(finding.caution for finding in bench.outcome.repairs)
-        tolerance = tolerances.between_runs(
-            bench.outcome.model,
-            same_kernels=is_same_runtime and not is_lowered,
-            in_float32=is_lowered or loses_precision,
-        )
-        tolerance = tolerances.chosen(bench.options, tolerance)
-        comparison, wrong = trouble.against_baseline(bench, runs, baseline, tolerance)
-        shows = any(map(compare.is_informative, baseline.runs.outputs(index) or ()))
-        if sample.is_empty and is_lowered and not shows:
-            continue
-        log.comparisons += [comparison] if wrong or (shows and not sample.is_empty) else []
-        compared |= shows
-        if wrong is not None:
-            log.refuse(
-                "mismatch", wrong[1], _ADVICE, wrong[0].producer, summary=f"the result does not match {baseline.title}"
-            )
-            return
-    if runs.ran and not compared and not log.comparisons:
-        log.notes.append(
-            f"the original does not run in {runs.runtime.name}, or not where the repairs keep its results, "
-            "so it is no baseline"
-        )
-
+from . import compare, tolerances
+from .baseline import Baseline, baseline_for, compare_with, recorded
+from .candidate import Candidate
+from .compare import ANY, Tolerance
+from .log import Log
 
 _ADVICE = "find the repair that causes it with --ignore, and report it"
 
 
-def _against_expected(bench: Bench, runs: Runs) -> None:
-    for index, sample in enumerate(bench.samples):
+def refuse_if_over_limit(candidate: Candidate, log: Log) -> None:
+    """At once, as every further run would take as long."""
+    runs = candidate.own_runs
+    for sample, result in zip(candidate.samples, runs.results):
+        if isinstance(result, RunLimit):
+            message = f"{runs.runtime.name} does not run it on {sample}: {result}"
+            log.refuse("run-limit", message, "pass smaller --dim or --inputs, or --verify static")
+
+
+def verify(candidate: Candidate, log: Log) -> None:
+    runs = candidate.own_runs
+    _record_runs(candidate, runs, log)
+    if candidate.result is not candidate.original:
+        _against_earlier(candidate, runs, log)
+    _against_expected(candidate, runs, log)
+
+
+def _record_runs(candidate: Candidate, runs: Runs, log: Log) -> None:
+    due = [index for index, sample in enumerate(candidate.samples) if sample.must_run]
+    ran = [outputs for index in due if (outputs := runs.outputs(index)) is not None]
+    log.has_run |= bool(ran)
+    if ran and runs.runtime.name not in log.targets:
+        log.checks.append(f"runs in {runs.runtime.name} on {counted(len(ran), 'input')}")
+    if ran and not any(map(compare.shows_something, ran)):
+        log.unchecked.append("every output is empty, NaN or infinite on the inputs that were tried; pass --inputs")
+    if log.says_why_nothing_ran:
+        return
+    for index in due if ran else due[:1]:
+        if error := runs.error(index):
+            place = f"on {candidate.samples[index]}" if runs.results else "at all"
+            cause = runs.runtime.complaint(error).cause
+            log.unchecked.append(f"{runs.runtime.name} does not run the result {place}: {cause}")
+
+
+def _against_earlier(candidate: Candidate, runs: Runs, log: Log) -> None:
+    for index, sample in enumerate(candidate.samples):
+        result = runs.error(index) or runs.outputs(index)
+        baseline = None if sample.is_stress else baseline_for(candidate, sample, may_be_result=False)
+        if baseline is None or result is None:
+            continue
+        if isinstance(result, RunError):
+            _stops_where_the_baseline_ran(candidate, baseline, runs, result, log)
+            continue
+        is_informative = any(map(compare.is_informative, baseline.outputs))
+        if sample.is_empty and candidate.is_lowered and not is_informative:
+            continue
+        compared = compare_with(candidate, baseline, runs.runtime, result, _tolerance(candidate, baseline, runs))
+        if compared.wrong_output is not None:
+            log.add(compared)
+            message, summary = wording.of_comparison(compared, sample), f"the result does not match {baseline.title}"
+            log.refuse("mismatch", message, _ADVICE, compared.wrong_output.producer, summary=summary)
+            return
+        if is_informative and not sample.is_empty:
+            log.add(compared)
+    if runs.ran and not log.comparisons:
+        where = f"{runs.runtime.name}, or not where the repairs keep its results"
+        log.notes.append(f"the original does not run in {where}, so it is no baseline")
+
+
+def _tolerance(candidate: Candidate, baseline: Baseline, runs: Runs) -> Tolerance:
+    loses_precision = any(finding.caution for finding in candidate.outcome.repairs)
+    usual = tolerances.between_runs(
+        candidate.model,
+        same_kernels=baseline.runtime is runs.runtime and not candidate.is_lowered,
+        in_float32=candidate.is_lowered or loses_precision,
+    )
+    return tolerances.chosen(candidate.options, usual)
+
+
+def _stops_where_the_baseline_ran(
+    candidate: Candidate, baseline: Baseline, runs: Runs, error: RunError, log: Log
+) -> None:
+    sample, complaint = baseline.sample, runs.runtime.complaint(error)
+    if sample.is_empty and candidate.is_lowered:
+        log.notes.append(f"unlike {baseline.title}, the result stops on an empty input ({sample})")
+    elif baseline.runtime is runs.runtime:
+        message = (
+            f"{runs.runtime.name} does not run the result on {sample}, and ran {baseline.title}: {complaint.cause}"
+        )
+        node = candidate.node_named(complaint.node)
+        log.refuse("mismatch", message, _ADVICE, node, summary="the result stops where the original ran")
+
+
+def _against_expected(candidate: Candidate, runs: Runs, log: Log) -> None:
+    for index, sample in enumerate(candidate.samples):
         if sample.expected is None:
             continue
-        got, advice = runs.outputs(index), "check the given arrays, or set --tolerance"
+        got = runs.outputs(index)
         if got is None:
             advice = "make the model run here, or leave --expect out"
-            bench.log.refuse("mismatch", "the expected outputs could not be compared, as the model did not run", advice)
+            log.refuse("mismatch", "the expected outputs could not be compared, as the model did not run", advice)
             return
-        tolerance = tolerances.against_source(bench.outcome.model)
-        tolerance = tolerances.chosen(bench.options, tolerance)
-        wanted = [sample.expected.get(value.name, ...) for value in bench.outputs]
-        found = trouble.held(got, wanted, tolerance, None, sample.feeds, exact_type=False)
-        names = f"the result in {runs.runtime.name}", "the expected outputs"
-        comparison, wrong = trouble.mismatch_of(bench, names, sample, found)
-        bench.log.comparisons.append(comparison)
-        if wrong is not None:
-            bench.log.refuse(
+        tolerance = tolerances.chosen(candidate.options, tolerances.against_source(candidate.model))
+        wanted = [sample.expected.get(value.name, ANY) for value in candidate.outputs]
+        found = compare.outputs(got, wanted, tolerance.in_any_type)
+        compared = recorded(candidate, f"the result in {runs.runtime.name}", "the expected outputs", sample, found)
+        log.add(compared)
+        if compared.wrong_output is not None:
+            log.refuse(
                 "mismatch",
-                wrong[1],
-                advice,
-                wrong[0].producer,
+                wording.of_comparison(compared, sample),
+                "check the given arrays, or set --tolerance",
+                compared.wrong_output.producer,
                 summary="the result does not match the expected outputs",
             )

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..errors import UsageError
+from ..inference.operators import Trait, any_has_trait
+from ..options import Options
 from ..rewriter.mend import Outcome
 from ..sizes import algebra, expressions, samples
 from ..sizes.algebra import Expr
 from ..sizes.conditions import Condition
 from ..text import unknown_name
 from . import compare, inputs
-from .bench import Bench
-from .harsh import UNDEFINED_WHEN_EMPTY
+from .candidate import Candidate
 from .inputs import NoInput, Sample
-from .side_by_side import run_side_by_side
+from .log import Log
+from .side_by_side import run_ahead
 
 _OTHER_SIZES = (8, 32, 64, 224)
 _SMALL_MODEL = 1 << 26
@@ -24,8 +26,7 @@ _LARGE_INPUT = 1 << 24
 
 
 class SizeChooser:
-    def __init__(self, bench: Bench) -> None:
-        outcome, options = bench.outcome, bench.options
+    def __init__(self, outcome: Outcome, options: Options) -> None:
         self.symbols = list(outcome.symbols.inputs)
         named = {algebra.text(symbol): symbol for symbol in self.symbols}
         dims = {name: size for name, size in options.usual_dims.items() if name in named} | dict(options.dims)
@@ -66,40 +67,49 @@ def _told_by_names(outcome: Outcome) -> Iterator[Condition]:
             yield Condition("==", symbol, meant, certain=False)
 
 
-def choose(bench: Bench, given: Sequence[Sample]) -> None:
-    """Give the bench its samples: the user's, and generated ones on which the model shows something."""
-    outcome, chooser = bench.outcome, SizeChooser(bench)
+def choose(candidate: Candidate, given: Sequence[Sample], log: Log) -> Candidate:
+    """Give the candidate its samples: the user's, and generated ones on which the model shows something."""
+    chooser, may_run = SizeChooser(candidate.outcome, candidate.options), candidate.options.verify == "run"
     try:
-        made = _usual(outcome, chooser)
+        made = _usual(candidate.outcome, chooser)
     except NoInput as reason:
-        bench.log.unchecked += (
-            [] if given or not bench.may_run else [f"no usable input could be generated: {reason}; pass --inputs"]
-        )
         made = []
-    bench.use([*given, *made, *_extra(bench, made)])
-    if not bench.may_run:
-        return
-    run_side_by_side(bench)
-    runs = next((r for runtime in bench.runtimes.evaluators if not (r := bench.runs(runtime)).load_error), None)
-    useful = [i for i, s in enumerate(bench.samples) if runs and not s.is_stress and _shows_something(runs.outputs(i))]
-    if runs is None or not made or len(useful) >= min(2, len(made)) or (given and useful) or runs.is_over_limit:
-        return
-    others: list[Sample] = []
-    for sample in _others(outcome, chooser, made[0].sizes):
-        others += [sample] if sample.sizes not in [bench.samples[i].sizes for i in useful] or not sample.sizes else []
-    tried = bench.run(runs.runtime, bench.result, [sample.feeds for sample in others])
-    ran = [(sample, found) for index, sample in enumerate(others) if (found := tried.outputs(index)) is not None]
-    better = [sample for sample, found in ran if _shows_something(found)] or [s for s, _ in ran if not runs.ran]
-    if better:
-        kept = [bench.samples[index] for index in useful if not bench.samples[index].given]
-        failed = [sample for index, sample in enumerate(bench.samples) if useful and runs.outputs(index) is None]
-        better = list({str(sample.sizes or id(sample)): sample for sample in reversed(better)}.values())[::-1][:2]
-        bench.use([*given, *kept, *better, *failed[:1]])
-        run_side_by_side(bench)
+        if may_run and not given:
+            log.not_run(f"no usable input could be generated: {reason}; pass --inputs")
+    candidate = candidate.with_samples([*given, *made, *_extra(candidate, made)])
+    if not may_run:
+        return candidate
+    run_ahead(candidate)
+    runs = candidate.own_runs
+    useful = [
+        sample
+        for index, sample in enumerate(candidate.samples)
+        if not sample.is_stress and compare.shows_something(runs.outputs(index))
+    ]
+    is_enough = len(useful) >= min(2, len(made)) or bool(given and useful)
+    if is_enough or runs.load_error or runs.is_over_limit:
+        return candidate
+    return _with_better_samples(candidate, useful, _others(candidate.outcome, chooser, made[0].sizes))
 
 
-def _shows_something(outputs: list[object] | None) -> bool:
-    return outputs is not None and (not outputs or any(map(compare.is_informative, outputs)))
+def _with_better_samples(candidate: Candidate, useful: Sequence[Sample], others: Iterable[Sample]) -> Candidate:
+    runs, covered = candidate.own_runs, [sample.sizes for sample in useful if sample.sizes]
+    others = [sample for sample in others if sample.sizes not in covered]
+    tried = candidate.run_feeds(runs.runtime, candidate.result, [sample.feeds for sample in others])
+    better = [sample for index, sample in enumerate(others) if compare.shows_something(tried.outputs(index))]
+    if not better and not runs.ran:
+        better = [sample for index, sample in enumerate(others) if tried.outputs(index) is not None]
+    if not better:
+        return candidate
+    distinct: dict[object, Sample] = {}
+    for sample in better:
+        distinct.setdefault(tuple(sample.sizes.items()) or sample, sample)
+    kept = [sample for sample in candidate.samples if sample.given or sample in useful]
+    # One that fails stays, to show that the model works at some sizes only.
+    failed = [sample for index, sample in enumerate(candidate.samples) if useful and runs.outputs(index) is None]
+    candidate = candidate.with_samples(list(dict.fromkeys([*kept, *list(distinct.values())[:2], *failed[:1]])))
+    run_ahead(candidate)
+    return candidate
 
 
 def _usual(outcome: Outcome, chooser: SizeChooser) -> list[Sample]:
@@ -118,34 +128,35 @@ def _usual(outcome: Outcome, chooser: SizeChooser) -> list[Sample]:
         raise UsageError(f"with the given dimensions, {unmet}") if chooser.is_bound else NoInput(unmet)
     made = [inputs.generate(outcome, found[0], 0)]
     # Other values at the same sizes are not worth the memory of a large input.
-    others = found[1:] or found * (not _is_large(made[0]))
+    others = found[1:] or found * (made[0].input_bytes <= _LARGE_INPUT)
     made += [inputs.generate(outcome, sizes, seed) for seed, sizes in enumerate(others, 1)]
     if smallest is not None and smallest not in found:
         made.append(inputs.generate(outcome, smallest, len(made), is_edge=True))
     return made
 
 
-def _is_large(sample: Sample) -> bool:
-    return sum(getattr(array, "nbytes", 0) for array in sample.feeds.values()) > _LARGE_INPUT
-
-
-def _extra(bench: Bench, made: Sequence[Sample]) -> Iterator[Sample]:
+def _extra(candidate: Candidate, made: Sequence[Sample]) -> Iterator[Sample]:
     """Unusual values for a target that may miscompute them, and empty inputs for a model that may change."""
-    outcome, options = bench.outcome, bench.options
-    has_other_target = any(bench.runtimes.of(name) is not bench.runtimes.baseline for name in options.runtime_targets)
-    if not made or bench.stored.size > _SMALL_MODEL or _is_large(made[0]):
+    outcome, runtimes = candidate.outcome, candidate.runtimes
+    if not made or candidate.executor.stored.size > _SMALL_MODEL or made[0].input_bytes > _LARGE_INPUT:
         return
-    sizes = made[1].sizes
+    has_other_target = any(runtimes.of(name) is not runtimes.baseline for name in candidate.options.runtime_targets)
     if has_other_target:
         fills: list[inputs.Fill] = ["large", "ties"]
-        fills += ["missing"] if any(node.is_op("IsNaN", "Imputer") for node in outcome.model.nodes()) else []
-        yield from (inputs.generate(outcome, sizes, 10 + seed, fill, is_stress=True) for seed, fill in enumerate(fills))
-    may_change = has_other_target or outcome.repairs
-    for symbol in (
-        list(sizes)[:2] if may_change and not any(n.op in UNDEFINED_WHEN_EMPTY for n in outcome.model.nodes()) else ()
-    ):
+        fills += ["missing"] if any_has_trait(outcome.model.operators, Trait.READS_NAN) else []
+        for seed, fill in enumerate(fills, 10):
+            yield inputs.generate(outcome, made[1].sizes, seed, fill, is_stress=True)
+    if has_other_target or outcome.repairs:
+        yield from _empty(candidate, made[1].sizes)
+
+
+def _empty(candidate: Candidate, sizes: samples.Sizes) -> Iterator[Sample]:
+    outcome = candidate.outcome
+    if any_has_trait(outcome.model.operators, Trait.UNDEFINED_WHEN_EMPTY):
+        return
+    for symbol in list(sizes)[:2]:
         empty = sizes | {symbol: 0}
-        if str(symbol) not in options.dims and all(c.met_by(empty) for c in outcome.conditions if c.certain):
+        if str(symbol) not in candidate.options.dims and all(c.met_by(empty) for c in outcome.conditions if c.certain):
             yield inputs.generate(outcome, empty, 0, is_edge=True)
 
 

@@ -6,14 +6,19 @@ from collections.abc import Iterator
 
 from ..graph.view import Node
 from ..sizes import algebra, samples
-from . import compare, running
-from .bench import Bench
+from ..sizes.algebra import Expr
+from ..sizes.conditions import Condition
+from . import compare
+from .candidate import Candidate
+from .log import Log
+
+_ADVICE = "pin that size with --pin, or free it with --unsafe"
 
 
-def verify(bench: Bench, *, checking: bool) -> None:
-    log = bench.log
-    for node, message in _single_sizes(bench):
-        log.refuse("strict", message, "pin that size with --pin, or free it with --unsafe", node)
+def verify(candidate: Candidate, log: Log, *, checking: bool) -> None:
+    forced = _refuse_forced_sizes(candidate, log)
+    for node, message in _ran_at_one_size(candidate, forced) if log.has_run else ():
+        log.refuse("strict", message, _ADVICE, node)
     if checking:
         for name, status in log.targets.items():
             if status.outcome == "not tried":
@@ -24,41 +29,46 @@ def verify(bench: Bench, *, checking: bool) -> None:
     if not log.has_run:
         log.refuse("strict", "the model was not run", "pass --inputs, with --verify run and an installed runtime")
         return
-    outputs = [output for index in _usual(bench) for output in running.own_runs(bench).outputs(index) or ()]
-    if outputs and not any(map(compare.is_informative, outputs)):
-        node = bench.outputs[0].producer
+    runs = candidate.own_runs
+    outputs = [output for index in _due(candidate) for output in runs.outputs(index) or ()]
+    if not compare.shows_something(outputs):
+        node = candidate.outputs[0].producer
         log.refuse("strict", "every output is empty, NaN or infinite", "pass --inputs on which it gives numbers", node)
 
 
-def _usual(bench: Bench) -> list[int]:
-    return [index for index, sample in enumerate(bench.samples) if not sample.is_stress and not sample.is_empty]
+def _due(candidate: Candidate) -> list[int]:
+    return [index for index, sample in enumerate(candidate.samples) if sample.must_run]
 
 
-def _single_sizes(bench: Bench) -> Iterator[tuple[Node | None, str]]:
-    outcome, pinned = bench.outcome, set[object]()
-    for condition, node in outcome.context.conditions.items():
-        if not (condition.certain and condition.on_inputs and condition.forces_size) or condition.symbols <= pinned:
-            continue
-        symbols = sorted(condition.symbols, key=str)
-        found = [samples.choose(samples.spread(symbols, size), [condition]) for size in (1, 2, 9, 200)]
-        is_product = len(symbols) > 1 and len(algebra.terms(condition.left)) == 1
-        if (
-            len({str(sizes) for sizes in found if sizes and (condition.relation == "==" or 1 not in sizes.values())})
-            < 2
-            or is_product
-        ):
-            pinned |= condition.symbols
-            yield node, f"{' and '.join(map(str, symbols))} is declared dynamic, and this node needs {condition.brief}"
-    if not bench.log.has_run:
-        return
-    runs = running.own_runs(bench)
-    failed = [index for index in _usual(bench) if runs.error(index)]
-    for symbol in outcome.symbols.inputs if failed else ():
-        worked = {bench.samples[i].sizes.get(symbol) for i in _usual(bench) if runs.outputs(i) is not None}
-        other = next((i for i in failed if bench.samples[i].sizes.get(symbol) not in worked), None)
-        if symbol not in pinned and len(worked) == 1 and other is not None and (error := runs.error(other)):
-            node_name = runs.runtime.complaint(error).node
-            yield (
-                bench.node_named(node_name),
-                f"{symbol} is declared dynamic, and the model ran only where it is {next(iter(worked))}",
-            )
+def _refuse_forced_sizes(candidate: Candidate, log: Log) -> set[Expr]:
+    """Returns the dimensions that the graph holds to one size."""
+    forced: set[Expr] = set()
+    for condition, node in candidate.outcome.context.conditions.items():
+        is_due = condition.certain and condition.on_inputs and condition.forces_size
+        if is_due and not condition.symbols <= forced and _leaves_one_size(condition):
+            forced |= condition.symbols
+            names = " and ".join(sorted(map(str, condition.symbols)))
+            log.refuse("strict", f"{names} is declared dynamic, and this node needs {condition.brief}", _ADVICE, node)
+    return forced
+
+
+def _leaves_one_size(condition: Condition) -> bool:
+    symbols = sorted(condition.symbols, key=str)
+    if len(symbols) > 1 and len(algebra.terms(condition.left)) == 1:
+        # A product that must equal a number.
+        return True
+    found = (samples.choose(samples.spread(symbols, size), [condition]) for size in (1, 2, 9, 200))
+    meant = (sizes for sizes in found if sizes and (condition.relation == "==" or 1 not in sizes.values()))
+    return len({tuple(sizes.values()) for sizes in meant}) < 2
+
+
+def _ran_at_one_size(candidate: Candidate, forced: set[Expr]) -> Iterator[tuple[Node | None, str]]:
+    runs = candidate.own_runs
+    ran = [candidate.samples[index] for index in _due(candidate) if runs.outputs(index) is not None]
+    errors = {candidate.samples[index]: error for index in _due(candidate) if (error := runs.error(index))}
+    for symbol in candidate.outcome.symbols.inputs:
+        worked = {sample.sizes.get(symbol) for sample in ran}
+        error = next((error for sample, error in errors.items() if sample.sizes.get(symbol) not in worked), None)
+        if symbol not in forced and len(worked) == 1 and error is not None:
+            node = candidate.node_named(runs.runtime.complaint(error).node)
+            yield node, f"{symbol} is declared dynamic, and the model ran only where it is {worked.pop()}"

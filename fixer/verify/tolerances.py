@@ -1,28 +1,30 @@
-"""How closely two runs of a whole model must agree."""
+"""How closely two runs must agree."""
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any
+
 from ..graph import dtypes
+from ..graph.region import Region
 from ..graph.view import Model, Node
+from ..inference.operators import Trait, any_has_trait, has_trait
 from ..options import Options
 from .compare import Tolerance
+from .region_inputs import Case, Values
 
-QUANTIZING = frozenset(
-    """QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul QLinearAdd QLinearMul QLinearSigmoid
-    QLinearSoftmax QLinearLeakyRelu QLinearConcat QLinearWhere QLinearAveragePool QLinearGlobalAveragePool
-    QLinearReduceMean QGemm QAttention DynamicQuantizeMatMul DynamicQuantizeLSTM""".split()  # noqa: SIM905
-)
-_DEQUANTIZING = frozenset({"DequantizeLinear", "MatMulInteger", "ConvInteger", "MatMulIntegerToFloat"})
-_PACKED = frozenset({"MatMulNBits", "MatMulBnb4", "GatherBlockQuantized"})
 _BY_BITS = {8: Tolerance(0.75, overall=0.1), 4: Tolerance(2.0, overall=0.3)}
-REQUANTIZED = Tolerance(0.15, overall=0.02)
+_REQUANTIZED = Tolerance(0.15, overall=0.02)
+# Too few elements to tell a share by.
+_FEW_ELEMENTS = 64
 
 
 def quantized_bits(node: Node) -> int | None:
     """8 or 4 for a node that works on quantized values."""
-    if node.op in _PACKED:
+    if has_trait(node.op, Trait.PACKS_WEIGHTS):
         return 8 if node.attr("bits") == 8 else 4
-    if node.op not in QUANTIZING and node.op not in _DEQUANTIZING:
+    if not has_trait(node.op, Trait.QUANTIZES | Trait.READS_QUANTIZED):
         return None
     names = [dtypes.name(value.fact.dtype) for value in (*node.inputs, *node.outputs)]
     return 4 if any(name.endswith(("int4", "int2", "e2m1")) for name in names) else 8
@@ -37,8 +39,8 @@ def between_runs(model: Model, *, same_kernels: bool, in_float32: bool = False) 
 
     `calls` also has the operators that lowerings have replaced.
     """
-    if not same_kernels and not QUANTIZING.isdisjoint(op for _, op, _ in model.calls):
-        return REQUANTIZED
+    if not same_kernels and any_has_trait((op for _, op, _ in model.calls), Trait.QUANTIZES):
+        return _REQUANTIZED
     return Tolerance.of(float_types(model) | ({dtypes.FLOAT} if in_float32 else set()), same_runtime=same_kernels)
 
 
@@ -50,3 +52,14 @@ def against_source(model: Model) -> Tolerance:
 
 def chosen(options: Options, usual: Tolerance) -> Tolerance:
     return usual if options.tolerance is None else Tolerance(options.tolerance)
+
+
+def for_region(region: Region, types: Collection[int], case: Case, wanted: Sequence[Any]) -> Tolerance:
+    """For a few nodes that compute in `types`, on generated inputs."""
+    if any_has_trait(region.operators, Trait.QUANTIZES_STATE):
+        return _REQUANTIZED
+    tolerance = dataclasses.replace(Tolerance.of(types, same_runtime=True), may_cancel=True)
+    if not any_has_trait(region.operators, Trait.QUANTIZES):
+        return tolerance
+    is_small = all(getattr(output, "size", 0) < _FEW_ELEMENTS for output in wanted)
+    return dataclasses.replace(tolerance, a_step_away=1.0 if is_small or case.values is Values.TIES else 0.05)

@@ -3,10 +3,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair, declared_text
+from fixer.plugin import Context, Edit, Model, ModelRule, Problem, Repair, RunContext, RunRule, declared_text
+
+from .refuted_by_runs import refuted_declarations
 
 
-class StaleAnnotation(ModelRule):
+class StaleAnnotation(ModelRule, RunRule):
     """A declared type or shape is false.
 
     It covers outputs, `value_info` and the inputs of subgraphs: a size from the traced example, a wrong rank, width
@@ -36,3 +38,6 @@ class StaleAnnotation(ModelRule):
             yield Problem(
                 message, Repair(f"declare it {declared_text(corrected)}", declare), scope=scope, subject=port.value.name
             )
+
+    def observe(self, runs: RunContext) -> Iterator[Problem]:
+        return refuted_declarations(runs)

@@ -16,6 +16,9 @@ def float32_only(op: Builder, node: Node) -> Value:
     """Gemm becomes MatMul, Mul and Add. Sigmoid, LeakyRelu and HardSwish become their formulas.
 
     Some runtimes have these for float32 only.
+
+    example: (float[n,4] x, float[3,4] w, float[3] c) => (y) { y = Gemm<alpha = 0.5, transB = 1>(x, w, c) }
+    example: (float[n,4] x) => (y) { y = Sigmoid(x) }
     """
     x = node.inputs[0]
     if node.op == "Gemm":
@@ -30,27 +33,39 @@ def float32_only(op: Builder, node: Node) -> Value:
 
 @lowering("Relu", variants=("Max", "Where"))
 def relu_formula(op: Builder, node: Node, by: str) -> Value:
-    """Relu becomes a Max with 0, or a Where."""
+    """Relu becomes a Max with 0, or a Where.
+
+    example: (float[n,4] x) => (y) { y = Relu(x) }
+    """
     x = node.inputs[0]
     return op.Max(x, 0) if by == "Max" else op.Where(op.Less(x, 0), 0, x)
 
 
 @lowering("Gelu")
 def gelu_formula(op: Builder, node: Node) -> Value:
-    """Gelu becomes its formula with Erf or Tanh."""
+    """Gelu becomes its formula with Erf or Tanh.
+
+    example at opset 20: (float[n,4] x) => (y) { y = Gelu<approximate = "tanh">(x) }
+    """
     return gelu(op, node.inputs[0], by_tanh=node.attr("approximate") == "tanh")
 
 
 @lowering("Softplus")
 def stable_softplus(op: Builder, node: Node) -> Value:
-    """Softplus becomes a formula that does not overflow, as its schema's does."""
+    """Softplus becomes a formula that does not overflow, as its schema's does.
+
+    example: (float[n,4] x) => (y) { y = Softplus(x) }
+    """
     x = node.inputs[0]
     return op.Add(op.Relu(x), op.Log(op.Add(op.Exp(op.Neg(op.Abs(x))), 1)))
 
 
 @lowering("Tanh")
 def tanh_formula(op: Builder, node: Node) -> Value:
-    """Tanh is written with Exp, and near 0 with the start of its series."""
+    """Tanh is written with Exp, and near 0 with the start of its series.
+
+    example: (float[n,4] x) => (y) { y = Tanh(x) }
+    """
     x = node.inputs[0]
     far = op.Sub(1, op.Div(2, op.Add(op.Exp(op.Mul(x, 2)), 1)))
     near = op.Mul(x, op.Sub(1, op.Div(op.Mul(x, x), 3)))
@@ -59,7 +74,10 @@ def tanh_formula(op: Builder, node: Node) -> Value:
 
 @lowering("Erf")
 def erf_series(op: Builder, node: Node) -> Value:
-    """Erf on doubles, which few runtimes have, becomes a series that is exact to their precision."""
+    """Erf on doubles, which few runtimes have, becomes a series that is exact to their precision.
+
+    example: (double[n,4] x) => (y) { y = Erf(x) }
+    """
     require(op.dtype(node.inputs[0]) == dtypes.DOUBLE)
     # Beyond 6 it is 1 in double. The series has only positive terms, so nothing cancels.
     x = op.Max(op.Min(node.inputs[0], 6), -6)
@@ -77,7 +95,10 @@ def _is_training(node: Node) -> bool:
 
 @lowering("Dropout")
 def inert_dropout(op: Builder, node: Node) -> list[Value]:
-    """A Dropout that is not training passes its input on."""
+    """A Dropout that is not training passes its input on.
+
+    example: (float[n,4] x) => (y) { y = Dropout(x) }
+    """
     require(not _is_training(node), "it is training")
     return [node.inputs[0], op.Expand(op.constant(True), op.Shape(node.inputs[0]))]
 

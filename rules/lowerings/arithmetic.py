@@ -12,7 +12,10 @@ from fixer.plugin import Builder, Form, Node, Value, dtypes, lowering, require, 
 
 @lowering("Neg Abs Sign Reciprocal Sqrt Ceil Round")
 def unary_formula(op: Builder, node: Node) -> Value:
-    """Neg, Abs, Sign, Reciprocal, Sqrt, Ceil and Round are written with arithmetic, Floor and Where."""
+    """Neg, Abs, Sign, Reciprocal, Sqrt, Ceil and Round are written with arithmetic, Floor and Where.
+
+    example: (float[n,4] x) => (y) { y = Round(x) }
+    """
     x = node.inputs[0]
     is_signed = not dtypes.name(op.dtype(x)).startswith("u")
     match node.op:
@@ -49,7 +52,10 @@ def _expm1(op: Builder, x: Value) -> Value:
 
 @lowering("Log1p Expm1 Cos Tan Sinh Cosh Asin Acos Asinh Acosh Atanh", is_foreign=True)
 def elementary_formula(op: Builder, node: Node) -> Value:
-    """The rarer elementary functions are written with Exp, Log, Sin and Atan."""
+    """The rarer elementary functions are written with Exp, Log, Sin and Atan.
+
+    example: (float[n,4] x) => (y) { y = Asinh(x) }
+    """
     require(len(node.inputs) == 1 and not node.attrs)
     x = node.inputs[0]
     match node.op:
@@ -81,7 +87,10 @@ def elementary_formula(op: Builder, node: Node) -> Value:
 
 @lowering("Sum Mean Max Min")
 def operands_in_pairs(op: Builder, node: Node) -> Value:
-    """Sum, Mean, Max and Min take their operands two at a time."""
+    """Sum, Mean, Max and Min take their operands two at a time.
+
+    example: (float[n,4] a, float[4] b, float[n,1] c) => (y) { y = Mean(a, b, c) }
+    """
     require(node.is_op("Sum", "Mean") or len(node.inputs) != 2)
     pair = op.Add if node.is_op("Sum", "Mean") else getattr(op, node.op)
     result = functools.reduce(pair, node.inputs)
@@ -90,7 +99,10 @@ def operands_in_pairs(op: Builder, node: Node) -> Value:
 
 @lowering("Max Min")
 def extreme_by_where(op: Builder, node: Node) -> Value:
-    """Max and Min compare, and choose with Where. A NaN is passed on."""
+    """Max and Min compare, and choose with Where. A NaN is passed on.
+
+    example: (float[n,4] a, float[4] b) => (y) { y = Max(a, b) }
+    """
     require(len(node.inputs) == 2)
     left, right = node.inputs
     wins = (op.Greater if node.op == "Max" else op.Less)(left, right)
@@ -99,7 +111,10 @@ def extreme_by_where(op: Builder, node: Node) -> Value:
 
 @lowering("Clip")
 def clip_by_extremes(op: Builder, node: Node) -> Value:
-    """Clip becomes Max and Min."""
+    """Clip becomes Max and Min.
+
+    example: (float[n,4] x) => (y) <float low = {-0.5}, float high = {1}> { y = Clip(x, low, high) }
+    """
     result = node.inputs[0]
     for name, extreme in (("min", op.Max), ("max", op.Min)):
         bound = node.input(name) or (node.attr(name) if name in node.attrs else None)
@@ -109,7 +124,10 @@ def clip_by_extremes(op: Builder, node: Node) -> Value:
 
 @lowering("Add Sub Mul Div Pow Max Min Equal Less Greater And Or Xor Where PRelu", variants=("ranks", "shapes"))
 def explicit_broadcast(op: Builder, node: Node, equal: str) -> list[Value]:
-    """The operands are given equal ranks, or equal shapes, for runtimes that broadcast only in some cases."""
+    """The operands are given equal ranks, or equal shapes, for runtimes that broadcast only in some cases.
+
+    example: (float[n,1] a, float[4] b) => (y) { y = Sub(a, b) }
+    """
     shape = op.shape(node.outputs[0])
     if equal == "ranks":
         rank = max(len(shape), 1)
@@ -126,7 +144,10 @@ def explicit_broadcast(op: Builder, node: Node, equal: str) -> list[Value]:
 
 @lowering("Pow")
 def power_by_products(op: Builder, node: Node) -> Value:
-    """A small constant power becomes products. An exponent of another type is cast to that of the base."""
+    """A small constant power becomes products. An exponent of another type is cast to that of the base.
+
+    example: (float[n,4] x) => (y) <float p = {3}> { y = Pow(x, p) }
+    """
     base, exponent = node.inputs
     numbers = exponent.constant
     if numbers is not None and numbers.size == 1 and numbers.ndim <= op.rank(base):
@@ -143,7 +164,10 @@ def power_by_products(op: Builder, node: Node) -> Value:
 
 @lowering("Mod")
 def remainder(op: Builder, node: Node) -> Value:
-    """Mod of integers is what their quotient leaves. The sign is then corrected to that of the divisor."""
+    """Mod of integers is what their quotient leaves. The sign is then corrected to that of the divisor.
+
+    example: (int32[n,4] x) => (y) <int32 d = {-3}> { y = Mod(x, d) }
+    """
     left, right = node.inputs
     if op.dtype(left) in dtypes.INTEGERS:
         rest = op.Sub(left, op.Mul(op.Div(left, right), right))
@@ -164,7 +188,10 @@ def _floats_need_fmod(form: Form) -> None:
 
 @lowering("BitwiseNot BitwiseAnd BitwiseOr BitwiseXor")
 def bits_by_arithmetic(op: Builder, node: Node) -> Value:
-    """The bitwise operators take their operands apart by division, and sum the bits of the result."""
+    """The bitwise operators take their operands apart by division, and sum the bits of the result.
+
+    example: (int16[n,4] a, int16[4] b) => (y) { y = BitwiseXor(a, b) }
+    """
     dtype = op.dtype(node.inputs[0])
     kind = dtypes.to_numpy(dtype)
     if node.op == "BitwiseNot":
@@ -189,7 +216,10 @@ def bits_by_arithmetic(op: Builder, node: Node) -> Value:
 
 @lowering("BitShift")
 def shift_by_arithmetic(op: Builder, node: Node) -> Value:
-    """A shift of up to 32 bits multiplies or divides by a power of two."""
+    """A shift of up to 32 bits multiplies or divides by a power of two.
+
+    example: (uint8[n,4] x) => (y) <uint8 k = {3}> { y = BitShift<direction = "LEFT">(x, k) }
+    """
     dtype = op.dtype(node.inputs[0])
     width = 8 * dtypes.to_numpy(dtype).itemsize
     require(width <= 32)

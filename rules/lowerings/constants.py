@@ -15,7 +15,10 @@ _FOLDED_ELEMENTS = 1 << 22
 
 @lowering(order=Phase.FORM)
 def known_value(op: Builder, node: Node) -> list[Value]:
-    """A node whose results inference knows, such as the Shape of a static tensor, becomes those constants."""
+    """A node whose results inference knows, such as the Shape of a static tensor, becomes those constants.
+
+    example: (float[2,4] x) => (y) { y = Shape(x) }
+    """
     arrays = [value.constant for value in node.outputs]
     require(node.op != "Constant" and not node.fault and all(array is not None for array in arrays))
     return [op.constant(array) for array in arrays]
@@ -23,7 +26,10 @@ def known_value(op: Builder, node: Node) -> list[Value]:
 
 @lowering(order=Phase.SEARCH)
 def computed_constant(op: Builder, node: Node) -> list[Value]:
-    """A standard operator that reads only constants is computed once, by ONNX's reference implementation."""
+    """A standard operator that reads only constants is computed once, by ONNX's reference implementation.
+
+    example: (float[2,4] w) => (y) { y = Sin(w) }
+    """
     from onnx.reference import ReferenceEvaluator
 
     given = [value for value in node.inputs if value]
@@ -42,7 +48,10 @@ def computed_constant(op: Builder, node: Node) -> list[Value]:
 
 @lowering("Constant")
 def plain_constant(op: Builder, node: Node) -> Value:
-    """A Constant that is written as a number or a list is written as a tensor."""
+    """A Constant that is written as a number or a list is written as a tensor.
+
+    example: () => (y) { y = Constant<value_ints = [2, 3]>() }
+    """
     require("value" not in node.attrs)
     return op.constant(op.array(node.outputs[0]))
 
@@ -57,7 +66,10 @@ def _as_tensor(form: Form) -> None:
 
 @lowering("ConstantOfShape")
 def expanded_constant(op: Builder, node: Node) -> Value:
-    """ConstantOfShape becomes an Expand of its value."""
+    """ConstantOfShape becomes an Expand of its value.
+
+    example: (float[n,4] x) => (y) { s = Shape(x) y = ConstantOfShape<value = int32[1] {7}>(s) }
+    """
     tensor = node.attr("value")
     number = np.zeros((), np.float32) if tensor is None else onnx.numpy_helper.to_array(tensor).reshape(())
     return op.Expand(op.constant(number), node.inputs[0])

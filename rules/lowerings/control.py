@@ -15,6 +15,9 @@ def constant_if(op: Builder, node: Node) -> list[Value]:
     """An If that always takes the same branch is replaced by that branch.
 
     Exporters write such an If for `squeeze`, `diagonal` and checks of a rank.
+
+    example: (float[n,4] x) => (y) <bool c = {1}> { y = If(c) <then_branch = t () => (a) { a = Neg(x) }, else_branch
+        = e () => (b) { b = Abs(x) }> }
     """
     return op.inline(known(next((body for body in node.bodies if body.guard == 1), None), "its condition"), [])
 
@@ -29,7 +32,11 @@ def _always_runs(body: Scope) -> bool:
 
 @lowering("If")
 def both_branches(op: Builder, node: Node) -> list[Value]:
-    """Both branches of an If are computed and a Where chooses, if they give equal shapes and neither can stop."""
+    """Both branches of an If are computed and a Where chooses, if they give equal shapes and neither can stop.
+
+    example: (float[n,4] x, bool c) => (y) { y = If(c) <then_branch = t () => (a) { a = Neg(x) }, else_branch = e ()
+        => (b) { b = Abs(x) }> }
+    """
     branches = node.attrs["then_branch"], node.attrs["else_branch"]
     require(all(map(_always_runs, branches)), "a branch may stop on some inputs")
     pairs = list(zip(*(op.inline(branch, []) for branch in branches)))
@@ -39,5 +46,9 @@ def both_branches(op: Builder, node: Node) -> list[Value]:
 
 @lowering("Loop Scan", recurses=True)
 def unrolled_turns(op: Builder, node: Node) -> list[Value]:
-    """A Loop or Scan with a constant count becomes that many copies of its body."""
+    """A Loop or Scan with a constant count becomes that many copies of its body.
+
+    example: (float[3,4] x, float[4] start) => (last, y) { last, y = Scan<num_scan_inputs = 1, body = b (float[4] s,
+        float[4] item) => (r, each) { r = Add(s, item) each = Neg(r) }>(start, x) }
+    """
     return unrolled_loop(op, node) if node.op == "Loop" else unrolled_scan(op, node)

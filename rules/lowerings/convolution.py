@@ -16,6 +16,8 @@ def dilated_auto_pad(op: Builder, node: Node) -> list[Value]:
     """`auto_pad` is written out as pads, which onnxruntime needs for a dilated convolution.
 
     With a stride over a dynamic size the pads depend on that size, and a Pad before the node computes them.
+
+    example: (float[n,2,6,5] x, float[3,2,2,3] w) => (y) { y = Conv<auto_pad = "SAME_LOWER">(x, w) }
     """
     mode = node.attr("auto_pad")
     require(mode not in ("NOTSET", ""))
@@ -34,7 +36,10 @@ def dilated_auto_pad(op: Builder, node: Node) -> list[Value]:
 
 @lowering("Conv")
 def padding_before(op: Builder, node: Node) -> list[Value]:
-    """A convolution leaves its padding to a Pad, and states its kernel's size."""
+    """A convolution leaves its padding to a Pad, and states its kernel's size.
+
+    example: (float[n,2,6,5] x, float[3,2,2,3] w) => (y) { y = Conv<pads = [1, 0, 2, 1]>(x, w) }
+    """
     kernel = kernel_of(op, node)
     pads = pads_of(node, kernel)
     require(any(pads) or "kernel_shape" not in node.attrs)
@@ -44,7 +49,10 @@ def padding_before(op: Builder, node: Node) -> list[Value]:
 
 @lowering(_SLIDING)
 def signal_as_image(op: Builder, node: Node) -> Value:
-    """A convolution or pool over one axis runs over an image that is one row high."""
+    """A convolution or pool over one axis runs over an image that is one row high.
+
+    example: (float[n,2,t] x, float[3,2,3] w) => (y) { y = Conv<pads = [1, 2], strides = [2]>(x, w) }
+    """
     require(op.rank(node.inputs[0]) == 3 and not any(node.outputs[1:]))
     fillers = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0, "output_shape": 1}
     attrs = {name: [filler, *node.attr(name)] for name, filler in fillers.items() if node.attr(name)}
@@ -55,7 +63,11 @@ def signal_as_image(op: Builder, node: Node) -> Value:
 
 @lowering("ConvTranspose")
 def transposed_as_plain(op: Builder, node: Node) -> Value:
-    """ConvTranspose becomes a Conv, with the mirrored weight, over the input with zeros between its elements."""
+    """ConvTranspose becomes a Conv, with the mirrored weight, over the input with zeros between its elements.
+
+    example: (float[n,2,4,3] x, float[2,3,3,3] w) => (y) { y = ConvTranspose<strides = [2, 2], pads = [1, 0, 0,
+        1]>(x, w) }
+    """
     x, kernel, groups = node.inputs[0], kernel_of(op, node), node.attr("group")
     slides, rank = windows(node, kernel), len(kernel)
     extra, mode = node.attr("output_padding") or [0] * rank, node.attr("auto_pad")

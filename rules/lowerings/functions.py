@@ -9,7 +9,11 @@ from fixer.plugin import Builder, Node, Phase, Value, known, lowering, node_prot
 
 @lowering()
 def local_function(op: Builder, node: Node) -> list[Value]:
-    """A call of one of the model's own functions is replaced by the function's nodes."""
+    """A call of one of the model's own functions is replaced by the function's nodes.
+
+    example: (float[n,4] x) => (y) { y = local.twice(x) } <domain: "local", opset_import: ["": 18]> twice (a) => (b)
+        { b = Add(a, a) }
+    """
     function = node.function
     require(function)
     assert function is not None
@@ -22,6 +26,8 @@ def schema_function(op: Builder, node: Node) -> list[Value]:
 
     This covers Attention, RotaryEmbedding, most activations, the windows, the losses and every later operator
     that ONNX defines in this way.
+
+    example: (float[n,4] x) => (y) { y = Elu<alpha = 0.5>(x) }
     """
     require(node.schema and not node.fault and not node.bodies)
     assert node.schema is not None

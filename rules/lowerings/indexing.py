@@ -58,7 +58,10 @@ def _row_places(op: Builder, data: Value, indices: Value, batch: int = 0) -> tup
 
 @lowering("Gather", variants=("Slice", "vector", "front", "first axis"))
 def plain_gather(op: Builder, node: Node, form: str) -> Value:
-    """A Gather becomes a Slice, or gets a vector of indices that are not negative, along the first axis."""
+    """A Gather becomes a Slice, or gets a vector of indices that are not negative, along the first axis.
+
+    example: (float[n,4,2] x) => (y) <int64 i = {-2}> { y = Gather<axis = 1>(x, i) }
+    """
     data, indices = node.inputs
     axis, numbers = node.attr("axis") % op.rank(data), indices.constant
     if form == "Slice":
@@ -81,7 +84,10 @@ def plain_gather(op: Builder, node: Node, form: str) -> Value:
 
 @lowering("GatherElements GatherND")
 def flat_gather(op: Builder, node: Node) -> Value:
-    """GatherElements and GatherND become a Gather from the flattened data."""
+    """GatherElements and GatherND become a Gather from the flattened data.
+
+    example: (float[n,4] x, int64[n,2] i) => (y) { y = GatherElements<axis = 1>(x, i) }
+    """
     data, indices = node.inputs
     if node.op == "GatherND":
         return op.Gather(*_row_places(op, data, indices, node.attr("batch_dims", 0)))
@@ -106,7 +112,10 @@ def _scattered_rows(op: Builder, node: Node) -> tuple[Value, Value, Value]:
 
 @lowering("ScatterElements ScatterND")
 def flat_scatter(op: Builder, node: Node) -> Value:
-    """A scatter becomes a ScatterND of whole rows."""
+    """A scatter becomes a ScatterND of whole rows.
+
+    example: (float[n,4] x, int64[n,1] i, float[n,1] u) => (y) { y = ScatterElements<axis = 1>(x, i, u) }
+    """
     rows, places, updates = _scattered_rows(op, node)
     reduction = node.attr("reduction") if node.attr("reduction", "none") != "none" else None
     return op.reshape(
@@ -116,7 +125,10 @@ def flat_scatter(op: Builder, node: Node) -> Value:
 
 @lowering("ScatterElements ScatterND")
 def scatter_by_matching(op: Builder, node: Node) -> Value:
-    """A scatter compares every row with every index. That takes memory for all such pairs."""
+    """A scatter compares every row with every index. That takes memory for all such pairs.
+
+    example: (float[5,4] x, int64[3,1] i, float[3,4] u) => (y) { y = ScatterND<reduction = "max">(x, i, u) }
+    """
     rows, places, updates = _scattered_rows(op, node)
     require((rows.fact.size or 1) * (places.fact.size or 1) <= _MATCHED_ELEMENTS, "it has too many places to compare")
     rank, reduction = op.rank(rows), node.attr("reduction", "none")
@@ -139,7 +151,10 @@ def scatter_by_matching(op: Builder, node: Node) -> Value:
 
 @lowering("TensorScatter")
 def cache_update(op: Builder, node: Node) -> Value:
-    """TensorScatter becomes a ScatterElements."""
+    """TensorScatter becomes a ScatterElements.
+
+    example at opset 24: (float[2,1,6,4] c, float[2,1,2,4] u, int64[2] i) => (y) { y = TensorScatter(c, u, i) }
+    """
     cache, update = node.inputs[:2]
     rank, axis = op.rank(cache), node.attr("axis") % op.rank(cache)
     places = along(op, op.arange(op.size(update, axis)), axis, rank)
@@ -152,7 +167,10 @@ def cache_update(op: Builder, node: Node) -> Value:
 
 @lowering("OneHot")
 def one_hot_by_comparison(op: Builder, node: Node) -> Value:
-    """OneHot compares the indices with every class."""
+    """OneHot compares the indices with every class.
+
+    example: (int64[n] i) => (y) <int64 d = {4}, float[2] v = {-1, 2}> { y = OneHot(i, d, v) }
+    """
     indices, depth, values = node.inputs
     numbers = depth.constant
     count: Size = op.reshape(op.cast(depth, dtypes.INT64), [1]) if numbers is None else int(numbers.item())
@@ -164,7 +182,10 @@ def one_hot_by_comparison(op: Builder, node: Node) -> Value:
 
 @lowering("Compress")
 def compress_by_places(op: Builder, node: Node) -> Value:
-    """Compress gathers at the places that NonZero finds."""
+    """Compress gathers at the places that NonZero finds.
+
+    example: (float[n,4] x, bool[4] c) => (y) { y = Compress<axis = 1>(x, c) }
+    """
     data, condition = node.inputs
     data = op.Reshape(data, [-1]) if node.attr("axis") is None else data
     numbers = condition.constant
@@ -174,7 +195,10 @@ def compress_by_places(op: Builder, node: Node) -> Value:
 
 @lowering("ReverseSequence")
 def reverse_by_places(op: Builder, node: Node) -> Value:
-    """ReverseSequence becomes a GatherElements."""
+    """ReverseSequence becomes a GatherElements.
+
+    example: (float[4,2,3] x) => (y) <int64[2] k = {4, 2}> { y = ReverseSequence(x, k) }
+    """
     x, lengths = node.inputs
     rank, time = op.rank(x), node.attr("time_axis")
     steps, ends = along(op, op.arange(op.size(x, time)), time, rank), along(op, lengths, node.attr("batch_axis"), rank)
@@ -184,7 +208,11 @@ def reverse_by_places(op: Builder, node: Node) -> Value:
 
 @lowering("Col2Im")
 def fold_by_gathers(op: Builder, node: Node) -> Value:
-    """Col2Im with constant shapes gathers, for each place in the block, what that place adds to the image."""
+    """Col2Im with constant shapes gathers, for each place in the block, what that place adds to the image.
+
+    example: (float[n,8,6] x) => (y) <int64[2] image = {3, 4}, int64[2] block = {2, 2}> { y = Col2Im(x, image,
+        block) }
+    """
     x = node.inputs[0]
     image, block = (known(node.integers(name), "its shapes") for name in ("image_shape", "block_shape"))
     rank = len(image)

@@ -29,7 +29,10 @@ _JOINED_COPIES = 64
 
 @lowering("Shape Size")
 def whole_shape(op: Builder, node: Node) -> Value:
-    """A Shape with `start` or `end` becomes a Slice of the whole shape, and Size the product of the sizes."""
+    """A Shape with `start` or `end` becomes a Slice of the whole shape, and Size the product of the sizes.
+
+    example: (float[n,4,m] x) => (y) { y = Shape<start = 1>(x) }
+    """
     x = node.inputs[0]
     if node.op == "Size":
         return op.squeeze(op.vector([op.product(op.sizes(x))]), [0])
@@ -46,7 +49,10 @@ def _zero_keeps_a_size(form: Form) -> None:
 
 @lowering("Reshape Flatten Squeeze Unsqueeze Identity")
 def plain_reshape(op: Builder, node: Node) -> Value:
-    """An operator that only changes a shape becomes a Reshape with its sizes written out."""
+    """An operator that only changes a shape becomes a Reshape with its sizes written out.
+
+    example: (float[n,4,2] x) => (y) { y = Flatten(x) }
+    """
     x, shape = node.inputs[0], op.shape(node.outputs[0])
     require(x.fact.kind == "tensor")
     if 0 in shape:
@@ -85,7 +91,10 @@ def _listed_sizes(form: Form) -> None:
 
 @lowering("Split")
 def split_by_slices(op: Builder, node: Node) -> list[Value]:
-    """Split becomes one Slice for each output."""
+    """Split becomes one Slice for each output.
+
+    example: (float[n,5] x) => (a, b) { a, b = Split<axis = 1, num_outputs = 2>(x) }
+    """
     x, axis, count = node.inputs[0], node.attr("axis"), len(node.outputs)
     bounds: list[Size]
     if (sizes := node.integers("split")) is not None:
@@ -104,7 +113,11 @@ def split_by_slices(op: Builder, node: Node) -> list[Value]:
 
 @lowering("Slice", variants=("Slice", "Gather"))
 def slice_by_places(op: Builder, node: Node, by: str) -> Value:
-    """A Slice of static axes gets plain bounds, one axis at a time, or becomes a Gather."""
+    """A Slice of static axes gets plain bounds, one axis at a time, or becomes a Gather.
+
+    example: (float[n,4] x) => (y) <int64[1] a = {-3}, int64[1] b = {9}, int64[1] axis = {1}> { y = Slice(x, a, b,
+        axis) }
+    """
     x = node.inputs[0]
     starts, ends = known(node.integers("starts"), "the start"), known(node.integers("ends"), "the end")
     axes = known(node.integers("axes"), "the axes") if node.input("axes") else node.attr("axes") or range(len(starts))
@@ -121,7 +134,10 @@ def slice_by_places(op: Builder, node: Node, by: str) -> Value:
 
 @lowering("Concat")
 def concat_of_nonempty(op: Builder, node: Node) -> Value:
-    """Concat loses its empty operands, and its axis is counted from the front."""
+    """Concat loses its empty operands, and its axis is counted from the front.
+
+    example: (float[n,4] a, float[n,0] b, float[n,1] c) => (y) { y = Concat<axis = -1>(a, b, c) }
+    """
     axis = node.attr("axis") % op.rank(node.outputs[0])
     kept = [value for value in node.inputs if op.shape(value)[axis] != 0] or node.inputs[:1]
     require(len(kept) < len(node.inputs) or axis != node.attr("axis") or len(kept) == 1)
@@ -130,7 +146,10 @@ def concat_of_nonempty(op: Builder, node: Node) -> Value:
 
 @lowering("Expand", variants=("Mul", "Tile"))
 def expand_by_copies(op: Builder, node: Node, by: str) -> Value:
-    """Expand becomes a product with ones, or a Tile."""
+    """Expand becomes a product with ones, or a Tile.
+
+    example: (float[2,1] x) => (y) <int64[3] s = {2, 1, 3}> { y = Expand(x, s) }
+    """
     x, shape = node.inputs[0], node.outputs[0].fact.static_shape
     if shape is not None and shape == x.fact.shape:
         return x
@@ -145,7 +164,10 @@ def expand_by_copies(op: Builder, node: Node, by: str) -> Value:
 
 @lowering("Tile")
 def tile_by_copies(op: Builder, node: Node) -> Value:
-    """Tile joins copies, gathers them, or expands an added axis."""
+    """Tile joins copies, gathers them, or expands an added axis.
+
+    example: (float[n,4] x) => (y) <int64[2] r = {2, 3}> { y = Tile(x, r) }
+    """
     x, repeats = node.inputs[0], node.integers("repeats")
     if repeats is None:
         counts = [op.slice(node.inputs[1], 0, axis, axis + 1) for axis in range(op.rank(x))]
@@ -162,7 +184,10 @@ def tile_by_copies(op: Builder, node: Node) -> Value:
 
 @lowering("Transpose")
 def transpose_of_merged_axes(op: Builder, node: Node) -> Value:
-    """Axes that stay neighbours are merged, for runtimes with a limit on the rank."""
+    """Axes that stay neighbours are merged, for runtimes with a limit on the rank.
+
+    example: (float[n,2,6,5] x) => (y) { y = Transpose<perm = [0, 2, 3, 1]>(x) }
+    """
     x = node.inputs[0]
     order, sizes = list(node.attr("perm") or range(op.rank(x))[::-1]), op.sizes(x)
     kept = [axis for axis in range(len(order)) if sizes[axis] != 1]
@@ -179,7 +204,10 @@ def transpose_of_merged_axes(op: Builder, node: Node) -> Value:
 
 @lowering("DepthToSpace SpaceToDepth")
 def blocks_by_transpose(op: Builder, node: Node) -> Value:
-    """DepthToSpace and SpaceToDepth become Reshape, Transpose and Reshape."""
+    """DepthToSpace and SpaceToDepth become Reshape, Transpose and Reshape.
+
+    example: (float[n,8,2,3] x) => (y) { y = DepthToSpace<blocksize = 2, mode = "CRD">(x) }
+    """
     x, block, is_depth_first = node.inputs[0], node.attr("blocksize"), node.attr("mode", "DCR") == "DCR"
     batch, channels, height, width = op.sizes(x)
 
@@ -200,7 +228,10 @@ def blocks_by_transpose(op: Builder, node: Node) -> Value:
 
 @lowering("Trilu EyeLike")
 def diagonal_mask(op: Builder, node: Node) -> Value:
-    """Trilu and EyeLike compare each column's number with each row's."""
+    """Trilu and EyeLike compare each column's number with each row's.
+
+    example: (float[n,4] x) => (y) <int64 k = {1}> { y = Trilu<upper = 0>(x, k) }
+    """
     x, dtype = node.inputs[0], op.dtype(node.outputs[0])
     offset = op.Sub(op.arange(op.size(x, -1)), along(op, op.arange(op.size(x, -2)), 0, 2))
     if node.op == "EyeLike":
@@ -212,7 +243,10 @@ def diagonal_mask(op: Builder, node: Node) -> Value:
 
 @lowering("Range")
 def range_of_integers(op: Builder, node: Node) -> Value:
-    """A Range counts in int64, and is then scaled and shifted."""
+    """A Range counts in int64, and is then scaled and shifted.
+
+    example: () => (y) <float a = {1}, float b = {3}, float d = {0.5}> { y = Range(a, b, d) }
+    """
     start, limit, delta = node.inputs
     dtype = op.dtype(start)
     if dtype in dtypes.INTEGERS:

@@ -98,11 +98,17 @@ def _written(op: Builder, node: Node) -> Value:
 
 @lowering(f"ATen {_TENSORFLOW}", is_foreign=True, meaning=_meaning)
 def leftover_operator(op: Builder, node: Node) -> Value:
-    """An operator of TensorFlow, such as Erfc or Rsqrt, or an ATen call such as cumsum, becomes standard ones."""
+    """An operator of TensorFlow, such as Erfc or Rsqrt, or an ATen call such as cumsum, becomes standard ones.
+
+    example: (float[n,4] x) => (y) { y = Square(x) }
+    """
     return _written(op, node)
 
 
 @lowering("ATen", "org.pytorch.aten", meaning=_meaning)
 def aten_call(op: Builder, node: Node) -> Value:
-    """The same for an ATen call in PyTorch's own domain."""
+    """The same for an ATen call in PyTorch's own domain.
+
+    example: (float[n,4] x) => (y) { y = org.pytorch.aten.ATen<operator = "cumsum", dim = 1>(x) }
+    """
     return _written(op, node)

@@ -80,7 +80,10 @@ def _contracted(op: Builder, left: Term, right: Term, needed: str) -> Term:
 
 @lowering("Einsum")
 def einsum_by_products(op: Builder, node: Node) -> Value:
-    """Any Einsum becomes Transposes, MatMuls and sums, one pair of operands at a time."""
+    """Any Einsum becomes Transposes, MatMuls and sums, one pair of operands at a time.
+
+    example: (float[n,3,4] a, float[n,2,4] b) => (y) { y = Einsum<equation = "bik,bjk->bji">(a, b) }
+    """
     terms, result = _terms(op, node)
     current, *others = (_diagonal(op, *term) for term in terms)
     for index, term in enumerate(others):
@@ -97,7 +100,11 @@ def _as_matrices(op: Builder, node: Node) -> tuple[Value, Value, list[int]]:
 
 @lowering("MatMul")
 def product_before_fill(op: Builder, node: Node) -> Value:
-    """Rows that an Expand or a ConstantOfShape repeats, such as a first state of zeros, are multiplied only once."""
+    """Rows that an Expand or a ConstantOfShape repeats, such as a first state of zeros, are multiplied only once.
+
+    example: (float[n,3,4] x, float[4] row, float[4,2] w) => (y) { s = Shape(x) f = Expand(row, s) y = MatMul(f, w)
+        }
+    """
     left, right = node.inputs
     fill = known(left.producer, "what makes its rows")
     require(fill.is_op("Expand", "ConstantOfShape") and op.rank(left) > 1 and op.rank(right) > 1)
@@ -111,7 +118,10 @@ def product_before_fill(op: Builder, node: Node) -> Value:
 
 @lowering("MatMul")
 def matmul_of_equal_ranks(op: Builder, node: Node) -> Value:
-    """A vector becomes a matrix, and both operands of a MatMul get the same batch axes."""
+    """A vector becomes a matrix, and both operands of a MatMul get the same batch axes.
+
+    example: (float[n,3,4] a, float[4] b) => (y) { y = MatMul(a, b) }
+    """
     left, right, added = _as_matrices(op, node)
     require(added or op.shape(left)[:-2] != op.shape(right)[:-2])
     if op.rank(right) == 2 < op.rank(left):
@@ -126,7 +136,10 @@ def matmul_of_equal_ranks(op: Builder, node: Node) -> Value:
 
 @lowering("MatMul")
 def matmul_by_sums(op: Builder, node: Node) -> Value:
-    """A MatMul in a type that the target multiplies only elementwise becomes Mul and ReduceSum."""
+    """A MatMul in a type that the target multiplies only elementwise becomes Mul and ReduceSum.
+
+    example: (int32[n,4] a, int32[4,2] b) => (y) { y = MatMul(a, b) }
+    """
     require(op.dtype(node.inputs[0]) in dtypes.INTEGERS)
     left, right, added = _as_matrices(op, node)
     products = op.Mul(op.unsqueeze(left, [-1]), op.unsqueeze(right, [-3]))
@@ -135,7 +148,10 @@ def matmul_by_sums(op: Builder, node: Node) -> Value:
 
 @lowering("Det")
 def determinant_by_permutations(op: Builder, node: Node) -> Value:
-    """The determinant of a matrix of up to 5 rows is the signed sum over its permutations."""
+    """The determinant of a matrix of up to 5 rows is the signed sum over its permutations.
+
+    example: (float[n,3,3] x) => (y) { y = Det(x) }
+    """
     x, side = node.inputs[0], op.static(node.inputs[0], -1)
     require(0 < side <= _EXPANDED_DETERMINANT, "the matrix is too large")
     orders = np.array(list(itertools.permutations(range(side))))
@@ -147,7 +163,10 @@ def determinant_by_permutations(op: Builder, node: Node) -> Value:
 
 @lowering("MatMul")
 def outer_product(op: Builder, node: Node) -> Value:
-    """A MatMul of a column and a row is a Mul."""
+    """A MatMul of a column and a row is a Mul.
+
+    example: (float[n,1] a, float[1,4] b) => (y) { y = MatMul(a, b) }
+    """
     left, right, added = _as_matrices(op, node)
     require(op.shape(left)[-1] == 1)
     return op.squeeze(op.Mul(left, right), added)
@@ -155,7 +174,10 @@ def outer_product(op: Builder, node: Node) -> Value:
 
 @lowering("MatMul")
 def matmul_as_einsum(op: Builder, node: Node) -> Value:
-    """A MatMul of doubles becomes an Einsum, which no optimizer fuses into a kernel that it lacks."""
+    """A MatMul of doubles becomes an Einsum, which no optimizer fuses into a kernel that it lacks.
+
+    example: (double[n,4] a, double[4,2] b) => (y) { y = MatMul(a, b) }
+    """
     left, right, added = _as_matrices(op, node)
     require(op.dtype(left) == dtypes.DOUBLE and op.shape(left)[:-2] == op.shape(right)[:-2] and op.rank(left) < 9)
     batch = string.ascii_lowercase[: op.rank(left) - 2]

@@ -13,7 +13,10 @@ _GATHERED_ELEMENTS = 1 << 20
 
 @lowering("And Or Xor Not", variants=(dtypes.FLOAT, dtypes.INT32))
 def logic_by_arithmetic(op: Builder, node: Node, dtype: int) -> Value:
-    """And, Or, Xor and Not compute on zeros and ones."""
+    """And, Or, Xor and Not compute on zeros and ones.
+
+    example: (bool[n,4] a, bool[4] b) => (y) { y = Xor(a, b) }
+    """
     left, *others = (op.cast(value, dtype) for value in node.inputs)
     if node.op == "Not":
         return op.Less(left, 1)
@@ -23,7 +26,10 @@ def logic_by_arithmetic(op: Builder, node: Node, dtype: int) -> Value:
 
 @lowering("IsNaN IsInf")
 def special_by_comparison(op: Builder, node: Node) -> Value:
-    """IsNaN and IsInf become comparisons."""
+    """IsNaN and IsInf become comparisons.
+
+    example: (float[n,4] x) => (y) { y = IsInf<detect_negative = 0>(x) }
+    """
     x = node.inputs[0]
     if node.op == "IsNaN":
         return op.Not(op.Equal(x, x))
@@ -35,7 +41,10 @@ def special_by_comparison(op: Builder, node: Node) -> Value:
 
 @lowering("GreaterOrEqual LessOrEqual Greater Less Equal")
 def other_comparison(op: Builder, node: Node) -> Value:
-    """A comparison is written with its opposite or its mirror image."""
+    """A comparison is written with its opposite or its mirror image.
+
+    example: (int32[n,4] a, int32[4] b) => (y) { y = GreaterOrEqual(a, b) }
+    """
     left, right = node.inputs
     dtype = op.dtype(left)
     if node.is_op("Greater", "Less"):
@@ -53,7 +62,10 @@ def other_comparison(op: Builder, node: Node) -> Value:
 
 @lowering("Where")
 def where_by_arithmetic(op: Builder, node: Node) -> Value:
-    """A Where on bools or integers becomes logic or products. With floats, 0 times infinity would spoil that."""
+    """A Where on bools or integers becomes logic or products. With floats, 0 times infinity would spoil that.
+
+    example: (bool[n,4] c, int32[4] a, int32[n,4] b) => (y) { y = Where(c, a, b) }
+    """
     condition, chosen, other = node.inputs
     dtype = op.dtype(chosen)
     if dtype == dtypes.BOOL:
@@ -66,7 +78,10 @@ def where_by_arithmetic(op: Builder, node: Node) -> Value:
 
 @lowering("Where")
 def where_by_gather(op: Builder, node: Node) -> Value:
-    """A Where of static shapes with a constant condition gathers from both its operands."""
+    """A Where of static shapes with a constant condition gathers from both its operands.
+
+    example: (float[2,3] a, float[3] b) => (y) <bool[3] c = {1, 0, 1}> { y = Where(c, a, b) }
+    """
     condition, *operands = node.inputs
     shape = known(node.outputs[0].fact.static_shape, "its shape")
     counts = [known(value.fact.size, "its shape") for value in operands]

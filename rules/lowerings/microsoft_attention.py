@@ -63,7 +63,11 @@ def _lowest(op: Builder, x: Value) -> Value:
 
 @lowering("Attention QAttention", schemas.MICROSOFT)
 def packed_attention(op: Builder, node: Node) -> list[Value]:
-    """Attention and QAttention become their projection, MatMuls and Softmax."""
+    """Attention and QAttention become their projection, MatMuls and Softmax.
+
+    example: (float[n,3,8] x, float[8,24] w, float[24] wb) => (y) { y = com.microsoft.Attention<num_heads = 2,
+        unidirectional = 1>(x, w, wb) }
+    """
     require(not node.attr("do_rotary") and not node.attr("past_present_share_buffer"), "it rotates, or shares a buffer")
     x, weight, bias = node.inputs[0], node.inputs[1], node.input(2)
     if node.op == "QAttention":
@@ -80,7 +84,11 @@ def packed_attention(op: Builder, node: Node) -> list[Value]:
 
 @lowering("MultiHeadAttention", schemas.MICROSOFT)
 def multi_head_attention(op: Builder, node: Node) -> list[Value]:
-    """MultiHeadAttention becomes MatMuls and Softmax."""
+    """MultiHeadAttention becomes MatMuls and Softmax.
+
+    example: (float[n,3,8] q, float[n,5,8] k, float[n,5,8] v) => (y) { y =
+        com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v) }
+    """
     require(node.input(2) and op.rank(node.inputs[0]) == 3 and not node.input(8), "its operands are packed")
     parts, bias = list(node.inputs[:3]), node.input(3)
     if bias is not None:
@@ -110,7 +118,11 @@ def _rotated(
 
 @lowering("RotaryEmbedding", schemas.MICROSOFT)
 def contributed_rotation(op: Builder, node: Node) -> Value:
-    """onnxruntime's RotaryEmbedding becomes Gathers, Slices and products."""
+    """onnxruntime's RotaryEmbedding becomes Gathers, Slices and products.
+
+    example: (float[n,3,8] x, int64[n,3] i, float[4,4] wc, float[4,4] ws) => (y) { y =
+        com.microsoft.RotaryEmbedding(x, i, wc, ws) }
+    """
     x, positions, cos, sin = node.inputs
     require(not node.attr("is_packed_batching") and node.attr("scale", 1.0) == 1)
     heads = (
@@ -125,7 +137,11 @@ def contributed_rotation(op: Builder, node: Node) -> Value:
 
 @lowering("GroupQueryAttention", schemas.MICROSOFT)
 def group_query_attention(op: Builder, node: Node) -> list[Value]:
-    """GroupQueryAttention with a cache that grows becomes MatMuls and Softmax."""
+    """GroupQueryAttention with a cache that grows becomes MatMuls and Softmax.
+
+    example: (float[1,3,16] q, float[1,3,8] k, float[1,3,8] v) => (y) <int32[1] last = {2}, int32 total = {3}> { y,
+        a, b = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(q, k, v, , , last, total) }
+    """
     is_special = any(node.inputs[11:]) or any(
         node.attr(name, 0) > 0 for name in ("smooth_softmax", "sliding_window_cache")
     )

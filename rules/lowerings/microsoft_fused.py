@@ -31,7 +31,10 @@ def _gpu_only(node: Any, x: Array, other: Array, third: Array | None = None) -> 
 
 @lowering("Gelu BiasGelu FastGelu QuickGelu", schemas.MICROSOFT)
 def fused_gelu(op: Builder, node: Node) -> Value:
-    """onnxruntime's forms of Gelu become their formulas."""
+    """onnxruntime's forms of Gelu become their formulas.
+
+    example: (float[n,4] x, float[4] w) => (y) { y = com.microsoft.BiasGelu(x, w) }
+    """
     x = _biased(op, node.inputs[0], node.input(1))
     if node.op == "QuickGelu":
         return op.Mul(x, op.Sigmoid(op.Mul(x, node.attr("alpha", 1.702))))
@@ -40,7 +43,11 @@ def fused_gelu(op: Builder, node: Node) -> Value:
 
 @lowering("GemmFastGelu BiasSplitGelu BiasAdd", schemas.MICROSOFT, meaning=_gpu_only)
 def fused_for_gpus(op: Builder, node: Node) -> Value:
-    """GemmFastGelu, BiasSplitGelu and BiasAdd, which have no kernel for the CPU, become their formulas."""
+    """GemmFastGelu, BiasSplitGelu and BiasAdd, which have no kernel for the CPU, become their formulas.
+
+    example: (float[n,3,8] x, float[8] w, float[n,3,8] skip) => (float[n,3,8] y) { y = com.microsoft.BiasAdd(x, w,
+        skip) }
+    """
     x, other = node.inputs[:2]
     if node.op == "GemmFastGelu":
         return gelu(op, _biased(op, op.MatMul(x, other), node.input(2)), by_tanh=True)
@@ -52,7 +59,10 @@ def fused_for_gpus(op: Builder, node: Node) -> Value:
 
 @lowering("FusedGemm FusedConv FusedMatMul TransposeMatMul", schemas.MICROSOFT)
 def fused_product(op: Builder, node: Node) -> Value:
-    """A fused product or convolution becomes the standard operator, with its activation or Transposes."""
+    """A fused product or convolution becomes the standard operator, with its activation or Transposes.
+
+    example: (float[n,4] x, float[4,3] w) => (y) { y = com.microsoft.FusedGemm<activation = "Relu">(x, w) }
+    """
     left, right = node.inputs[:2]
     if node.op == "FusedGemm":
         parameters = node.attr("activation_alpha"), node.attr("activation_beta")
@@ -73,7 +83,11 @@ def fused_product(op: Builder, node: Node) -> Value:
 
 @lowering("SkipLayerNormalization SkipSimplifiedLayerNormalization", schemas.MICROSOFT)
 def skip_norm_formula(op: Builder, node: Node) -> list[Value | None]:
-    """A normalization with a skip connection becomes Add and the normalization's formula."""
+    """A normalization with a skip connection becomes Add and the normalization's formula.
+
+    example: (float[n,3,8] x, float[n,3,8] skip, float[8] w, float[8] wb) => (y) { y =
+        com.microsoft.SkipLayerNormalization(x, skip, w, wb) }
+    """
     is_centred = node.op == "SkipLayerNormalization"
     total = _biased(op, op.Add(*node.inputs[:2]), node.input(3 + is_centred))
     shift, epsilon = node.input(3) if is_centred else None, node.attr("epsilon", 1e-12)
@@ -82,7 +96,11 @@ def skip_norm_formula(op: Builder, node: Node) -> list[Value | None]:
 
 @lowering("EmbedLayerNormalization", schemas.MICROSOFT)
 def embedding_norm_formula(op: Builder, node: Node) -> list[Value]:
-    """EmbedLayerNormalization becomes Gathers, Adds and the normalization's formula."""
+    """EmbedLayerNormalization becomes Gathers, Adds and the normalization's formula.
+
+    example: (int32[n,3] ids, float[4,8] w, float[3,8] wp, float[8] wg, float[8] wb) => (y) { y, m =
+        com.microsoft.EmbedLayerNormalization(ids, , w, wp, , wg, wb) }
+    """
     ids, segments, mask = node.inputs[0], node.input(1), node.input(7)
     positions = node.input(8) or op.arange(op.size(ids, 1))
     total = op.Add(op.Gather(node.inputs[2], ids), op.Gather(node.inputs[3], positions))
@@ -95,7 +113,10 @@ def embedding_norm_formula(op: Builder, node: Node) -> list[Value]:
 
 @lowering("CDist", schemas.MICROSOFT)
 def pairwise_distances(op: Builder, node: Node) -> Value:
-    """CDist sums the squared differences of every pair of rows."""
+    """CDist sums the squared differences of every pair of rows.
+
+    example: (float[n,4] x, float[3,4] w) => (y) { y = com.microsoft.CDist(x, w) }
+    """
     metric = node.attr("metric", "sqeuclidean")
     require(metric in ("sqeuclidean", "euclidean"))
     differences = op.Sub(op.unsqueeze(node.inputs[0], [1]), node.inputs[1])

@@ -14,7 +14,10 @@ _POOL_ATTRIBUTES = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape"
 
 @lowering("QuantizeLinear DequantizeLinear", schemas.MICROSOFT)
 def standard_quantizer(op: Builder, node: Node) -> Value:
-    """onnxruntime's own QuantizeLinear and DequantizeLinear become the standard ones."""
+    """onnxruntime's own QuantizeLinear and DequantizeLinear become the standard ones.
+
+    example: (float[n,4] x) => (y) <float s = {0.1}, uint8 z = {3}> { y = com.microsoft.QuantizeLinear(x, s, z) }
+    """
     return op.node(node.op, *node.inputs, axis=node.attr("axis"), opset=21)
 
 
@@ -24,7 +27,11 @@ def standard_quantizer(op: Builder, node: Node) -> Value:
     schemas.MICROSOFT,
 )
 def quantized_operator(op: Builder, node: Node) -> Value:
-    """A QLinear operator dequantizes, runs the standard operator and quantizes. A result may round a step away."""
+    """A QLinear operator dequantizes, runs the standard operator and quantizes. A result may round a step away.
+
+    example: (uint8[n] a, uint8[n] b) => (y) <float s = {0.1}, uint8 z = {3}> { y = com.microsoft.QLinearAdd(a, s,
+        z, b, s, z, s, z) }
+    """
     kind = node.op.removeprefix("QLinear")
     first = {"Concat": 2, "Where": 1}.get(kind, 0)
     count = {"Add": 2, "Mul": 2, "Where": 2, "Concat": (len(node.inputs) - 2) // 3}.get(kind, 1)
@@ -44,7 +51,11 @@ def quantized_operator(op: Builder, node: Node) -> Value:
 
 @lowering("QGemm DynamicQuantizeMatMul MatMulIntegerToFloat", schemas.MICROSOFT)
 def quantized_product(op: Builder, node: Node) -> Value:
-    """The quantized matrix products become a MatMul of the dequantized operands."""
+    """The quantized matrix products become a MatMul of the dequantized operands.
+
+    example: (uint8[n,4] a, uint8[4,2] w) => (y) <float s = {0.1}, uint8 z = {3}> { y = com.microsoft.QGemm(a, s, z,
+        w, s, z) }
+    """
     inputs = node.inputs
     if node.op == "QGemm":
         left = dequantized(op, inputs[0], inputs[1], node.input(2))
@@ -66,7 +77,11 @@ def quantized_product(op: Builder, node: Node) -> Value:
 
 @lowering("DynamicQuantizeLSTM", schemas.MICROSOFT)
 def lstm_of_dequantized_weights(op: Builder, node: Node) -> list[Value]:
-    """DynamicQuantizeLSTM becomes an LSTM. Its activations are no longer rounded to 8 bits."""
+    """DynamicQuantizeLSTM becomes an LSTM. Its activations are no longer rounded to 8 bits.
+
+    example: (float[3,n,2] x, uint8[1,2,8] w, uint8[1,2,8] wr) => (y) <float[1] s = {0.05}, uint8[1] z = {2}> { y =
+        com.microsoft.DynamicQuantizeLSTM<hidden_size = 2>(x, w, wr, , , , , , s, z, s, z) }
+    """
 
     def weight(index: int, scale_at: int) -> Value:
         levels, scale, zero = (op.array(node.inputs[i]).astype(np.float32) for i in (index, scale_at, scale_at + 1))
@@ -85,7 +100,11 @@ def _unpacked(packed: Array, bits: int) -> Array:
 
 @lowering("MatMulNBits", schemas.MICROSOFT)
 def product_of_unpacked_weights(op: Builder, node: Node) -> Value:
-    """MatMulNBits becomes a MatMul. Its weights are stored with a byte each, and scaled in the graph."""
+    """MatMulNBits becomes a MatMul. Its weights are stored with a byte each, and scaled in the graph.
+
+    example: (float[n,32] x, uint8[2,2,8] w, float[4] ws) => (y) { y = com.microsoft.MatMulNBits<K = 32, N = 2, bits
+        = 4, block_size = 16>(x, w, ws) }
+    """
     x, bits, block = node.inputs[0], node.attr("bits", 4), node.attr("block_size")
     require(bits in (2, 4, 8) and node.input(4) is None and not node.attr("weight_prepacked"))
     columns, rows = node.attr("N"), node.attr("K")

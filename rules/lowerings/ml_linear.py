@@ -17,7 +17,11 @@ _COUPLING_ROUNDS = 8
 
 @lowering("LinearRegressor LinearClassifier", schemas.ML)
 def linear_model(op: Builder, node: Node) -> list[Value]:
-    """A linear model becomes MatMul and Add."""
+    """A linear model becomes MatMul and Add.
+
+    example: (float[n,2] x) => (y) { y = ai.onnx.ml.LinearRegressor<coefficients = [1.0, -2.0], intercepts =
+        [0.5]>(x) }
+    """
     intercepts, labels = numbers(node, "intercepts"), scores.class_labels(node)
     count = node.attr("targets") or len(intercepts) or len(labels)
     total = op.MatMul(scores.rows_of(op, node), numbers(node, "coefficients").reshape(count, -1).T)
@@ -46,7 +50,11 @@ def _kernel(op: Builder, node: Node, x: Value, vectors: Array) -> Value:
 
 @lowering("SVMRegressor", schemas.ML)
 def svm_regressor(op: Builder, node: Node) -> Value:
-    """A support vector machine becomes its kernel and a MatMul."""
+    """A support vector machine becomes its kernel and a MatMul.
+
+    example: (float[n,2] x) => (y) { y = ai.onnx.ml.SVMRegressor<kernel_type = "RBF", kernel_params = [0.5, 0.0,
+        3.0], n_supports = 2, support_vectors = [0.0, 1.0, 1.0, -1.0], coefficients = [1.0, -2.0], rho = [0.5]>(x) }
+    """
     x, count = scores.rows_of(op, node), node.attr("n_supports")
     features = _kernel(op, node, x, numbers(node, "support_vectors").reshape(count, -1)) if count else x
     total = op.Add(op.MatMul(features, numbers(node, "coefficients")[: count or None, None]), node.attr("rho")[0])
@@ -55,7 +63,12 @@ def svm_regressor(op: Builder, node: Node) -> Value:
 
 @lowering("SVMClassifier", schemas.ML)
 def svm_classifier(op: Builder, node: Node) -> list[Value]:
-    """The same for a classifier: each pair of classes votes, and libsvm's coupling gives the probabilities."""
+    """The same for a classifier: each pair of classes votes, and libsvm's coupling gives the probabilities.
+
+    example: (float[n,2] x) => (label, y) { label, y = ai.onnx.ml.SVMClassifier<classlabels_ints = [4, 7],
+        kernel_type = "LINEAR", kernel_params = [1.0, 0.0, 3.0], vectors_per_class = [1, 1], support_vectors = [0.0,
+        1.0, 1.0, -1.0], coefficients = [1.0, -1.0], rho = [0.3]>(x) }
+    """
     x, labels, counts = scores.rows_of(op, node), scores.class_labels(node), node.attr("vectors_per_class", ())
     if not sum(counts):
         require(len(labels) > 2)

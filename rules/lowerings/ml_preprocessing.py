@@ -13,7 +13,10 @@ from ..scores import numbers
 
 @lowering("Scaler Binarizer Normalizer", schemas.ML)
 def scaler_formula(op: Builder, node: Node) -> Value:
-    """Scaler, Binarizer and Normalizer become arithmetic."""
+    """Scaler, Binarizer and Normalizer become arithmetic.
+
+    example: (float[n,2] x) => (y) { y = ai.onnx.ml.Scaler<offset = [1.0, 2.0], scale = [3.0, 0.5]>(x) }
+    """
     x = node.inputs[0]
     if node.op == "Binarizer":
         threshold = node.attr("threshold")
@@ -29,7 +32,11 @@ def scaler_formula(op: Builder, node: Node) -> Value:
 
 @lowering("Imputer", schemas.ML)
 def imputer_by_where(op: Builder, node: Node) -> Value:
-    """Imputer becomes a comparison and a Where."""
+    """Imputer becomes a comparison and a Where.
+
+    example: (int64[n,2] x) => (y) { y = ai.onnx.ml.Imputer<imputed_value_int64s = [8, 9], replaced_value_int64 =
+        1>(x) }
+    """
     x = node.inputs[0]
     kind = "float" if op.dtype(x) in dtypes.FLOATS else "int64"
     replaced, imputed = node.attr(f"replaced_value_{kind}"), known(node.attr(f"imputed_value_{kind}s"), "the filling")
@@ -38,7 +45,10 @@ def imputer_by_where(op: Builder, node: Node) -> Value:
 
 @lowering("ArrayFeatureExtractor", schemas.ML)
 def features_by_gather(op: Builder, node: Node) -> Value:
-    """ArrayFeatureExtractor becomes a Gather along the last axis."""
+    """ArrayFeatureExtractor becomes a Gather along the last axis.
+
+    example: (float[n,4] x) => (y) <int64[2] i = {3, 0}> { y = ai.onnx.ml.ArrayFeatureExtractor(x, i) }
+    """
     x, indices = node.inputs
     flat = op.Reshape(indices, [-1]) if indices.constant is None else op.constant(indices.constant.ravel())
     taken = op.Gather(x, indices if indices.fact.rank == 1 else flat, axis=op.rank(x) - 1)
@@ -47,7 +57,11 @@ def features_by_gather(op: Builder, node: Node) -> Value:
 
 @lowering("FeatureVectorizer", schemas.ML)
 def features_by_concat(op: Builder, node: Node) -> Value:
-    """FeatureVectorizer cuts or pads each input to its width, and joins them."""
+    """FeatureVectorizer cuts or pads each input to its width, and joins them.
+
+    example: (float[n,2] a, float[n,3] b) => (y) { y = ai.onnx.ml.FeatureVectorizer<inputdimensions = [2, 3]>(a, b)
+        }
+    """
     parts = []
     for value, width in zip(node.inputs, known(node.attr("inputdimensions"), "the widths")):
         rows = op.Flatten(op.cast(value, dtypes.FLOAT), axis=int(op.rank(value) > 1))
@@ -67,7 +81,10 @@ def _matches(op: Builder, x: Value, keys: Array) -> Value:
 
 @lowering("OneHotEncoder", schemas.ML)
 def categories_by_comparison(op: Builder, node: Node) -> Value:
-    """OneHotEncoder compares with every category. An unknown one gives zeros, also where the node would stop."""
+    """OneHotEncoder compares with every category. An unknown one gives zeros, also where the node would stop.
+
+    example: (int64[n] x) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_int64s = [0, 2]>(x) }
+    """
     x = node.inputs[0]
     if op.dtype(x) == dtypes.STRING:
         return _matches(op, x, numbers(node, "cats_strings", object))
@@ -89,7 +106,11 @@ def _listed(node: Node, role: str, dtype: int) -> Array:
 
 @lowering("LabelEncoder CategoryMapper", schemas.ML)
 def lookup_by_comparison(op: Builder, node: Node) -> Value:
-    """LabelEncoder and CategoryMapper find the key by comparison, and gather its value."""
+    """LabelEncoder and CategoryMapper find the key by comparison, and gather its value.
+
+    example: (int64[n] x) => (y) { y = ai.onnx.ml.LabelEncoder<keys_int64s = [0, 2], values_floats = [5.0, 7.0],
+        default_float = -1.0>(x) }
+    """
     x, dtype = node.inputs[0], op.dtype(node.outputs[0])
     keys, values = _listed(node, "keys", op.dtype(x)), _listed(node, "values", dtype)
     require(len(keys) == len(values) > 0)

@@ -87,7 +87,13 @@ def _totals(op: Builder, node: Node, forest: Forest, aggregate: str, form: str) 
 
 @lowering("TreeEnsembleRegressor TreeEnsemble", schemas.ML, variants=_FORMS)
 def tree_regressor(op: Builder, node: Node, form: str) -> Value:
-    """A tree ensemble becomes Gathers and comparisons, for each level of its trees, or else products of matrices."""
+    """A tree ensemble becomes Gathers and comparisons, for each level of its trees, or else products of matrices.
+
+    example: (float[n,2] x) => (y) { y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0, 0, 0],
+        nodes_nodeids = [0, 1, 2], nodes_featureids = [1, 0, 0], nodes_values = [0.5, 0.0, 0.0], nodes_modes =
+        ["BRANCH_LEQ", "LEAF", "LEAF"], nodes_truenodeids = [1, 0, 0], nodes_falsenodeids = [2, 0, 0],
+        target_treeids = [0, 0], target_nodeids = [1, 2], target_ids = [0, 0], target_weights = [3.0, 5.0]>(x) }
+    """
     aggregate = node.attr("aggregate_function")
     aggregate = ("AVERAGE", "SUM", "MIN", "MAX")[aggregate] if isinstance(aggregate, int) else aggregate
     total = _totals(op, node, forests.read(node, node.attr("n_targets", 1)), aggregate, form)
@@ -98,7 +104,14 @@ def tree_regressor(op: Builder, node: Node, form: str) -> Value:
 
 @lowering("TreeEnsembleClassifier", schemas.ML, variants=_FORMS)
 def tree_classifier(op: Builder, node: Node, form: str) -> list[Value]:
-    """The same for a classifier. With two classes and one score, the other score follows from it."""
+    """The same for a classifier. With two classes and one score, the other score follows from it.
+
+    example: (float[n,2] x) => (label, y) { label, y = ai.onnx.ml.TreeEnsembleClassifier<classlabels_int64s = [4, 7,
+        9], nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [1, 0, 0], nodes_values = [0.5,
+        0.0, 0.0], nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"], nodes_truenodeids = [1, 0, 0], nodes_falsenodeids =
+        [2, 0, 0], class_treeids = [0, 0], class_nodeids = [1, 2], class_ids = [0, 2], class_weights = [1.0,
+        1.0]>(x) }
+    """
     labels, base = scores.class_labels(node), scores.numbers(node, "base_values")
     forest = forests.read(node, len(labels))
     total, scored = _totals(op, node, forest, "SUM", form), np.unique(forest.targets)

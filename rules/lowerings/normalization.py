@@ -18,7 +18,10 @@ def _scales_for_groups(form: Form) -> None:
 
 @lowering("LayerNormalization RMSNormalization SimplifiedLayerNormalization", is_foreign=True)
 def layer_norm_formula(op: Builder, node: Node) -> list[Value]:
-    """LayerNormalization, RMSNormalization and onnxruntime's SimplifiedLayerNormalization become their formulas."""
+    """LayerNormalization, RMSNormalization and onnxruntime's SimplifiedLayerNormalization become their formulas.
+
+    example: (float[n,4] x, float[4] w, float[4] wb) => (y) { y = LayerNormalization(x, w, wb) }
+    """
     require(len(node.inputs) > 1)
     x, is_centred = node.inputs[0], node.op == "LayerNormalization"
     axes = range(node.attr("axis", -1) % op.rank(x), op.rank(x))
@@ -31,7 +34,11 @@ def layer_norm_formula(op: Builder, node: Node) -> list[Value]:
 
 @lowering("InstanceNormalization GroupNormalization")
 def group_norm_formula(op: Builder, node: Node) -> Value:
-    """InstanceNormalization and GroupNormalization become their formulas."""
+    """InstanceNormalization and GroupNormalization become their formulas.
+
+    example at opset 21: (float[n,4,3] x, float[4] w, float[4] wb) => (y) { y = GroupNormalization<num_groups =
+        2>(x, w, wb) }
+    """
     x, rank, epsilon = node.inputs[0], op.rank(node.inputs[0]), node.attr("epsilon")
     scale, bias = node.inputs[1:]
     if node.op == "InstanceNormalization":
@@ -49,7 +56,11 @@ def group_norm_formula(op: Builder, node: Node) -> Value:
 
 @lowering("BatchNormalization")
 def batch_norm_formula(op: Builder, node: Node) -> list[Value]:
-    """BatchNormalization becomes its formula, in training mode too."""
+    """BatchNormalization becomes its formula, in training mode too.
+
+    example: (float[n,2,3] x, float[2] w, float[2] wb, float[2] wm) => (y) <float[2] v = {0.5, 2}> { y =
+        BatchNormalization(x, w, wb, wm, v) }
+    """
     x, rank = node.inputs[0], op.rank(node.inputs[0])
     dtype = dtypes.DOUBLE if op.dtype(x) == dtypes.DOUBLE else dtypes.FLOAT
     wide, scale, bias, mean, variance = (op.cast(value, dtype) for value in node.inputs)
@@ -68,7 +79,10 @@ def batch_norm_formula(op: Builder, node: Node) -> list[Value]:
 
 @lowering("MeanVarianceNormalization")
 def mean_variance_formula(op: Builder, node: Node) -> Value:
-    """MeanVarianceNormalization becomes its formula."""
+    """MeanVarianceNormalization becomes its formula.
+
+    example: (float[n,2,6,5] x) => (y) { y = MeanVarianceNormalization<axes = [2, 3]>(x) }
+    """
     x, axes = node.inputs[0], node.attr("axes")
     centred = op.Sub(x, op.reduce("Mean", x, axes))
     return op.Div(
@@ -78,7 +92,10 @@ def mean_variance_formula(op: Builder, node: Node) -> Value:
 
 @lowering("LpNormalization")
 def lp_norm_formula(op: Builder, node: Node) -> Value:
-    """LpNormalization divides by the norm. Zeros stay zeros."""
+    """LpNormalization divides by the norm. Zeros stay zeros.
+
+    example: (float[n,4] x) => (y) { y = LpNormalization<p = 1>(x) }
+    """
     x = node.inputs[0]
     norm = op.reduce(f"L{node.attr('p')}", x, [node.attr("axis")])
     return op.Div(x, op.Where(op.Equal(norm, 0), 1, norm))
@@ -86,7 +103,10 @@ def lp_norm_formula(op: Builder, node: Node) -> Value:
 
 @lowering("LRN")
 def response_norm_formula(op: Builder, node: Node) -> Value:
-    """LRN sums shifted copies of the squares."""
+    """LRN sums shifted copies of the squares.
+
+    example: (float[n,4,2,2] x) => (y) { y = LRN<size = 3, alpha = 0.5>(x) }
+    """
     x, size, rank = node.inputs[0], node.attr("size"), op.rank(node.inputs[0])
     pads = [0] * 2 * rank
     pads[1], pads[rank + 1] = (size - 1) // 2, size // 2

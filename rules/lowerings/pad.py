@@ -38,7 +38,10 @@ def _padded(op: Builder, node: Node, x: Value, found: list[tuple[int, int, int]]
 
 @lowering("Pad", order=Phase.SPECIFIC)
 def negative_pad(op: Builder, node: Node) -> Value:
-    """A Pad that crops by negative amounts leaves the cropping to Slice."""
+    """A Pad that crops by negative amounts leaves the cropping to Slice.
+
+    example: (float[n,4] x) => (y) <int64[4] p = {0, -1, 1, 2}> { y = Pad(x, p) }
+    """
     found = amounts(node)
     crops = [(axis, max(-start, 0), end if end < 0 else END) for axis, start, end in found if min(start, end) < 0]
     require(crops)
@@ -51,7 +54,10 @@ def negative_pad(op: Builder, node: Node) -> Value:
 
 @lowering("Pad")
 def pad_of_all_axes(op: Builder, node: Node) -> Value:
-    """A Pad with `axes` gets amounts for every axis."""
+    """A Pad with `axes` gets amounts for every axis.
+
+    example: (float[n,4] x) => (y) <int64[2] p = {1, 2}, int64[1] a = {-1}> { y = Pad(x, p, , a) }
+    """
     require(node.input("axes"))
     rank = op.rank(node.inputs[0])
     axes = [axis % rank for axis in known(node.integers("axes"), "the axes")]
@@ -74,7 +80,10 @@ def _wrapped_edge(op: Builder, x: Value, axis: int, count: int) -> Value:
 
 @lowering("Pad")
 def wrap_pad(op: Builder, node: Node) -> Value:
-    """A Pad that wraps around joins the ends on with Concat, also where the padding is longer than the axis."""
+    """A Pad that wraps around joins the ends on with Concat, also where the padding is longer than the axis.
+
+    example at opset 19: (float[n,4] x) => (y) <int64[4] p = {0, 1, 0, 2}> { y = Pad<mode = "wrap">(x, p) }
+    """
     x, found = node.inputs[0], amounts(node)
     require(node.attr("mode") == "wrap" and found and min(min(each[1:]) for each in found) >= 0)
     for axis, before, after in found:
@@ -85,7 +94,10 @@ def wrap_pad(op: Builder, node: Node) -> Value:
 
 @lowering("Pad")
 def pad_by_concat(op: Builder, node: Node) -> Value:
-    """A Pad by constant amounts joins on a filling, or the elements that it copies."""
+    """A Pad by constant amounts joins on a filling, or the elements that it copies.
+
+    example: (float[n,4] x) => (y) <int64[4] p = {0, 1, 0, 2}> { y = Pad<mode = "reflect">(x, p) }
+    """
     x, found, mode = node.inputs[0], amounts(node), node.attr("mode")
     require(mode != "wrap" and found and min(min(each[1:]) for each in found) >= 0)
     for axis, before, after in found:
@@ -105,7 +117,11 @@ def pad_by_concat(op: Builder, node: Node) -> Value:
 
 @lowering("Pad")
 def pad_by_places(op: Builder, node: Node) -> Value:
-    """A Pad by computed amounts that copies elements becomes a Gather along each axis."""
+    """A Pad by computed amounts that copies elements becomes a Gather along each axis.
+
+    example: (float[n,4] x) => (y) <int64[2] z = {0, 1}> { s = Shape(x) p = Concat<axis = 0>(z, s) y = Pad<mode =
+        "edge">(x, p) }
+    """
     x, mode = node.inputs[0], node.attr("mode")
     require(mode != "constant" and node.input(1) and not node.input("axes") and not amounts(node))
     rank, pads = op.rank(x), node.inputs[1]

@@ -25,7 +25,10 @@ def _without_dilation(form: Form) -> None:
 
 @lowering("GlobalAveragePool GlobalMaxPool GlobalLpPool")
 def global_pool_by_reduction(op: Builder, node: Node) -> Value:
-    """A global pool becomes a reduction."""
+    """A global pool becomes a reduction.
+
+    example: (float[n,2,6,5] x) => (y) { y = GlobalAveragePool(x) }
+    """
     x = node.inputs[0]
     axes = range(2, op.rank(x))
     if node.op != "GlobalLpPool":
@@ -49,7 +52,11 @@ def _overhang(op: Builder, node: Node, pads: list[int]) -> list[int]:
 
 @lowering("MaxPool AveragePool")
 def pool_after_padding(op: Builder, node: Node) -> Value:
-    """A pool leaves its padding, and what `ceil_mode` adds, to a Pad."""
+    """A pool leaves its padding, and what `ceil_mode` adds, to a Pad.
+
+    example: (float[n,2,6,5] x) => (y) { y = AveragePool<kernel_shape = [3, 2], pads = [1, 1, 1, 0], strides = [2,
+        2]>(x) }
+    """
     x, pads = node.inputs[0], pads_of(node, node.attr("kernel_shape"))
     whole = _overhang(op, node, pads)
     require((any(whole) or node.attr("ceil_mode")) and not any(node.outputs[1:]))
@@ -88,7 +95,10 @@ def _shifted(op: Builder, node: Node, image: Value) -> Iterator[Value]:
 
 @lowering("MaxPool AveragePool LpPool")
 def pool_by_slices(op: Builder, node: Node) -> list[Value]:
-    """Any pool joins one strided Slice for each place in its kernel. That also gives MaxPool's indices."""
+    """Any pool joins one strided Slice for each place in its kernel. That also gives MaxPool's indices.
+
+    example: (float[n,2,6,5] x) => (y) { y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(x) }
+    """
     x, pads = node.inputs[0], pads_of(node, node.attr("kernel_shape"))
     whole = _overhang(op, node, pads)
 
@@ -115,7 +125,11 @@ def pool_by_slices(op: Builder, node: Node) -> list[Value]:
 
 @lowering("MaxUnpool")
 def unpool_by_scatter(op: Builder, node: Node) -> Value:
-    """MaxUnpool scatters into zeros."""
+    """MaxUnpool scatters into zeros.
+
+    example: (float[n,2,4,4] x) => (y) { p, i = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) y =
+        MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(p, i) }
+    """
     x, indices = node.inputs[:2]
     sizes = op.sizes(x)
     for axis, window in enumerate(windows(node, node.attr("kernel_shape")), 2):

@@ -35,7 +35,10 @@ def _type_by_scale(form: Form) -> None:
 
 @lowering("DequantizeLinear", variants=("Cast", "floats"))
 def dequantize_formula(op: Builder, node: Node, by: str) -> Value:
-    """DequantizeLinear becomes Cast, Sub and Mul. Where the target lacks narrow integers, none is left."""
+    """DequantizeLinear becomes Cast, Sub and Mul. Where the target lacks narrow integers, none is left.
+
+    example: (uint8[n,4] x) => (y) <float s = {0.1}, uint8 z = {3}> { y = DequantizeLinear(x, s, z) }
+    """
     x, scale, zero = node.inputs[0], node.inputs[1], node.input(2)
 
     def floats(value: Value) -> Value:
@@ -49,7 +52,10 @@ def dequantize_formula(op: Builder, node: Node, by: str) -> Value:
 
 @lowering("QuantizeLinear DynamicQuantizeLinear")
 def quantize_formula(op: Builder, node: Node) -> list[Value]:
-    """QuantizeLinear and DynamicQuantizeLinear become Div, Round, Add, Clip and Cast."""
+    """QuantizeLinear and DynamicQuantizeLinear become Div, Round, Add, Clip and Cast.
+
+    example: (float[n,4] x) => (y) <float s = {0.1}, uint8 z = {3}> { y = QuantizeLinear(x, s, z) }
+    """
     dtype = op.dtype(node.outputs[0])
     if node.op == "QuantizeLinear":
         return [op.Cast(quantizing.quantized_levels(op, node), to=dtype)]
@@ -59,7 +65,10 @@ def quantize_formula(op: Builder, node: Node) -> list[Value]:
 
 @lowering("MatMulInteger")
 def integer_product_in_floats(op: Builder, node: Node) -> Value:
-    """MatMulInteger becomes float MatMuls, each over so few terms that it is exact."""
+    """MatMulInteger becomes float MatMuls, each over so few terms that it is exact.
+
+    example: (uint8[n,4] a, uint8[4,2] w) => (y) <uint8 z = {3}> { y = MatMulInteger(a, w, z, z) }
+    """
     left = centred(op, node.inputs[0], node.input(2), -2)
     right = centred(op, node.inputs[1], node.input(3))
     inner = -min(op.rank(right), 2)
@@ -72,7 +81,10 @@ def integer_product_in_floats(op: Builder, node: Node) -> Value:
 
 @lowering("ConvInteger")
 def integer_convolution_in_floats(op: Builder, node: Node) -> Value:
-    """ConvInteger becomes float Convs, each over so few channels that it is exact."""
+    """ConvInteger becomes float Convs, each over so few channels that it is exact.
+
+    example: (uint8[n,2,4,4] x, uint8[3,2,2,2] w) => (y) <uint8 z = {3}> { y = ConvInteger(x, w, z) }
+    """
     image, weight = centred(op, node.inputs[0], node.input(2)), centred(op, node.inputs[1], node.input(3), 0)
     channels, area = op.static(weight, 1), math.prod(op.static(weight, axis) for axis in range(2, op.rank(weight)))
     require(area <= EXACT_TERMS, "its kernel is too large for an exact sum in float32")
@@ -88,7 +100,11 @@ def integer_convolution_in_floats(op: Builder, node: Node) -> Value:
 
 @lowering("QLinearMatMul QLinearConv")
 def quantized_in_floats(op: Builder, node: Node) -> Value:
-    """QLinearMatMul and QLinearConv dequantize, compute in float32 and quantize. A result may round a step away."""
+    """QLinearMatMul and QLinearConv dequantize, compute in float32 and quantize. A result may round a step away.
+
+    example: (uint8[n,4] a, uint8[4,2] w) => (y) <float s = {0.13}, uint8 z = {3}> { y = QLinearMatMul(a, s, z, w,
+        s, z, s, z) }
+    """
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = node.inputs[:8]
     if node.op == "QLinearMatMul":
         real = op.MatMul(dequantized(op, x, x_scale, x_zero, -2), dequantized(op, w, w_scale, w_zero))

@@ -23,7 +23,11 @@ def _operands(node: Node) -> dict[str, Value | None]:
 
 @lowering(_ALL)
 def time_first(op: Builder, node: Node) -> list[Value]:
-    """A recurrent node with the batch first is transposed around one with the time first."""
+    """A recurrent node with the batch first is transposed around one with the time first.
+
+    example: (float[2,3,4] x, float[1,2,4] w, float[1,2,2] wr) => (y) { y = RNN<hidden_size = 2, layout = 1>(x, w,
+        wr) }
+    """
     require(node.attr("layout"))
     inputs = [v and op.transpose(v, (1, 0, 2)) if name in ("X", *_STATES) else v for name, v in _operands(node).items()]
     results = op.copy(node, inputs, layout=None)
@@ -32,7 +36,10 @@ def time_first(op: Builder, node: Node) -> list[Value]:
 
 @lowering(_ALL)
 def stated_states(op: Builder, node: Node) -> list[Value]:
-    """A recurrent node is given the zeros that its missing bias and initial states stand for."""
+    """A recurrent node is given the zeros that its missing bias and initial states stand for.
+
+    example: (float[t,n,4] x, float[1,6,4] w, float[1,6,2] wr) => (y) { y = GRU<hidden_size = 2>(x, w, wr) }
+    """
     operands, x, hidden = _operands(node), node.inputs[0], op.static(node.inputs[2], 2)
     missing = [name for name in ("B", *_STATES) if name in operands and operands[name] is None]
     require(missing and not node.attr("layout"))
@@ -52,7 +59,11 @@ def _part(op: Builder, value: Value, index: int) -> Value:
 
 @lowering(_ALL)
 def forward_passes(op: Builder, node: Node) -> list[Value]:
-    """A reversed or bidirectional node becomes forward ones, over the reversed sequence where needed."""
+    """A reversed or bidirectional node becomes forward ones, over the reversed sequence where needed.
+
+    example: (float[t,n,4] x, float[2,8,4] w, float[2,8,2] wr) => (y) { y = LSTM<hidden_size = 2, direction =
+        "bidirectional">(x, w, wr) }
+    """
     direction, lengths = node.attr("direction"), node.input("sequence_lens")
     require(direction in ("reverse", "bidirectional") and not node.attr("layout"))
     require(direction == "reverse" or not (node.attr("activation_alpha") or node.attr("activation_beta")))
@@ -74,7 +85,11 @@ def forward_passes(op: Builder, node: Node) -> list[Value]:
 
 @lowering(_ALL)
 def unrolled_recurrence(op: Builder, node: Node) -> list[Value]:
-    """A forward recurrent node over a static number of steps is written out step by step."""
+    """A forward recurrent node over a static number of steps is written out step by step.
+
+    example: (float[3,n,4] x, float[1,8,4] w, float[1,8,2] wr) => (y, h, c) { y, h, c = LSTM<hidden_size = 2>(x, w,
+        wr) }
+    """
     require(node.attr("direction") == "forward" and not node.attr("layout"))
     x, lengths = node.inputs[0], node.input("sequence_lens")
     steps, hidden = op.static(x, 0), op.static(node.inputs[2], 2)

@@ -37,7 +37,10 @@ def _axes(op: Builder, node: Node) -> list[int]:
 
 @lowering("ReduceLogSumExp", order=Phase.SPECIFIC)
 def log_sum_exp(op: Builder, node: Node) -> Value:
-    """ReduceLogSumExp is written out with the largest element taken out first, so that it cannot overflow."""
+    """ReduceLogSumExp is written out with the largest element taken out first, so that it cannot overflow.
+
+    example: (float[n,4] x) => (y) <int64[1] a = {1}> { y = ReduceLogSumExp(x, a) }
+    """
     data, axes = node.inputs[0], _axes(op, node)
     require(op.dtype(data) in (dtypes.FLOAT16, dtypes.FLOAT, dtypes.DOUBLE))
     # An infinite top would be taken from itself.
@@ -49,7 +52,10 @@ def log_sum_exp(op: Builder, node: Node) -> Value:
 
 @lowering("ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare ReduceMean ReduceMin")
 def reduction_formula(op: Builder, node: Node) -> Value:
-    """A reduction is written with ReduceSum, and ReduceMin with ReduceMax."""
+    """A reduction is written with ReduceSum, and ReduceMin with ReduceMax.
+
+    example: (float[n,4] x) => (y) <int64[1] a = {1}> { y = ReduceL2<keepdims = 0>(x, a) }
+    """
     x, axes, keep = node.inputs[0], _axes(op, node), bool(node.attr("keepdims"))
     dtype = op.dtype(x)
     if node.op == "ReduceMin":
@@ -65,7 +71,10 @@ def reduction_formula(op: Builder, node: Node) -> Value:
 
 @lowering("ReduceSum ReduceMax ReduceMin ReduceProd ReduceMean", variants=("keep", "last"))
 def plain_reduction(op: Builder, node: Node, form: str) -> Value:
-    """A reduction gets explicit axes that it keeps, or runs along the rows of a matrix."""
+    """A reduction gets explicit axes that it keeps, or runs along the rows of a matrix.
+
+    example: (float[n,4,3] x) => (y) <int64[1] a = {1}> { y = ReduceSum<keepdims = 0>(x, a) }
+    """
     x, axes, kind = node.inputs[0], _axes(op, node), node.op.removeprefix("Reduce")
     if form == "keep" or not axes:
         result = op.reduce(kind, x, axes)
@@ -79,7 +88,10 @@ def plain_reduction(op: Builder, node: Node, form: str) -> Value:
 
 @lowering(" ".join(_PAIRS))
 def reduction_by_halves(op: Builder, node: Node) -> Value:
-    """A reduction over static axes joins the two halves of each, again and again."""
+    """A reduction over static axes joins the two halves of each, again and again.
+
+    example: (float[n,5] x) => (y) <int64[1] a = {1}> { y = ReduceProd(x, a) }
+    """
     result, axes, pair = node.inputs[0], _axes(op, node), getattr(op, _PAIRS[node.op])
     for axis in axes:
         size, rests = op.static(result, axis), []
@@ -94,7 +106,10 @@ def reduction_by_halves(op: Builder, node: Node) -> Value:
 
 @lowering("ArgMax ArgMin")
 def last_index(op: Builder, node: Node) -> Value:
-    """`select_last_index` becomes a search for the first index in the reversed axis."""
+    """`select_last_index` becomes a search for the first index in the reversed axis.
+
+    example: (int32[n,4] x) => (y) { y = ArgMax<axis = 1, select_last_index = 1>(x) }
+    """
     require(node.attr("select_last_index"))
     x, axis = node.inputs[0], node.attr("axis")
     [found] = op.copy(node, [flipped(op, x, axis)], select_last_index=None)
@@ -103,7 +118,10 @@ def last_index(op: Builder, node: Node) -> Value:
 
 @lowering("ArgMax ArgMin", variants=("keep", "compare"))
 def index_by_comparison(op: Builder, node: Node, form: str) -> Value:
-    """ArgMax and ArgMin keep their axis, or take the first place that equals the extreme."""
+    """ArgMax and ArgMin keep their axis, or take the first place that equals the extreme.
+
+    example: (float[n,4] x) => (y) { y = ArgMin<axis = 1, keepdims = 0>(x) }
+    """
     x, axis = node.inputs[0], node.attr("axis") % op.rank(node.inputs[0])
     require(not node.attr("select_last_index"))
     if form == "keep":
@@ -122,7 +140,10 @@ def index_by_comparison(op: Builder, node: Node, form: str) -> Value:
 
 @lowering("TopK")
 def top_by_ranks(op: Builder, node: Node) -> list[Value]:
-    """TopK along a short static axis compares all pairs, and takes the elements with the first ranks."""
+    """TopK along a short static axis compares all pairs, and takes the elements with the first ranks.
+
+    example: (float[n,4] x) => (y) <int64[1] k = {2}> { y, i = TopK(x, k) }
+    """
     x, axis = node.inputs[0], node.attr("axis")
     size, count = op.static(x, axis), known(node.integers("k") or node.integers("K"), "k")[0]
     require(size <= _COMPARED_ELEMENTS, "its axis is too long to compare all pairs")
@@ -138,14 +159,20 @@ def top_by_ranks(op: Builder, node: Node) -> list[Value]:
 
 @lowering("CumSum")
 def forward_sum(op: Builder, node: Node) -> Value:
-    """A reversed or exclusive CumSum becomes a plain one, with Slices around it."""
+    """A reversed or exclusive CumSum becomes a plain one, with Slices around it.
+
+    example: (float[n,4] x) => (y) <int64 a = {1}> { y = CumSum<exclusive = 1, reverse = 1>(x, a) }
+    """
     require(node.attr("reverse") or node.attr("exclusive") or node.inputs[1].fact.rank)
     return _running(op, node, by_doubling=False)
 
 
 @lowering("CumSum CumProd")
 def running_by_doubling(op: Builder, node: Node) -> Value:
-    """CumSum and CumProd along a static axis join each element with the one 1, 2, 4, ... places before it."""
+    """CumSum and CumProd along a static axis join each element with the one 1, 2, 4, ... places before it.
+
+    example: (float[n,5] x) => (y) <int64 a = {1}> { y = CumSum(x, a) }
+    """
     return _running(op, node, by_doubling=True)
 
 

@@ -36,7 +36,10 @@ def _axes(op: Builder, node: Node) -> list[int]:
 
 @lowering("Resize")
 def resize_of_all_axes(op: Builder, node: Node) -> list[Value]:
-    """A Resize with `axes` gets a scale or a size for every axis."""
+    """A Resize with `axes` gets a scale or a size for every axis.
+
+    example: (float[n,2,6,5] x) => (y) <float[2] s = {2, 3}> { y = Resize<axes = [2, 3]>(x, , s) }
+    """
     require(node.attr("axes") and node.attr("keep_aspect_ratio_policy") == "stretch" and not _operand(node, "roi"))
     x, axes, scales, sizes = node.inputs[0], _axes(op, node), _operand(node, "scales"), _operand(node, "sizes")
     rest = op.Shape(x) if scales is None else op.constant([1] * op.rank(x), dtypes.FLOAT)
@@ -108,7 +111,10 @@ def _taps(node: Node, sources: Array, size: int, scale: float) -> tuple[Array, A
 
 @lowering("Resize")
 def resize_of_an_image(op: Builder, node: Node) -> Value:
-    """A Resize of a signal runs on an image that is one row high."""
+    """A Resize of a signal runs on an image that is one row high.
+
+    example: (float[n,2,t] x) => (y) <float[3] s = {1, 1, 2}> { y = Resize<mode = "linear">(x, , s) }
+    """
     x = node.inputs[0]
     require(op.rank(x) == 3 and not node.attr("axes") and not _operand(node, "roi") and node.opset >= 11)
 
@@ -123,7 +129,10 @@ def resize_of_an_image(op: Builder, node: Node) -> Value:
 
 @lowering("Resize")
 def resize_by_gathers(op: Builder, node: Node) -> Value:
-    """Any Resize of static axes gathers and weighs its neighbours, one axis at a time."""
+    """Any Resize of static axes gathers and weighs its neighbours, one axis at a time.
+
+    example: (float[n,2,6,5] x) => (y) <float[4] s = {1, 1, 1.5, 2}> { y = Resize<mode = "cubic">(x, , s) }
+    """
     x, axes, roi = node.inputs[0], _axes(op, node), _operand(node, "roi")
     rank, is_cropping = op.rank(x), node.attr("coordinate_transformation_mode") == "tf_crop_and_resize"
     require(op.dtype(x) in dtypes.FLOATS or node.attr("mode") == "nearest")
@@ -146,7 +155,10 @@ def resize_by_gathers(op: Builder, node: Node) -> Value:
 
 @lowering("Resize")
 def resize_by_repeats(op: Builder, node: Node) -> Value:
-    """A nearest Resize by whole scales repeats each element, at any size."""
+    """A nearest Resize by whole scales repeats each element, at any size.
+
+    example: (float[n,2,h,w] x) => (y) <float[4] s = {1, 1, 2, 3}> { y = Resize(x, , s) }
+    """
     x, scales = node.inputs[0], _scales(op, node)
     modes = node.attr("coordinate_transformation_mode", "asymmetric"), node.attr("nearest_mode", "floor")
     is_repeating = modes == ("asymmetric", "floor") or (modes[0] == "half_pixel" and modes[1].startswith("round"))
@@ -160,7 +172,10 @@ def resize_by_repeats(op: Builder, node: Node) -> Value:
 
 @lowering("Resize")
 def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
-    """A nearest or linear Resize of dynamic axes computes the places that it gathers."""
+    """A nearest or linear Resize of dynamic axes computes the places that it gathers.
+
+    example: (float[1,2,h,w] x) => (y) <int64[4] s = {1, 2, 7, 3}> { y = Resize<mode = "linear">(x, , , s) }
+    """
     x, mode, result = node.inputs[0], node.attr("mode"), op.shape(node.outputs[0])
     require(node.opset >= 11 and mode != "cubic" and not node.attr("antialias"))
     require(node.attr("keep_aspect_ratio_policy", "stretch") == "stretch")

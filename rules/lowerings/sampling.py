@@ -66,7 +66,10 @@ def _neighbours(op: Builder, node: Node, point: Value, size: Value) -> list[tupl
 
 @lowering("GridSample")
 def grid_sample_by_gathers(op: Builder, node: Node) -> Value:
-    """GridSample gathers and weighs the neighbours of each point."""
+    """GridSample gathers and weighs the neighbours of each point.
+
+    example: (float[n,2,6,5] x, float[n,3,2,2] g) => (y) { y = GridSample(x, g) }
+    """
     x, grid = node.inputs
     require(op.dtype(x) in dtypes.FLOATS)
     (batch, channels, *sides), points = op.sizes(x), op.sizes(grid)[1:-1]

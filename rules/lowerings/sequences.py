@@ -11,7 +11,10 @@ from ..unrolling import unrolled_loop
 
 @lowering("SequenceAt ConcatFromSequence SequenceLength")
 def listed_sequence(op: Builder, node: Node) -> Value:
-    """A read of a sequence becomes the tensor that was put there, or a Slice of the tensor that was split."""
+    """A read of a sequence becomes the tensor that was put there, or a Slice of the tensor that was split.
+
+    example: (float[n,4] a, float[n,2] b) => (y) { s = SequenceConstruct(a, b) y = ConcatFromSequence<axis = 1>(s) }
+    """
     sequence, split = node.inputs[0], node.inputs[0].producer
     if node.op == "SequenceAt" and split is not None and split.is_op("SplitToSequence") and split.input(1) is None:
         # A split into single rows can be read without knowing how many there are.

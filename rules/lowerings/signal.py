@@ -44,7 +44,10 @@ def _real(waves: Array, parts: int) -> Array:
 
 @lowering("DFT")
 def dft_by_matrix(op: Builder, node: Node) -> Value:
-    """A DFT of constant length becomes a MatMul."""
+    """A DFT of constant length becomes a MatMul.
+
+    example: (float[n,8,1] x) => (y) { y = DFT<axis = 1, onesided = 1>(x) }
+    """
     x, rank = node.inputs[0], op.rank(node.inputs[0])
     axis = (known(node.integers("axis"), "the axis") if node.input("axis") else [node.attr("axis", -2)])[0] % rank
     given, parts = op.static(x, axis), op.static(x, -1)
@@ -66,7 +69,10 @@ def dft_by_matrix(op: Builder, node: Node) -> Value:
 
 @lowering("STFT")
 def stft_by_convolution(op: Builder, node: Node) -> Value:
-    """An STFT with a constant frame length and step becomes a strided Conv, at any signal length."""
+    """An STFT with a constant frame length and step becomes a strided Conv, at any signal length.
+
+    example: (float[n,20,1] x, float[8] w) => (y) <int64 step = {4}> { y = STFT(x, step, w) }
+    """
     signal, window = node.inputs[0], node.input("window")
     step, parts = known(node.integers("frame_step"), "the step")[0], op.static(signal, 2)
     length = op.static(window, 0) if window else known(node.integers("frame_length"), "the frame length")[0]

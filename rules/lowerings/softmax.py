@@ -46,7 +46,10 @@ def _on_flattened_axes(edit: Edit, node: Node) -> None:
 
 @lowering(_FAMILY)
 def softmax_on_last_axis(op: Builder, node: Node) -> Value:
-    """The axis is moved to the end and back, where every opset and runtime reads it alike."""
+    """The axis is moved to the end and back, where every opset and runtime reads it alike.
+
+    example: (float[n,4] x) => (y) { y = Softmax<axis = 0>(x) }
+    """
     x, axis = node.inputs[0], node.attr("axis")
     require(node.opset >= 13 and axis % op.rank(x) != op.rank(x) - 1)
     return op.move_axis(op.node(node.op, op.move_axis(x, axis, -1), axis=-1), -1, axis)
@@ -54,7 +57,10 @@ def softmax_on_last_axis(op: Builder, node: Node) -> Value:
 
 @lowering("Softmax LogSoftmax", variants=("Div", "Mul", "Log"))
 def softmax_formula(op: Builder, node: Node, by: str) -> Value:
-    """Softmax and LogSoftmax become their formulas. The later forms are those that runtimes do not fuse again."""
+    """Softmax and LogSoftmax become their formulas. The later forms are those that runtimes do not fuse again.
+
+    example: (float[n,4] x) => (y) { y = Softmax(x) }
+    """
     x, axis = node.inputs[0], node.attr("axis") % op.rank(node.inputs[0])
     axes = [axis] if node.opset >= 13 else range(axis, op.rank(x))
     largest = op.reduce("Max", x, axes)
@@ -70,7 +76,10 @@ def softmax_formula(op: Builder, node: Node, by: str) -> Value:
 
 @lowering("Hardmax")
 def hardmax_formula(op: Builder, node: Node) -> Value:
-    """Hardmax compares each place with the ArgMax."""
+    """Hardmax compares each place with the ArgMax.
+
+    example: (float[n,4] x) => (y) { y = Hardmax(x) }
+    """
     x, axis = node.inputs[0], node.attr("axis")
     require(node.opset >= 13 or _is_last(node))
     places = along(op, op.arange(op.size(x, axis)), axis, op.rank(x))

@@ -20,7 +20,7 @@ def _types(node: Node) -> list[int]:
 
 def _computed_in(op: Builder, node: Node, found: int, dtype: int) -> list[Value]:
     schema = node.schema
-    require(schema and not node.fault and not node.is_op(*_BOUND_TO_TYPE) and found != dtype)
+    require(schema and not node.fault and not node.bodies and not node.is_op(*_BOUND_TO_TYPE) and found != dtype)
     assert schema is not None
     places = [i for i, v in enumerate(node.inputs) if v.fact.dtype == found and dtype in schema.input(i).dtypes]
     require(places and all(value.fact.kind == "tensor" for value in node.outputs if value))
@@ -43,7 +43,10 @@ def _within(op: Builder, extreme: Value, dtype: int, *, is_lower: bool) -> Value
 
 @lowering(variants=list(itertools.product((0, 1), WIDER)), retypes=True, order=Phase.GENERAL + 1)
 def missing_kernel(op: Builder, node: Node, variant: tuple[int, int]) -> list[Value]:
-    """The node runs in a wider type that holds its values."""
+    """The node runs in a wider type that holds its values.
+
+    example: (int8[n,4] a, int8[4] b) => (y) { y = Max(a, b) }
+    """
     which, dtype = variant
     require(which < len(_types(node)) and node.op != "Cast")
     found = _types(node)[which]
@@ -54,7 +57,10 @@ def missing_kernel(op: Builder, node: Node, variant: tuple[int, int]) -> list[Va
 
 @lowering(retypes=True, unsafe="the node loses the precision of double", order=Phase.LAST_RESORT)
 def double_as_float(op: Builder, node: Node) -> list[Value]:
-    """A node that is given doubles computes in float32."""
+    """A node that is given doubles computes in float32.
+
+    example: (double[n,4] x) => (y) { y = Sin(x) }
+    """
     require(node.op != "Cast")
     return _computed_in(op, node, dtypes.DOUBLE, dtypes.FLOAT)
 
@@ -64,6 +70,8 @@ def int64_as_int32(op: Builder, node: Node) -> list[Value]:
     """A node that is given int64 computes in int32.
 
     Safety: unsafe, but for a target that computes in 32 bits anyway.
+
+    example: (int64[n,4] x) => (y) { y = Abs(x) }
     """
     require(node.op != "Cast")
     return _computed_in(op, node, dtypes.INT64, dtypes.INT32)
@@ -71,7 +79,10 @@ def int64_as_int32(op: Builder, node: Node) -> list[Value]:
 
 @lowering("EyeLike RandomUniform RandomNormal RandomUniformLike RandomNormalLike Bernoulli", retypes=True)
 def float_result(op: Builder, node: Node) -> Value:
-    """An operator that is told its result's type gives float32, which is then cast."""
+    """An operator that is told its result's type gives float32, which is then cast.
+
+    example: (float[n,4] x) => (y) { y = EyeLike<dtype = 6, k = 1>(x) }
+    """
     dtype = op.dtype(node.outputs[0])
     require(dtype != dtypes.FLOAT and (dtype != dtypes.DOUBLE or node.is_op("EyeLike", "Bernoulli")))
     return op.cast(op.copy(node, dtype=dtypes.FLOAT)[0], dtype)
@@ -79,7 +90,10 @@ def float_result(op: Builder, node: Node) -> Value:
 
 @lowering("CastLike")
 def plain_cast(op: Builder, node: Node) -> Value:
-    """CastLike becomes a Cast to the type that inference found."""
+    """CastLike becomes a Cast to the type that inference found.
+
+    example: (float[n,4] x, int32 like) => (y) { y = CastLike(x, like) }
+    """
     dtype = op.dtype(node.inputs[1])
     if dtypes.name(dtype).startswith("float8"):
         attrs = {name: node.attr(name) for name in node.attrs}
@@ -89,7 +103,10 @@ def plain_cast(op: Builder, node: Node) -> Value:
 
 @lowering("Cast", variants=(dtypes.INT32, dtypes.FLOAT, dtypes.INT64))
 def cast_in_steps(op: Builder, node: Node, middle: int) -> Value:
-    """A Cast goes by way of a third type that holds the values."""
+    """A Cast goes by way of a third type that holds the values.
+
+    example: (uint8[n,4] x) => (y) { y = Cast<to = 11>(x) }
+    """
     value, dtype = node.inputs[0], node.attr("to")
     found = op.dtype(value)
     if found == dtype:
@@ -102,7 +119,10 @@ def cast_in_steps(op: Builder, node: Node, middle: int) -> Value:
 
 @lowering("Cast")
 def cast_by_arithmetic(op: Builder, node: Node) -> Value:
-    """A Cast to bool compares with 0, one from bool chooses 1 or 0, and one to an integer truncates first."""
+    """A Cast to bool compares with 0, one from bool chooses 1 or 0, and one to an integer truncates first.
+
+    example: (float[n,4] x) => (y) { y = Cast<to = 6>(x) }
+    """
     value, dtype = node.inputs[0], node.attr("to")
     found = op.dtype(value)
     if dtype == dtypes.BOOL and found in dtypes.NUMBERS:

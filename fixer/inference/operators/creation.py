@@ -10,9 +10,11 @@ from ...graph import dtypes, facts
 from ...graph.facts import RANDOM, Fact, shape_text
 from ...sizes import algebra
 from ..call import Call, Undecided, infers, shaped
+from ..traits import Trait, declare
 from . import values
 from .layout import as_size
 
+_RANDOM = "RandomNormal RandomUniform RandomNormalLike RandomUniformLike Bernoulli Multinomial"
 _LITERALS = {"int": dtypes.INT64, "float": dtypes.FLOAT, "string": dtypes.STRING}
 
 
@@ -77,7 +79,7 @@ def eye_like(call: Call) -> Fact:
     return shaped(call.ranked(0, 2, 2), dtype=call.attr("dtype", call.fact(0).dtype))
 
 
-@infers("RandomNormal RandomUniform RandomNormalLike RandomUniformLike Bernoulli Multinomial")
+@infers(_RANDOM)
 def random(call: Call) -> Fact:
     call.marks |= RANDOM
     if not call.facts:
@@ -86,3 +88,8 @@ def random(call: Call) -> Fact:
     if call.node.op == "Multinomial":
         shape = (call.fresh() if shape is None else call.ranked(0, 2, 2)[0], call.attr("sample_size"))
     return shaped(shape, dtype=call.attr("dtype", call.fact(0).dtype))
+
+
+declare(Trait.NO_SUM, "Constant ConstantOfShape")
+declare(Trait.NARROWS, "Range")
+declare(Trait.RANDOM, _RANDOM)

@@ -14,6 +14,7 @@ from ...graph.facts import RANDOM, Fact
 from ...sizes import algebra
 from ...sizes.algebra import Dim
 from ..call import Call, Undecided, infers, shaped
+from ..traits import Trait, declare
 from . import values
 
 
@@ -227,3 +228,19 @@ def layer_normalization(call: Call) -> list[Fact]:
     axis = call.axis(call.attr("axis"), len(shape))
     statistics = shaped(shape[:axis] + (1,) * (len(shape) - axis), dtype=call.attr("stash_type"))
     return [shaped(shape), statistics, statistics]
+
+
+declare(
+    Trait.NO_SUM,
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike "
+    "Ceil Celu Clip Div Dropout Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Hardmax "
+    "Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal Relu "
+    "Round Selu Shrink Sigmoid Sign Softplus Softsign Sqrt Sub Tanh ThresholdedRelu Trilu Where Xor",
+)
+declare(Trait.MOVES_ELEMENTS, "Identity Cast CastLike")
+declare(Trait.NARROWS, "Cast CastLike Clip")
+declare(Trait.NARROWS | Trait.ROUNDS, "Floor Ceil Round")
+declare(Trait.AMPLIFIES, "Softmax LogSoftmax Exp")
+declare(Trait.READS_NAN, "IsNaN")
+declare(Trait.QUANTIZES, "QuantizeLinear DynamicQuantizeLinear")
+declare(Trait.READS_QUANTIZED, "DequantizeLinear")

@@ -9,6 +9,7 @@ from ...graph.facts import Fact, Shape
 from ...sizes import algebra
 from ...sizes.algebra import Dim
 from ..call import Call, infers, replaced, shaped
+from ..traits import Trait, declare
 from . import values
 
 # Exporters write "to the end" as any large number.
@@ -208,3 +209,7 @@ def non_max_suppression(call: Call) -> Fact:
     call.need(boxes[0], "==", scores[0], "the boxes and the scores must have one batch")
     call.need(boxes[1], "==", scores[2], "one score for each box")
     return shaped([call.fresh(at_most=algebra.product(scores)), 3])
+
+
+declare(Trait.NO_SUM | Trait.MOVES_ELEMENTS, "Slice")
+declare(Trait.NO_SUM, "Compress Gather GatherElements GatherND NonZero OneHot TopK")

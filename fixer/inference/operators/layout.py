@@ -13,6 +13,7 @@ from ...sizes import algebra
 from ...sizes.algebra import Dim
 from ...sizes.deferred import operations
 from ..call import Call, Undecided, infers, replaced, shaped
+from ..traits import Trait, declare
 from . import values
 
 
@@ -281,3 +282,7 @@ def col2im(call: Call) -> Fact:
         raise Undecided
     channels = algebra.floordiv(shape[1], math.prod(block)) if block else call.fresh()
     return shaped([shape[0], channels, *map(call.or_fresh, image)])
+
+
+declare(Trait.NO_SUM | Trait.MOVES_ELEMENTS, "Reshape Flatten Squeeze Unsqueeze Transpose Concat Expand")
+declare(Trait.NO_SUM, "Shape Size Split Tile Pad DepthToSpace SpaceToDepth")

@@ -6,6 +6,7 @@ from ...graph.facts import Fact, Shape
 from ...sizes import algebra
 from ...sizes.algebra import Dim
 from ..call import Call, Undecided, infers, shaped
+from ..traits import Trait, declare
 
 
 def transposed(shape: Shape, flag: int) -> Shape:
@@ -98,3 +99,8 @@ def attention(call: Call) -> list[Fact]:
         shaped((batch, value[1], total, value[3])),
         shaped((batch, heads, length, total)),
     ]
+
+
+declare(Trait.QUANTIZES, "QLinearMatMul")
+declare(Trait.READS_QUANTIZED, "MatMulInteger")
+declare(Trait.UNDEFINED_WHEN_EMPTY, "RNN GRU LSTM")

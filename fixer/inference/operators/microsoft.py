@@ -7,6 +7,7 @@ from ...graph.facts import UNKNOWN, Fact
 from ...graph.schemas import MICROSOFT
 from ...sizes import algebra
 from ..call import Call, Undecided, infers, shaped
+from ..traits import Trait, declare
 from . import layout, linear, reductions, spatial
 
 
@@ -132,3 +133,13 @@ def split_attention(call: Call) -> list[Fact]:
     like = call.given(3) if call.node.op == "GroupQueryAttention" else None
     caches = [(like or call.fact(0)).with_shape([query[0], cache_heads, call.fresh(), call.fresh()]) for _ in range(2)]
     return [call.fact(0).with_shape([*query[:2], width]), *caches]
+
+
+declare(
+    Trait.QUANTIZES,
+    "QLinearAdd QLinearMul QLinearSigmoid QLinearSoftmax QLinearLeakyRelu QLinearConcat QLinearWhere "
+    "QLinearAveragePool QLinearGlobalAveragePool QLinearReduceMean QGemm QAttention DynamicQuantizeMatMul",
+)
+declare(Trait.QUANTIZES | Trait.QUANTIZES_STATE | Trait.UNDEFINED_WHEN_EMPTY, "DynamicQuantizeLSTM")
+declare(Trait.READS_QUANTIZED, "MatMulIntegerToFloat")
+declare(Trait.PACKS_WEIGHTS, "MatMulNBits MatMulBnb4 GatherBlockQuantized")

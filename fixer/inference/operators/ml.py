@@ -8,6 +8,7 @@ from ...graph.schemas import ML
 from ...sizes import algebra
 from ...sizes.algebra import Dim
 from ..call import Call, infers, shaped
+from ..traits import Trait, declare
 
 
 def _rows(call: Call) -> Dim:
@@ -63,3 +64,9 @@ def dict_vectorizer(call: Call) -> Fact:
 @infers("ZipMap", ML)
 def zip_map(call: Call) -> Fact:
     return Fact(kind="sequence", element=Fact(_labels(call)[0], kind="map", element=Fact(dtypes.FLOAT)))
+
+
+declare(
+    Trait.NO_SUM | Trait.HAS_THRESHOLDS | Trait.READS_NAN,
+    "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor Binarizer Imputer",
+)

@@ -8,6 +8,7 @@ from ...graph import dtypes
 from ...graph.facts import Fact, Shape
 from ...sizes import algebra
 from ..call import Call, infers, shaped
+from ..traits import Trait, declare
 from . import values
 
 _ON_SIZES = {
@@ -67,3 +68,6 @@ def loss(call: Call) -> list[Fact]:
     labels = call.ranked(1, len(scores) - 1, len(scores) - 1)
     shape = [call.same(a, b, "the scores and the labels") for a, b in zip((scores[0], *scores[2:]), labels)]
     return [shaped(shape if call.attr("reduction") == "none" else []), shaped(scores)]
+
+
+declare(Trait.NO_SUM, "ArgMax ArgMin ReduceMax ReduceMin")

@@ -15,6 +15,7 @@ from ...graph.view import Node
 from ...sizes import algebra
 from ...sizes.algebra import Dim
 from ..call import Call, Undecided, infers, shaped
+from ..traits import Trait, declare
 
 
 @dataclass(frozen=True)
@@ -159,3 +160,8 @@ def affine_grid(call: Call) -> Fact:
     if size is None:
         raise Undecided
     return shaped([call.or_fresh(size[0]), *map(call.or_fresh, size[2:]), len(size) - 2])
+
+
+declare(Trait.NO_SUM, "MaxPool GlobalMaxPool")
+declare(Trait.QUANTIZES, "QLinearConv")
+declare(Trait.READS_QUANTIZED, "ConvInteger")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from fixer.target import Complaint, Target, one_line
+from fixer.target import Complaint, FailureKind, Target, one_line
 
 if TYPE_CHECKING:
     from fixer.plugin import Node, Runtime
@@ -24,6 +24,7 @@ class OnnxRuntime(Target):
 
     def read_error(self, message: str) -> Complaint:
         named = re.search(r"Name:'(.+?)' Status|node with name '(.+?)'|Node \((.+?)\) Op", message)
+        lacks_kernel = "NOT_IMPLEMENTED" in message or "not supported" in message
         message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", message)
         # Source places and C++ signatures tell a user nothing.
         message = re.sub(
@@ -31,7 +32,9 @@ class OnnxRuntime(Target):
         )
         unknown = re.search(r"(\S+):\S+\(-?\d+\) is not a registered function/op", message)
         is_custom = unknown is not None and not unknown[1].startswith(("ai.onnx.ml", "ai.onnx.preview", "error"))
-        return Complaint(one_line(message, 600), next(filter(None, named.groups()), "") if named else "", is_custom)
+        node = next(filter(None, named.groups()), "") if named else ""
+        kind = FailureKind.OPERATOR if lacks_kernel else FailureKind.UNKNOWN
+        return Complaint(one_line(message, 600), node, is_custom, kind)
 
     def objection(self, node: Node, runtime: Runtime) -> str | None:
         from .kernels import Kernels, lacks_kernel
@@ -46,3 +49,6 @@ class OnnxRuntime(Target):
         from .kernels import Kernels
 
         return Kernels(runtime)
+
+    def type_variables(self, runtime: Runtime) -> dict[tuple[str, str], list[list[str]]]:
+        return dict(runtime.call("type_variables"))

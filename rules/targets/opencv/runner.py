@@ -15,6 +15,8 @@ def version() -> str:
 
 def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
     cv2.setNumThreads(1)
+    # It would print each error a second time.
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     net = cv2.dnn.readNetFromONNX(path)
     if net.empty() and not version().startswith("4"):
         # Version 5 tells of the operators that it lacks only when it is given an input.

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
+
+# Collecting a backtrace makes each error slow.
+os.environ.update(RUST_BACKTRACE="0", RUST_LIB_BACKTRACE="0")
 
 import tract
 

@@ -15,6 +15,7 @@ from ..graph import dtypes, schemas
 from ..graph.dtypes import Array
 from ..graph.facts import Fact
 from ..graph.region import Region, symbols_of
+from ..inference.operators import Trait, any_has_sums, any_has_trait, has_trait
 from ..sizes import algebra, samples
 from ..sizes.conditions import Condition
 from .operand_roles import Role, roles_of
@@ -23,20 +24,6 @@ _MOST_ELEMENTS = 1 << 24
 _FEW_ELEMENTS = 1 << 18
 _DRAWS = 48
 _REPEATS = 8
-# The spec leaves the order of a sum open, and so whether it overflows. Only these operators have no sum.
-_ELEMENTWISE = frozenset(
-    """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
-    BitwiseXor Cast CastLike Ceil Celu Clip Compress Concat Constant ConstantOfShape DepthToSpace Div Dropout
-    Elu Equal Erf Exp Expand Flatten Floor Gather GatherElements GatherND Gelu GlobalMaxPool Greater
-    GreaterOrEqual HardSigmoid HardSwish Hardmax Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max MaxPool
-    Min Mish Mod Mul Neg NonZero Not OneHot Or PRelu Pad Pow Reciprocal ReduceMax ReduceMin Relu Reshape Round
-    Selu Shape Shrink Sigmoid Sign Size Slice Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Tanh
-    ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Where Xor""".split()  # noqa: SIM905
-)
-_STEPWISE = frozenset({"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "Binarizer", "Imputer"})
-
-UNDEFINED_WHEN_EMPTY = ("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM")
-"""onnxruntime leaves their last state unwritten after no steps."""
 
 
 class Values(enum.Enum):
@@ -65,10 +52,6 @@ class Case:
         return 0 in self.sizes.values()
 
 
-def has_sums(region: Region) -> bool:
-    return any(node.op_type not in _ELEMENTWISE and node.op_type not in _STEPWISE for node in region.nodes)
-
-
 class Cases:
     """`regions` read the same inputs. The first tells which values are worth trying."""
 
@@ -78,7 +61,7 @@ class Cases:
         self._roles = roles_of(regions)
         self._symbols = list(dict.fromkeys(s for fact in self._facts.values() for s in symbols_of(fact)))
         self._random = np.random.default_rng(0)
-        self._sums = has_sums(self._region)
+        self._sums = any_has_sums(self._region.operators)
         self._landmarks = _landmarks(self._region)
 
     def plain(self, kinds: Sequence[Values]) -> list[Case]:
@@ -89,25 +72,41 @@ class Cases:
     def thorough(self, *, mild: bool = False, landmarks: bool = True) -> list[Case]:
         """`mild` keeps to values of ordinary size. `landmarks` also tries the region's own constants."""
         self._landmarks = self._landmarks if landmarks else {}
-        symbols, operators = self._symbols, {node.op_type for node in self._region.nodes}
-        kinds = [*MILD, *(() if mild else (Values.LARGE, Values.SMALL, Values.EXTREME))]
-        kinds += [Values.INFINITE] * (not mild and not self._sums)
-        kinds += [Values.MISSING] * bool(operators & (_STEPWISE | {"IsNaN"}))
-        usual, odd = (self._sizes(samples.spread(symbols, smallest)) for smallest in (2, 5))
+        usual, odd = (self._sizes(samples.spread(self._symbols, smallest)) for smallest in (2, 5))
         cases = [*self._cases(usual, Values.ORDINARY, 1)]
-        cases += [case for kind in kinds for case in self._cases(odd, kind, _REPEATS)]
-        others = [dict.fromkeys(symbols, 1), samples.spread(symbols, 12)]
-        others += [samples.spread(symbols, 2) | {symbol: size} for symbol in symbols[-3:] for size in (1, 301)]
-        for sizes in map(self._sizes, others if symbols else ()):
-            cases += self._cases(sizes, Values.ORDINARY, 1, _FEW_ELEMENTS)
+        for kind in self._kinds_of_values(mild=mild):
+            cases += self._cases(odd, kind, _REPEATS)
+        for wishes in self._other_sizes():
+            cases += self._cases(self._sizes(wishes), Values.ORDINARY, 1, _FEW_ELEMENTS)
         if not mild and any(fact.dtype in dtypes.INTEGERS for fact in self._facts.values()):
-            long = self._sizes(samples.spread(symbols, 2) | dict.fromkeys(symbols[-1:], 301))
+            long = self._sizes(samples.spread(self._symbols, 2) | dict.fromkeys(self._symbols[-1:], 301))
             cases += self._cases(long, Values.HIGHEST, 1)
-        for symbol in symbols[:3] if usual is not None else ():
-            empty = (usual or {}) | {symbol: 0}
+        return cases + list(self._empty_cases(usual))
+
+    def _kinds_of_values(self, *, mild: bool) -> list[Values]:
+        kinds = list(MILD)
+        if not mild:
+            kinds += [Values.LARGE, Values.SMALL, Values.EXTREME]
+        if not mild and not self._sums:
+            kinds.append(Values.INFINITE)
+        if any_has_trait(self._region.operators, Trait.READS_NAN):
+            kinds.append(Values.MISSING)
+        return kinds
+
+    def _other_sizes(self) -> Iterator[samples.Sizes]:
+        symbols = self._symbols
+        if symbols:
+            yield from (dict.fromkeys(symbols, 1), samples.spread(symbols, 12))
+        for symbol in symbols[-3:]:
+            yield from (samples.spread(symbols, 2) | {symbol: size} for size in (1, 301))
+
+    def _empty_cases(self, usual: samples.Sizes | None) -> Iterator[Case]:
+        if usual is None or any_has_trait(self._region.operators, Trait.UNDEFINED_WHEN_EMPTY):
+            return
+        for symbol in self._symbols[:3]:
+            empty = usual | {symbol: 0}
             if all(condition.met_by(empty) for condition in self._conditions if condition.certain):
-                cases += self._cases(empty, Values.ORDINARY, 1)
-        return cases
+                yield from self._cases(empty, Values.ORDINARY, 1)
 
     def _sizes(self, wishes: samples.Sizes) -> samples.Sizes | None:
         return samples.choose(wishes, self._conditions)
@@ -206,19 +205,21 @@ def _number(item: algebra.Expr, sizes: samples.Sizes) -> float | None:
 
 def _landmarks(region: Region) -> dict[str, list[Any]]:
     """The thresholds, bounds and keys that the region compares its inputs with."""
-    numbers: list[float] = []
-    texts: list[str] = []
+    found: list[Any] = []
     for node in region.nodes:
-        for attribute in node.attribute if node.domain == schemas.ML or node.op_type in _ELEMENTWISE else ():
-            is_key = attribute.name.startswith(("keys", "cats", "classes", "nodes_values", "nodes_splits", "replaced"))
-            if is_key and attribute.HasField("t") and len(attribute.t.raw_data) != 24:
-                items = onnx.numpy_helper.to_array(attribute.t).ravel()[:256].tolist()
-                (texts if attribute.t.data_type == dtypes.STRING else numbers).extend(items)
-            texts += [text.decode(errors="replace") for text in attribute.strings[:256] if is_key]
-            numbers += (
-                [*attribute.floats[:256], *attribute.ints[:256]] if is_key else [attribute.f] * attribute.HasField("f")
-            )
-        for name in node.input[1:] if node.op_type in _ELEMENTWISE else ():
-            if (known := region.fact(name).numbers) is not None and known.size <= 16:
-                numbers += known.ravel().tolist()
-    return {"number": [number for number in numbers if abs(number) < 1e6], "text": texts}
+        if node.domain == schemas.ML or has_trait(node.op_type, Trait.NO_SUM):
+            found += [item for attribute in node.attribute for item in _attribute_landmarks(attribute)]
+            constants = (region.fact(name).numbers for name in node.input[1:])
+            found += [item for known in constants if known is not None and known.size <= 16 for item in known.flat]
+    numbers = [item for item in found if not isinstance(item, str) and abs(float(item)) < 1e6]
+    return {"number": numbers, "text": [item for item in found if isinstance(item, str)]}
+
+
+def _attribute_landmarks(attribute: onnx.AttributeProto) -> list[Any]:
+    if not attribute.name.startswith(("keys", "cats", "classes", "nodes_values", "nodes_splits", "replaced")):
+        return [attribute.f] if attribute.HasField("f") else []
+    items: list[Any] = [*attribute.floats[:256], *attribute.ints[:256]]
+    items += [text.decode(errors="replace") for text in attribute.strings[:256]]
+    if attribute.HasField("t") and len(attribute.t.raw_data) != 24:
+        items += onnx.numpy_helper.to_array(attribute.t).ravel()[:256].tolist()
+    return items

@@ -1,0 +1,27 @@
+"""Finds the nodes before a region that it must take along."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+
+from .view import Node, Value
+
+
+def upstream(
+    start: Iterable[Value], follows: Callable[[Value], bool], inside: Collection[Node], most: int
+) -> list[Node]:
+    """The producers of the values that `follows` admits, and theirs in turn, the nearest first."""
+    found: dict[Node, None] = {}
+    values = list(start)
+    for value in values:
+        node = value.producer
+        is_new = node is not None and node not in inside and node not in found
+        if node is not None and is_new and len(found) < most and follows(value):
+            found[node] = None
+            values += [*node.inputs, *node.captured]
+    return list(found)
+
+
+def is_fill(node: Node) -> bool:
+    """Whether it repeats one number."""
+    return node.is_op("ConstantOfShape") or (node.is_op("Expand") and node.inputs[0].fact.size == 1)

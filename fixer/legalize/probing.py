@@ -1,0 +1,140 @@
+"""Learns what a target rejects or miscomputes by running single nodes in the installed runtime."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..failures import Failure, FailureKind, Step
+from ..graph import dtypes
+from ..graph.region import Extractor, Region
+from ..graph.snapshots import snapshot, wire_into
+from ..graph.upstream import is_fill, upstream
+from ..graph.view import Node, Value
+from ..inference.operators import Trait, any_has_sums, any_has_trait, has_trait
+from ..runtimes.runtime import Runs, Runtime
+from ..runtimes.worker import RunError
+from ..verify import compare, noise, tolerances
+from ..verify.candidate import Candidate
+from ..verify.compare import Partly
+from ..verify.executor import Executor
+from ..verify.region_inputs import MILD, Case, Cases, Values
+from ..verify.target_runs import miscomputed, stopped
+from .demands import Demand, Insistence
+
+_CONTEXT_NODES = 200
+_TELLING_ELEMENTS = 64
+
+Prepare = Callable[[onnx.ModelProto], onnx.ModelProto]
+
+
+class Probe(Demand):
+    """`prepare` applies the target's workarounds to a model, as they will be applied to the whole."""
+
+    insistence = Insistence.LEAVES_TO_THE_RUN
+
+    def __init__(self, executor: Executor, runtime: Runtime, prepare: Prepare, *, load_only: bool) -> None:
+        self._executor, self._runtime, self._prepare, self._load_only = executor, runtime, prepare, load_only
+        self._answers: dict[Any, Failure | None] = {}
+        self.name, self.runtime_name = runtime.target.refusal, runtime.name
+        self.computes_in_float32 = runtime.target.computes_in_float32(runtime)
+        self.covers_all_nodes = False
+        """Until the whole model has failed, only new nodes and suspects are probed."""
+
+    def objection(self, node: Node) -> Failure | None:
+        is_due = self.covers_all_nodes or node.made_by or node.op in self._runtime.target.suspects
+        results = [value for value in node.outputs if value]
+        # A sequence is probed with the node that reads it.
+        if not is_due or node.op == "Constant" or any(value.fact.kind != "tensor" for value in results):
+            return None
+        return self.joint_objection([node], results)
+
+    def joint_objection(self, nodes: Sequence[Node], results: Sequence[Value]) -> Failure | None:
+        read = [value for node in nodes for value in (*node.inputs, *node.captured)]
+        context = upstream(read, _is_special_to_runtimes, set(nodes), _CONTEXT_NODES)
+        taken = [snapshot(node) for node in (*context, *nodes) if node.op != "Constant"]
+        region = Extractor(nodes[0].scope.model).extract(taken, list(map(wire_into, results)), bare_bodies=False)
+        region = region.part(region.outputs)
+        if any(region.fact(name).shape is None and not region.fact(name).element for name in region.inputs):
+            return None
+        key = region.signature(contents_up_to=_TELLING_ELEMENTS)
+        if key not in self._answers:
+            conditions = [condition for node in taken for condition in node.conditions]
+            is_suspect = any(node.op in self._runtime.target.suspects for node in nodes)
+            cases = Cases([region], conditions).plain([*MILD, *[Values.LARGE] * is_suspect])
+            self._answers[key] = self._failure(region, cases, is_suspect=is_suspect) if cases else None
+        failure = self._answers[key]
+        return failure and dataclasses.replace(failure, node=nodes[-1])
+
+    def _failure(self, region: Region, cases: Sequence[Case], *, is_suspect: bool) -> Failure | None:
+        executor, runtime, feeds = self._executor, self._runtime, [case.feeds for case in cases]
+        model = self._prepare(region.model(declare_outputs=True))
+        runs = executor.run_model(runtime, model, feeds, optimize=True, load_only=self._load_only)
+        if runs.load_error is not None and not runs.results:
+            return stopped(runtime, Step.LOAD, runs.load_error)
+        is_baseline = runtime is executor.runtimes.baseline
+        if not runs.results or (is_baseline and runs.ran and not is_suspect):
+            return None
+        for judge in (each for each in executor.runtimes.evaluators if each is not runtime):
+            if (wanted := executor.run_region(judge, region, feeds)).ran:
+                return self._difference(region, cases, runs, wanted)
+        # Nothing runs it, which may be due to the inputs unless all are floats.
+        takes_any_input = all(region.fact(name).dtype in dtypes.FLOATS for name in region.inputs)
+        error = runs.error(0)
+        return stopped(runtime, Step.RUN, error) if error and is_baseline and not runs.ran and takes_any_input else None
+
+    def _difference(self, region: Region, cases: Sequence[Case], runs: Runs, wanted: Runs) -> Failure | None:
+        runtime, types = self._runtime, {dtypes.FLOAT, *(fact.dtype for fact in region.facts.values())}
+        rerun = partial(self._executor.run_region, wanted.runtime, region)
+        for case, result, expected in zip(cases, runs.results, wanted.results):
+            if isinstance(expected, RunError):
+                continue
+            if isinstance(result, RunError):
+                return stopped(runtime, Step.RUN, result)
+            if any_has_trait(region.operators, Trait.RANDOM):
+                continue
+            found = compare.outputs(
+                [runtime.target.conformed(a, b, runtime) for a, b in zip(result, expected)],
+                list(map(_within_the_domain, expected)),
+                tolerances.for_region(region, types, case, expected),
+                noise=partial(noise.measured, rerun, case.feeds) if any_has_sums(region.operators) else None,
+            )
+            if wrong := compare.first_mismatch(found):
+                return miscomputed(runtime, f"on {case.values.value}, its output", wrong[1])
+        return None
+
+
+def with_trusted_runtimes(candidate: Candidate) -> Candidate:
+    """The baseline's runtime is no baseline for a model with a node that it miscomputes."""
+    baseline = candidate.runtimes.baseline
+    if not baseline.is_installed or candidate.model.operators.isdisjoint(baseline.target.suspects):
+        return candidate
+    probe = Probe(candidate.executor, baseline, lambda model: model, load_only=False)
+    failures = filter(None, map(probe.objection, candidate.model.nodes()))
+    if all(failure.kind is not FailureKind.WRONG_VALUES for failure in failures):
+        return candidate
+    return dataclasses.replace(candidate, baseline_runtimes=(candidate.runtimes.reference,))
+
+
+def _within_the_domain(wanted: Any) -> Any:
+    """Random operands may lie outside an operator's domain, where runtimes need not agree."""
+    is_float = isinstance(wanted, np.ndarray) and wanted.dtype.kind == "f"
+    return Partly(wanted, ~np.isfinite(wanted)) if is_float else wanted
+
+
+def _is_special_to_runtimes(value: Value) -> bool:
+    """Sizes, fills, whole numbers and sequences, which a runtime treats otherwise than inputs."""
+    node, fact = value.producer, value.fact
+    assert node is not None
+    is_size = fact.value is not None and fact.numbers is None
+    return is_size or is_fill(node) or (bool(node.made_by) and _is_rounding(node)) or fact.element is not None
+
+
+def _is_rounding(node: Node) -> bool:
+    chosen = [value.producer for value in node.inputs[1:]] if node.is_op("Where") else [node]
+    return all(each is not None and has_trait(each.op, Trait.ROUNDS) for each in chosen)

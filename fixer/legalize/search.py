@@ -1,0 +1,204 @@
+"""Finds legal nodes for one illegal node, by trying lowerings and the lowerings of what they write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import limits
+from ..errors import Inapplicable
+from ..failures import Failure
+from ..graph.edit import Checkpoint, Edit
+from ..graph.view import Node, Value
+from ..report import wording
+from ..rewriter.context import Context
+from ..rewriter.repairs import guarded
+from . import older
+from .builder import Builder
+from .demands import Demand
+from .lowering import Lowering
+
+Objection = tuple[Demand, Failure]
+Path = tuple[tuple[Lowering, str], ...]
+"""The lowerings that led to a node, each with the operator that it replaced."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The nodes of a lowering that succeeded, kept out of the graph until the repair is applied."""
+
+    lowerings: list[Lowering]
+    nodes: list[tuple[Node, list[Value]]]
+    """Each with its inputs."""
+    results: list[Value]
+
+    def apply(self, node: Node, edit: Edit) -> None:
+        edit.before(node)
+        for made, inputs in self.nodes:
+            made.inputs.extend(inputs)
+            edit.adopt(made)
+        edit.replace(node, *self.results)
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    """What all searches in one model share."""
+
+    lowerings: Sequence[Lowering]
+    demands: Sequence[Demand]
+    objection: Callable[[Node], Objection | None]
+    """The first demand that a node does not meet."""
+    spent: Mapping[Node, frozenset[str]]
+    """For a node that a lowering wrote, the lowerings that led to it. They would only write it again."""
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    lowering: Lowering
+    arguments: tuple[Any, ...]
+    lowers_further: bool
+    """Whether its nodes may be lowered in turn."""
+
+
+@dataclass(frozen=True)
+class _Written:
+    """Legal nodes that stand in the graph, before the node that they will replace."""
+
+    lowerings: list[Lowering]
+    results: list[Value]
+    checkpoint: Checkpoint
+
+
+@dataclass
+class Obstacles:
+    """Why a search found nothing."""
+
+    reasons: dict[str, None] = field(default_factory=dict)
+    demands: dict[Demand, None] = field(default_factory=dict)
+    """Those that objected to what a lowering wrote."""
+    needed_opset: int = 0
+    failed_jointly: bool = False
+    """The nodes of a lowering were legal one by one, and not together."""
+
+
+class Search:
+    def __init__(
+        self, toolbox: Toolbox, context: Context, node: Node, *, unsafe: bool, jointly: bool, retypes_first: bool
+    ) -> None:
+        self._toolbox, self._node = toolbox, node
+        self._unsafe, self._jointly, self._retypes_first = unsafe, jointly, retypes_first
+        self._edit = Edit(context.model, "", node, lambda _: None)
+        self._edit.infer = context.infer
+        self._budget = limits.LOWERINGS_PER_NODE
+        self.obstacles = Obstacles()
+
+    def plan(self) -> Plan | None:
+        """The graph is as it was afterwards."""
+        written = self._replacement(self._node, ())
+        if written is None:
+            return None
+        nodes = [(made, list(made.inputs)) for made in written.checkpoint.new_nodes()]
+        for made, _ in nodes:
+            made.made_by = written.lowerings[0].name
+            made.inputs.clear()
+            made.scope.unlink(made)
+        return Plan(written.lowerings, nodes, written.results)
+
+    def _attempts(self, node: Node, path: Path) -> Iterator[_Attempt]:
+        suited = [lowering for lowering in self._toolbox.lowerings if self._may_use(lowering, node, path)]
+        # Another type alone is the smallest change, so it comes first.
+        first = [(lowering, False) for lowering in suited if lowering.retypes and self._retypes_first]
+        for lowering, lowers_further in (*first, *((lowering, True) for lowering in suited)):
+            for arguments in [(variant,) for variant in lowering.variants] or [()]:
+                yield _Attempt(lowering, arguments, lowers_further)
+
+    def _may_use(self, lowering: Lowering, node: Node, path: Path) -> bool:
+        is_circle = (lowering, node.op) in path and not lowering.recurses
+        is_spent = lowering.name in self._toolbox.spent.get(node, ())
+        return lowering.suits(node) and not is_circle and not is_spent and (self._unsafe or not lowering.unsafe)
+
+    def _replacement(self, node: Node, path: Path) -> _Written | None:
+        """Put legal nodes before the node, by the first lowering that leads to such."""
+        for attempt in self._attempts(node, path) if len(path) < limits.LOWERING_DEPTH else ():
+            if self._budget <= 0:
+                break
+            lowering, checkpoint = attempt.lowering, self._edit.checkpoint(node)
+            try:
+                results = guarded(lowering, node, self._write, attempt, node)
+                self._budget -= len(path) < 2
+                used = self._legalize(checkpoint, results, (*path, (lowering, node.op)), attempt.lowers_further)
+            except Inapplicable as reason:
+                if str(reason) and not path and not lowering.retypes:
+                    self.obstacles.reasons[str(reason)] = None
+                self._edit.rollback(checkpoint)
+            else:
+                return _Written([lowering, *used], results, checkpoint)
+        return None
+
+    def _write(self, attempt: _Attempt, node: Node) -> list[Value]:
+        self._edit.rule = attempt.lowering.name
+        found = type(attempt.lowering).write(Builder(self._edit, node), node, *attempt.arguments)
+        results = [found] if isinstance(found, Value) else list(found)
+        results += [None] * (len(node.outputs) - len(results))
+        for output, result in zip(node.outputs, results):
+            if not result and self._edit.is_read(output):
+                raise Inapplicable(f"nothing else gives its output {output.name!r}")
+        return [result or Value("", node.scope) for result in results[: len(node.outputs)]]
+
+    def _legalize(
+        self, checkpoint: Checkpoint, results: list[Value], path: Path, lowers_further: bool
+    ) -> list[Lowering]:
+        """Make the nodes since the checkpoint legal, or raise Inapplicable. Returns the lowerings that this took."""
+        given, used = [value for value in results if value], list[Lowering]()
+        with self._edit.reserving(given):
+            self._edit.prune(checkpoint)
+            for made in checkpoint.new_nodes():
+                used += self._legalize_node(made, checkpoint.node, path, lowers_further)
+            self._edit.prune(checkpoint)
+            for made in checkpoint.new_nodes():
+                self._edit.infer(made)
+            if len(path) == 1 and self._jointly:
+                self._require_legal_together(checkpoint, given, path)
+        return used
+
+    def _legalize_node(self, made: Node, replaced: Node, path: Path, lowers_further: bool) -> list[Lowering]:
+        self._edit.infer(made)
+        objection = self._toolbox.objection(made)
+        if objection is None:
+            return self._restate_bodies(made, path)
+        if written := self._replacement(made, path) if lowers_further else None:
+            self._edit.before(made).replace(made, *written.results)
+            return written.lowerings
+        demand, failure = objection
+        if lowers_further:
+            self.obstacles.demands[demand] = None
+        self.obstacles.needed_opset = max(self.obstacles.needed_opset, made.read_as)
+        reason = f"{path[-1][0].name} needs {made.op}, and {wording.of_failure(failure)}"
+        raise Inapplicable("" if made.op == replaced.op else reason)
+
+    def _require_legal_together(self, checkpoint: Checkpoint, results: Sequence[Value], path: Path) -> None:
+        nodes = checkpoint.new_nodes()
+        if len(nodes) < 2 or any(made.bodies for made in nodes):
+            return
+        for demand in self._toolbox.demands:
+            if failure := demand.joint_objection(nodes, results):
+                self.obstacles.demands[demand] = None
+                self.obstacles.failed_jointly |= all(made.op != checkpoint.node.op for made in nodes)
+                raise Inapplicable(f"after {path[-1][0].name}, {wording.of_failure(failure)}")
+
+    def _restate_bodies(self, node: Node, path: Path) -> list[Lowering]:
+        """Write the nodes in a new node's bodies in the model's opset, so that the rewrite can run."""
+        used = []
+        for inner in [each for body in node.bodies for each in body]:
+            if inner.read_as:
+                older.restate_if_possible(self._edit, inner)
+            if not inner.read_as:
+                used += self._restate_bodies(inner, path)
+                continue
+            written = self._replacement(inner, path)
+            if written is None:
+                raise Inapplicable(f"{path[-1][0].name} needs {inner.op}, which this opset cannot say")
+            used += written.lowerings
+            self._edit.before(inner).replace(inner, *written.results)
+        return used

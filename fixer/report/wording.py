@@ -1,0 +1,72 @@
+"""The sentences for failures. Nothing reads them back."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..failures import Failure, Step
+
+if TYPE_CHECKING:
+    from ..graph.view import Node
+    from ..verify.compare import Mismatch
+    from ..verify.inputs import Sample
+    from ..verify.log import Compared
+
+
+def of_mismatch(mismatch: Mismatch) -> str:
+    """What follows the name of an output."""
+    got, wanted = mismatch.got, mismatch.wanted
+    match mismatch.aspect:
+        case "keys":
+            return "has other keys"
+        case "items":
+            return "has another number of items"
+        case "presence":
+            return "is absent in one run only"
+        case "shape" | "type":
+            return f"has {mismatch.aspect} {got}, not {wanted}"
+        case "average":
+            return f"is off by {got:.0%} on average, where {wanted:.0%} is allowed"
+    where = f"at {list(mismatch.index)} " if mismatch.index else ""
+    return f"differs: {where}it is {got!s}, not {wanted!s}"
+
+
+def of_failure(failure: Failure) -> str:
+    if failure.step is Step.INSPECT:
+        return failure.cause
+    on = f" on {failure.sample}" if failure.sample else ""
+    if failure.mismatch is not None:
+        return f"{failure.owner} miscomputes it{on}: {failure.cause} {of_mismatch(failure.mismatch)}"
+    optimizer = " with its optimizer on" if failure.with_optimizer else ""
+    return f"{failure.owner} does not {failure.step.value} it{on}{optimizer}: {failure.cause}"
+
+
+def summary_of(failure: Failure) -> str:
+    """For the list of what failed."""
+    if failure.step is Step.COMPARE:
+        return f"the result in {failure.owner} does not match the baseline"
+    return f"{failure.owner} does not {failure.step.value} the result"
+
+
+def of_node(node: Node) -> str:
+    """Its operator, with the types and shapes around it."""
+    inputs, outputs = (
+        ", ".join(str(value.fact) for value in side[:6] if value) for side in (node.inputs, node.outputs)
+    )
+    return f"{node.op}({inputs}) -> {outputs}"
+
+
+def of_comparison(compared: Compared, sample: Sample) -> str:
+    assert compared.wrong_output is not None and compared.mismatch is not None
+    sides = f"{compared.comparison.subject} does not match {compared.comparison.baseline}"
+    return f"{sides} on {sample}: {compared.wrong_output.name!r} {of_mismatch(compared.mismatch)}"
+
+
+def of_conflict(target: str, other: str) -> str:
+    return f"the targets {target} and {other} conflict here"
+
+
+def of_minor_failure(failure: Failure) -> str:
+    if failure.mismatch is not None:
+        return f"{failure.owner} differs on unusual values: {failure.cause} {of_mismatch(failure.mismatch)}"
+    return f"{failure.owner} stops on {failure.sample}: {failure.cause}"

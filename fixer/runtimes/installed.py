@@ -1,0 +1,85 @@
+"""The runtimes of one command or call."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+
+from . import targets
+from .runtime import Runtime, Target
+from .worker import ChildLost, RunError, Worker
+
+_idle_workers: dict[Hashable, list[Worker]] | None = None
+
+
+@contextlib.contextmanager
+def shared_workers() -> Iterator[None]:
+    """Meanwhile, a call leaves its child processes to the next. Starting them is most of a short call."""
+    global _idle_workers
+    idle: dict[Hashable, list[Worker]] = defaultdict(list)
+    _idle_workers = idle
+    try:
+        yield
+    finally:
+        _idle_workers = None
+        for worker in (worker for workers in idle.values() for worker in workers):
+            worker.close()
+
+
+def _idle_like(target: Target, python: str | None) -> list[Worker] | None:
+    # A forked process must not talk to its parent's children.
+    return None if _idle_workers is None else _idle_workers[os.getpid(), target.runner_path, python]
+
+
+def _runtime(target: Target, python: str | None = None) -> Runtime:
+    idle = _idle_like(target, python)
+    return Runtime(target, python, idle.pop() if idle else None)
+
+
+class Runtimes:
+    """Each starts on first use."""
+
+    def __init__(self, pythons: Mapping[str, str] | None = None) -> None:
+        self._pythons = pythons or {}
+        self.baseline = _runtime(targets.baseline())
+        self.beside = Runtime(targets.baseline())
+        """A second process of the baseline's runtime, for runs side by side."""
+        self.reference = _runtime(targets.Reference())
+        self._targets: dict[str, Runtime] = {}
+
+    def of(self, name: str) -> Runtime:
+        if name == self.baseline.name and name not in self._pythons:
+            return self.baseline
+        if name not in self._targets:
+            self._targets[name] = _runtime(targets.named(name), self._pythons.get(name))
+        return self._targets[name]
+
+    @property
+    def evaluators(self) -> list[Runtime]:
+        """What can say what a valid model computes, the first choice first."""
+        return [runtime for runtime in (self.baseline, self.reference) if runtime.is_installed]
+
+    @property
+    def _shareable(self) -> list[Runtime]:
+        return [self.baseline, self.reference, *self._targets.values()]
+
+    def release_files(self) -> None:
+        """Have each child let go of the model that it loaded last."""
+        self.beside.worker.close()
+        for worker in (runtime.worker for runtime in self._shareable):
+            if _idle_workers is None:
+                worker.close()
+            elif worker.is_alive:
+                with contextlib.suppress(RunError, ChildLost):
+                    worker.ask("unload")
+
+    def __enter__(self) -> Runtimes:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release_files()
+        for runtime in self._shareable:
+            if (idle := _idle_like(runtime.target, runtime.python)) is not None:
+                idle.append(runtime.worker)

@@ -1,0 +1,102 @@
+"""What a result is held against. The policy is:
+
+1. The runtime is the baseline target's. If it is absent, does not run the model, or is shown to miscompute one of its
+   nodes, `onnx.reference` stands in. `legalize/probing.py` tests for the last once, before anything is compared.
+2. The version is the original, at the sizes where the repairs keep its results. Otherwise it is the repaired model.
+3. Where neither runs, another target is held against the result itself in the baseline's runtime.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ..graph.facts import RANDOM
+from ..graph.view import Value
+from ..results import Comparison
+from ..runtimes.runtime import Runtime
+from ..sizes import algebra
+from . import compare, noise
+from .candidate import Candidate
+from .compare import ANY, Difference, Tolerance
+from .executor import Version
+from .inputs import Sample
+from .log import Compared
+from .static import checker_error
+
+_REFERENCE_BYTES = 1 << 28
+
+
+@dataclass(frozen=True)
+class Baseline:
+    title: str
+    version: Version
+    runtime: Runtime
+    sample: Sample
+    outputs: Sequence[Any]
+
+
+def baseline_for(candidate: Candidate, sample: Sample, *, may_be_result: bool = True) -> Baseline | None:
+    index = candidate.samples.index(sample)
+    for title, version, runtime in _choices(candidate, sample):
+        if version is candidate.result and not may_be_result:
+            continue
+        # The reference runs many invalid models, and gives wrong values for them.
+        is_reference = runtime is candidate.runtimes.reference
+        if is_reference and (candidate.executor.stored.size > _REFERENCE_BYTES or checker_error(version)):
+            continue
+        if (outputs := candidate.runs(runtime, version).outputs(index)) is not None:
+            return Baseline(f"{title} in {runtime.name}", version, runtime, sample, outputs)
+    return None
+
+
+def _choices(candidate: Candidate, sample: Sample) -> Iterator[tuple[str, Version, Runtime]]:
+    first, *others = candidate.baseline_runtimes
+    keeps_results = all(condition.met_by(sample.sizes) for condition in candidate.outcome.same_results_if)
+    repaired = "the original" if candidate.repaired is candidate.original else "the repaired model"
+    if keeps_results:
+        yield "the original", candidate.original, first
+    yield repaired, candidate.repaired, first
+    yield "the result", candidate.result, candidate.runtimes.evaluators[0]
+    if others and not candidate.runs(first, candidate.repaired).ran:
+        yield repaired, candidate.repaired, others[0]
+
+
+def compare_with(
+    candidate: Candidate, baseline: Baseline, runtime: Runtime, outputs: Sequence[Any], tolerance: Tolerance
+) -> Compared:
+    """Hold what the result gave in a runtime against the baseline."""
+    sample = baseline.sample
+    got = [runtime.target.conformed(a, b, runtime) for a, b in zip(outputs, baseline.outputs)]
+    # The reference does not seed every random operator, and no two runtimes draw alike.
+    draws_alike = runtime is baseline.runtime and runtime is not candidate.runtimes.reference
+    rows = () if draws_alike else zip(candidate.outputs, got, baseline.outputs)
+    random = [value for value, a, b in rows if value.fact.marks & RANDOM and _has_same_form(value, sample, a, b)]
+    wanted = [ANY if value in random else output for value, output in zip(candidate.outputs, baseline.outputs)]
+    rerun = partial(candidate.run_feeds, baseline.runtime, baseline.version)
+    found = compare.outputs(got, wanted, tolerance, noise=partial(noise.measured, rerun, sample.feeds))
+    return recorded(candidate, f"the result in {runtime}", baseline.title, sample, found, random)
+
+
+def recorded(
+    candidate: Candidate,
+    subject: str,
+    baseline: str,
+    sample: Sample,
+    found: Sequence[Difference],
+    random: Sequence[Value] = (),
+) -> Compared:
+    wrong = compare.first_mismatch(found)
+    sizes = {str(symbol): size for symbol, size in sample.sizes.items()}
+    comparison = Comparison(subject, baseline, sizes, compare.largest(found), wrong is None)
+    if wrong is None:
+        return Compared(comparison, random_outputs=tuple(random))
+    return Compared(comparison, candidate.outputs[wrong[0]], wrong[1], tuple(random))
+
+
+def _has_same_form(value: Value, sample: Sample, got: Any, wanted: Any) -> bool:
+    shape = value.fact.shape
+    is_known = shape is not None and all(algebra.evaluate(dim, sample.sizes) is not None for dim in shape)
+    return compare.has_same_form(got, wanted, is_known)

@@ -1,0 +1,154 @@
+"""Runs versions of a model and parts of them, and remembers what each version gave."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from .. import limits
+from ..files.protos import tensors
+from ..files.staging import Stage
+from ..files.stored import StoredModel
+from ..graph import dtypes
+from ..graph.dtypes import Array
+from ..graph.region import Region
+from ..runtimes.installed import Runtimes
+from ..runtimes.runtime import Budget, Feeds, Runs, Runtime
+from ..runtimes.worker import RunError, RunLimit
+from ..sizes import algebra, samples
+from .inputs import Sample
+from .seeding import seeded
+
+_GUESSED_SIZE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    """The model at one point of its way."""
+
+    stored: StoredModel
+    proto: onnx.ModelProto | None
+    """None for the original."""
+    repairs: int = 0
+
+    @cached_property
+    def skeleton(self) -> onnx.ModelProto:
+        """The model without its large weights."""
+        return self.stored.skeleton(None) if self.proto is None else self.proto
+
+    @cached_property
+    def with_seeds(self) -> onnx.ModelProto:
+        return seeded(self.stored.skeleton(self.proto))
+
+
+@dataclass
+class _Record:
+    """What one version gave in one runtime."""
+
+    load_error: RunError | None = None
+    is_loaded: bool = False
+    results: dict[Sample, list[Any] | RunError] = field(default_factory=dict)
+
+    def results_on(self, chosen: Sequence[Sample]) -> list[list[Any] | RunError]:
+        """They end early where a run went past a limit, or the runtime did not load the model again."""
+        found: list[list[Any] | RunError] = []
+        for sample in chosen:
+            if sample not in self.results or (found and isinstance(found[-1], RunLimit)):
+                break
+            found.append(self.results[sample])
+        return found
+
+
+class Executor:
+    def __init__(self, stored: StoredModel, stage: Stage, runtimes: Runtimes, progress: Callable[[str], None]) -> None:
+        self.stored, self.stage, self.runtimes, self.progress = stored, stage, runtimes, progress
+        self.budget = Budget.for_size(stored.size)
+        self.preloading: threading.Thread | None = None
+        """Loads the original in the second process of the baseline's runtime."""
+        self._records: weakref.WeakKeyDictionary[Version, dict[tuple[Runtime, bool], _Record]]
+        self._records = weakref.WeakKeyDictionary()
+
+    def array(self, tensor: onnx.TensorProto) -> Array:
+        return onnx.numpy_helper.to_array(self.stored.filled(tensor))
+
+    def file(self, version: Version, *, seeds: bool) -> Path:
+        return self.stage.runnable(version.with_seeds if seeds else version.proto)
+
+    def run_samples(
+        self,
+        runtime: Runtime,
+        version: Version,
+        chosen: Sequence[Sample],
+        *,
+        seeds: bool,
+        optimize: bool = False,
+        process: Runtime | None = None,
+    ) -> Runs:
+        """No sample is run twice. `process` is another child of the same runtime, to run them in."""
+        record = self._records.setdefault(version, {}).setdefault((runtime, optimize), _Record())
+        known = record.results_on(chosen)
+        is_over = record.load_error is not None or any(isinstance(result, RunLimit) for result in known)
+        missing = [sample for sample in chosen if sample not in record.results]
+        if not is_over and (missing or not record.is_loaded):
+            self.progress(f"running in {runtime.name}")
+            feeds = [sample.feeds for sample in missing]
+            runs = self.run_feeds(process or runtime, version, feeds, seeds=seeds, optimize=optimize)
+            record.load_error, record.is_loaded = runs.load_error, True
+            record.results.update(zip(missing, runs.results))
+        return Runs(runtime, record.load_error, record.results_on(chosen))
+
+    def run_feeds(
+        self, runtime: Runtime, version: Version, feeds: Sequence[Feeds], *, seeds: bool, **request: Any
+    ) -> Runs:
+        """With `seeds`, the random operators of every version draw the same numbers in every run."""
+        path = self.file(version, seeds=seeds)
+        return runtime.run(version.skeleton, feeds, path=path, budget=self.budget, reload=seeds, **request)
+
+    def run_model(self, runtime: Runtime, model: onnx.ModelProto, feeds: Sequence[Feeds], **request: Any) -> Runs:
+        """Run a model that is made of this one's parts. Feeds that it does not read are left out."""
+        names = {info.name for info in model.graph.input}
+        feeds = [{name: array for name, array in each.items() if name in names} for each in feeds]
+        is_light = not any(map(self.stored.is_elsewhere, tensors(model)))
+        with contextlib.nullcontext() if is_light else self.stage.scratch(model) as path:
+            return runtime.run(model, feeds, path=path, budget=self.budget, **request)
+
+    def run_region(self, runtime: Runtime, region: Region, feeds: Sequence[Feeds], **request: Any) -> Runs:
+        return self.run_model(runtime, region.model(), feeds, **request)
+
+    def evaluate(self, region: Region, feeds: Sequence[Feeds]) -> list[Any]:
+        """What a valid region gives on each of `feeds`, in the first runtime that runs it. None where it does not."""
+        for runtime in self.runtimes.evaluators if feeds else ():
+            if (runs := self.run_region(runtime, region, feeds)).ran:
+                return [runs.outputs(index) for index in range(len(feeds))]
+        return [None] * len(feeds)
+
+    def inner_values(self, region: Region, names: Sequence[str], feeds: Feeds) -> dict[str, Any] | None:
+        part = region.part(names)
+        found = self.evaluate(part, [feeds])[0] if names else []
+        return None if found is None else dict(zip(part.outputs, found))
+
+
+def in_parts(region: Region, names: Sequence[str], sizes: samples.Sizes) -> Iterator[list[str]]:
+    """The names in groups whose values together fit in memory."""
+    part: list[str] = []
+    part_bytes = 0
+    for name in names:
+        fact = region.fact(name)
+        dims = [algebra.evaluate(dim, sizes) or _GUESSED_SIZE for dim in fact.shape or ()]
+        size = (_GUESSED_SIZE**2 if fact.shape is None else math.prod(dims)) * dtypes.to_numpy(fact.dtype or 1).itemsize
+        if part and part_bytes + size > limits.PROBED_BYTES:
+            yield part
+            part, part_bytes = [], 0
+        part.append(name)
+        part_bytes += size
+    if part:
+        yield part

@@ -1,0 +1,126 @@
+"""Tells whether a target runs the whole result rightly."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+
+from ..failures import Failure, FailureKind, Step
+from ..runtimes.runtime import Runtime
+from ..runtimes.worker import RunError
+from . import tolerances
+from .baseline import baseline_for, compare_with
+from .candidate import Candidate
+from .compare import Mismatch, Tolerance
+from .inputs import Sample
+from .log import Compared
+from .side_by_side import samples_for_optimizer
+
+
+@dataclass
+class TargetRun:
+    """How the result did in a target."""
+
+    runtime: Runtime
+    failures: list[Failure] = field(default_factory=list)
+    comparisons: list[Compared] = field(default_factory=list)
+    samples_run: int = 0
+
+    @property
+    def worst(self) -> Failure | None:
+        return min(self.failures, key=lambda failure: failure.is_minor, default=None)
+
+    @property
+    def fails(self) -> bool:
+        return any(not failure.is_minor for failure in self.failures)
+
+
+def stopped(runtime: Runtime, step: Step, error: RunError, candidate: Candidate | None = None) -> Failure:
+    """A runtime's error as a failure, with the node of the candidate that it names."""
+    complaint = runtime.complaint(error)
+    node = candidate.node_named(complaint.node) if candidate else None
+    return Failure(
+        complaint.kind, str(runtime), complaint.cause, step, node, lacks_custom_operator=complaint.lacks_custom_operator
+    )
+
+
+def tolerance_in(candidate: Candidate, runtime: Runtime) -> Tolerance:
+    in_float32 = runtime.target.computes_in_float32(runtime) or candidate.result is not candidate.repaired
+    usual = tolerances.between_runs(candidate.model, same_kernels=False, in_float32=in_float32)
+    return tolerances.chosen(candidate.options, usual)
+
+
+def run_in_target(candidate: Candidate, runtime: Runtime, *, load_only: bool) -> TargetRun:
+    candidate.executor.progress(f"trying it in {runtime.name}")
+    if load_only or not runtime.target.runs:
+        return _loaded(candidate, runtime)
+    return _in_baseline(candidate) if runtime is candidate.runtimes.baseline else _in_other(candidate, runtime)
+
+
+def _loaded(candidate: Candidate, runtime: Runtime) -> TargetRun:
+    usual = [sample.feeds for sample in candidate.samples if sample.is_usual]
+    error = candidate.run_feeds(runtime, candidate.result, usual, optimize=True, load_only=True).load_error
+    return TargetRun(runtime, [stopped(runtime, Step.LOAD, error, candidate)] if error else [])
+
+
+def _stopped_on(candidate: Candidate, runtime: Runtime, error: RunError, sample: Sample) -> Failure:
+    return dataclasses.replace(stopped(runtime, Step.RUN, error, candidate), sample=sample)
+
+
+def _in_baseline(candidate: Candidate) -> TargetRun:
+    """It must run with its optimizer off, as it is compared, and on, as it is used."""
+    runtime = candidate.runtimes.baseline
+    plain, found = candidate.runs(runtime), TargetRun(runtime)
+    if plain.load_error:
+        return TargetRun(runtime, [stopped(runtime, Step.LOAD, plain.load_error, candidate)])
+    ran = []
+    for index, sample in enumerate(candidate.samples):
+        error = plain.error(index)
+        if sample.must_run and plain.outputs(index) is not None:
+            ran.append(sample)
+        elif sample.must_run and error and (sample.given or not plain.ran):
+            found.failures.append(_stopped_on(candidate, runtime, error, sample))
+    found.samples_run = len(ran)
+    chosen = samples_for_optimizer(candidate, ran)
+    optimized = candidate.runs(runtime, samples=chosen, optimize=True)
+    if optimized.load_error:
+        return TargetRun(runtime, [stopped(runtime, Step.LOAD, optimized.load_error, candidate)])
+    for index, sample in enumerate(chosen):
+        if error := optimized.error(index):
+            failure = _stopped_on(candidate, runtime, error, sample)
+            found.failures.append(dataclasses.replace(failure, with_optimizer=True))
+    return found
+
+
+def _in_other(candidate: Candidate, runtime: Runtime) -> TargetRun:
+    baselines = {sample: baseline_for(candidate, sample) for sample in candidate.samples if not sample.is_empty}
+    usable = [sample for sample, baseline in baselines.items() if baseline] or list(baselines)
+    runs, found = candidate.runs(runtime, samples=usable, optimize=True), TargetRun(runtime)
+    if runs.load_error and not runs.results:
+        return TargetRun(runtime, [stopped(runtime, Step.LOAD, runs.load_error, candidate)])
+    tolerance = tolerance_in(candidate, runtime)
+    for sample, result in zip(usable, runs.results):
+        baseline = baselines[sample]
+        if isinstance(result, RunError):
+            may_be_the_input = baseline is None and not sample.given
+            is_minor = sample.is_stress or (sample.is_edge and runs.ran > 0) or may_be_the_input
+            found.failures.append(
+                dataclasses.replace(_stopped_on(candidate, runtime, result, sample), is_minor=is_minor)
+            )
+            continue
+        found.samples_run += not sample.is_stress
+        if baseline is not None:
+            _record(found, sample, compare_with(candidate, baseline, runtime, result, tolerance))
+    return found
+
+
+def _record(found: TargetRun, sample: Sample, compared: Compared) -> None:
+    if not sample.is_stress:
+        found.comparisons.append(compared)
+    if compared.wrong_output is not None:
+        failure = miscomputed(found.runtime, repr(compared.wrong_output.name), compared.mismatch)
+        found.failures.append(dataclasses.replace(failure, sample=sample, is_minor=sample.is_stress))
+
+
+def miscomputed(runtime: Runtime, output: str, mismatch: Mismatch | None) -> Failure:
+    return Failure(FailureKind.WRONG_VALUES, str(runtime), output, Step.COMPARE, mismatch=mismatch)
