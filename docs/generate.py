@@ -37,7 +37,9 @@ def errors_page(rules):
     cured = {}
     for rule in rules:
         for message in rule.cures:
-            cured.setdefault(message, []).append(f"[{rule.name}](rules.md#{rule.name})")
+            cured.setdefault(message, []).append(
+                f"[{rule.name}]({'lowerings.md' if rule.is_lowering else f'rules.md#{rule.name}'})"
+            )
     rows = "".join(f"| `{message}` | {', '.join(cured[message])} |\n" for message in sorted(cured, key=str.lower))
     return (
         "# From an error message to a rule\n\n"
@@ -53,7 +55,11 @@ def pages():
     folder = Path(__file__).parent
     lowerings = [rule for rule in rules if isinstance(rule, Lowering)]
     rules = [rule for rule in rules if rule not in lowerings]
-    texts = {"lowerings": lowerings_page(lowerings), "rules": rules_page(rules), "errors": errors_page(rules)}
+    texts = {
+        "lowerings": lowerings_page(lowerings),
+        "rules": rules_page(rules),
+        "errors": errors_page([*rules, *lowerings]),
+    }
     return {folder / f"{name}.md": text for name, text in texts.items()}
 
 

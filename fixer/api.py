@@ -170,7 +170,7 @@ def infer(source: Source) -> Inferred:
     return Inferred(
         _public(facts),
         {scope.path: _public(_facts(scope, own)) for scope in inner},
-        tuple(condition.brief for condition in outcome.conditions if condition.certain),
+        tuple(condition.brief for condition in outcome.solution.conditions if condition.certain),
         tuple(notes),
         shape_at,
     )

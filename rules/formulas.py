@@ -29,12 +29,17 @@ def gelu(op: Builder, x: Value, *, by_tanh: bool = False) -> Value:
     return op.Mul(op.Mul(x, 0.5), op.Add(gate, 1))
 
 
+def has_exact_factors(node: Node) -> bool:
+    is_whole = all(float(node.attr(name, 1.0)).is_integer() for name in ("alpha", "beta"))
+    return is_whole or node.inputs[0].fact.dtype in dtypes.FLOATS or node.op != "Gemm"
+
+
 def gemm(op: Builder, node: Node, left: Value, right: Value, bias: Value | None) -> Value:
     alpha, beta = node.attr("alpha", 1.0), node.attr("beta", 1.0)
-    is_whole = float(alpha).is_integer() and float(beta).is_integer()
-    require(is_whole or op.dtype(left) in dtypes.FLOATS, "a fraction of an integer product has no plain meaning")
+    require(has_exact_factors(node), "a fraction of an integer product has no plain meaning")
     left, right = (
-        op.transpose(v, (1, 0)) if node.attr(flag) else v for v, flag in ((left, "transA"), (right, "transB"))
+        op.transpose(v, (1, 0)) if node.attr(flag) and v.fact.rank != 1 else v
+        for v, flag in ((left, "transA"), (right, "transB"))
     )
     result = op.MatMul(left, right)
     result = result if alpha == 1 else op.Mul(result, alpha)
@@ -73,3 +78,11 @@ def activation(op: Builder, name: str, x: Value, alpha: float | None = None, bet
         return op.Clip(x, alpha, beta)
     takes = {"LeakyRelu": 1, "ThresholdedRelu": 1, "Elu": 1, "HardSigmoid": 2}.get(found, 0)
     return op.node(found, x, alpha=alpha if takes else None, beta=beta if takes > 1 else None)
+
+
+def clipped(op: Builder, node: Node) -> Value:
+    result = node.inputs[0]
+    for name, extreme in (("min", op.Max), ("max", op.Min)):
+        bound = node.input(name) or (node.attr(name) if name in node.attrs else None)
+        result = result if bound is None else extreme(result, bound)
+    return result

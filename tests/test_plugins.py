@@ -6,11 +6,11 @@ import onnx_graphsurgeon as gs
 import pytest
 
 import fixer
-from fixer.plugin import Rule
+from fixer.plugin import Problem, Repair, Rule, RunRule, dtypes
 from fixer.rewriter import registry
 
 from .cases import softmax
-from .support import ROOT, SOUND, assert_close, command, in_onnxruntime, install, parse, save
+from .support import ROOT, SOUND, assert_close, command, in_onnxruntime, install, parse, refusal, save
 
 RAISING = """
 from fixer.plugin import Rule
@@ -68,3 +68,45 @@ def test_a_value_tells_its_shape_and_type_as_in_graphsurgeon(add_rule):
     add_rule(Watching)
     assert fixer.fix(gs.import_onnx(parse(SOUND)), verify="static").sound
     assert seen == [(2, np.float32)]
+
+
+def test_a_plugins_rule_may_look_at_runs(add_rule):
+    class NegativeRoot(RunRule):
+        name = "negative-root"
+
+        def observe(self, runs):
+            for node in (node for node in runs.model.main if node.op == "Sqrt"):
+                if any((arrays[node.inputs[0]] < 0).any() for arrays in runs.values(node.inputs)):
+                    yield Problem("it reads a negative number", node=node)
+
+    add_rule(NegativeRoot)
+    assert refusal("(float[n,9] x) => (float[n,9] y) { h = Neg(x) [root] y = Sqrt(h) }").node == "root"
+    assert fixer.fix(parse("(float[n,9] x) => (float[n,9] y) { h = Abs(x) y = Sqrt(h) }")).sound
+
+
+def test_a_rule_that_changes_a_type_and_states_no_meaning_is_unchecked(add_rule):
+    class WholeIndex(Rule):
+        name, operators = "whole-index", ("Floor",)
+
+        def match(self, node, context):
+            if node.outputs[0].readers[0].op != "Cast":
+                return Problem("an index", Repair("cast it", lambda edit: edit.cast_output(node, 0, dtypes.INT64)))
+
+    add_rule(WholeIndex)
+    result = fixer.fix(parse("(float[9,2] t, float[n] x) => (float[n,2] y) { i = Floor(x) y = Gather(t, i) }"))
+    assert result.verification.unchecked_rewrites == 1
+
+
+@pytest.mark.parametrize("late", [95, 999])
+def test_a_late_rule_sees_its_node_before_that_is_refused(add_rule, late):
+    seen = []
+
+    class Late(Rule):
+        name, operators, order = "very-late", ("NonZero",), late
+
+        def match(self, node, context):
+            seen.append(node.op)
+
+    add_rule(Late)
+    refusal("(uint16[n] x) => (int64[1,k] y) { y = NonZero(x) }", ignore="missing-kernel")
+    assert seen

@@ -107,9 +107,8 @@ def test_static_verification_runs_nothing(add_rule):
     assert fixer.fix(model_of("float", "[planted] y = Relu(x)"), verify="static").verification.assurance == "not run"
 
 
-@pytest.mark.parametrize("demand", [{"opset": 11}, {"without": "Tile,Split,Pad,Flatten,Expand"}], ids=str)
-@pytest.mark.parametrize("seed", range(8))
-def test_our_rewrites_hold_on_random_graphs(seed, demand):
+def is_mended_rightly(seed, demand):
+    """False for a refusal that names a node which has no lowering."""
     model, runs = random_graph(random.Random(seed))
     del model.graph.output[:-1]
     try:
@@ -119,7 +118,13 @@ def test_our_rewrites_hold_on_random_graphs(seed, demand):
         assert all(
             finding.node and "is wrong" not in finding.message and finding.rule != "mismatch" for finding in left
         )
-        return
+        return False
     for _, feeds in runs:
         feeds = {"x": np.random.default_rng(seed).standard_normal(feeds["x"].shape, np.float32)}
         assert_close(in_onnxruntime(fixed, feeds), in_onnxruntime(model, feeds))
+    return True
+
+
+@pytest.mark.parametrize("demand", [{"opset": 11}, {"without": "Tile,Split,Pad,Flatten,Expand"}], ids=str)
+def test_our_rewrites_hold_on_random_graphs(demand):
+    assert sum(is_mended_rightly(seed, demand) for seed in range(8)) >= 7

@@ -3,7 +3,6 @@ import contextlib
 import functools
 import os
 import re
-from pathlib import Path
 
 import onnx
 import onnxruntime
@@ -78,7 +77,9 @@ def test_fixture_fails_before_its_repair(case, tmp_path):
     assert any(text.startswith(target or "") for text in complaints(case, tmp_path))
 
 
-@pytest.mark.parametrize("rule", [rule for rule in RULES if rule.cures], ids=lambda rule: rule.name)
+@pytest.mark.parametrize(
+    "rule", [rule for rule in registry.all_rules().values() if rule.cures], ids=lambda rule: rule.name
+)
 def test_cured_message_is_what_a_tool_prints(rule, tmp_path, capfd):
     cases = [case for case in of_kind("repair", "unsafe", "refuse", "note") if case.rule == rule.name]
     said = " ".join(" ".join(text.split()) for case in cases for text in complaints(case, tmp_path))
@@ -111,8 +112,21 @@ def test_rules_use_the_public_interface_and_import_no_other_rule():
                 assert module in ("fixer.plugin", "fixer.target"), path
 
 
+def runtimes_named_in(source):
+    """In its names and texts. Comments and docstrings may say which runtime a fact is from."""
+    tree = ast.parse(source)
+    docstrings = {n.value for n in ast.walk(tree) if isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant)}
+    fields = (value for node in ast.walk(tree) if node not in docstrings for _, value in ast.iter_fields(node))
+    pattern = r"(?i)(?<![a-z])(onnxruntime|ort(?=_)|tract|openvino|opencv|cv2|tensorrt|qnn|webgpu|rknn)(?![a-z])"
+    return [name for text in fields if isinstance(text, str) for name in re.findall(pattern, text)]
+
+
+def test_a_runtimes_name_is_found_wherever_it_stands():
+    source = 'import cv2\nenv = {"ORT_QUIET": 1}\nsay("use tract here")\nx.openvino\ncontract = 1\n"opencv"'
+    assert sorted(runtimes_named_in(source)) == ["ORT", "cv2", "openvino", "tract"]
+
+
 def test_the_core_names_no_runtime_in_its_code():
-    for path in (ROOT / "fixer").rglob("*.py"):
-        texts = [node.value for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.Constant)]
-        named = [text for text in texts if re.fullmatch("onnxruntime|tract|openvino|opencv|tensorrt-rtx", str(text))]
-        assert not named or Path(path).name == "compatibility.py", path
+    named = {path.name for path in (ROOT / "fixer").rglob("*.py") if runtimes_named_in(path.read_text("utf-8"))}
+    # One keeps a released name, and the other recognizes a file format.
+    assert named == {"compatibility.py", "formats.py"}

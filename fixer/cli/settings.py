@@ -66,39 +66,55 @@ def _validated(table: object, path: Path) -> dict[str, Any]:
 def merged(flags: argparse.Namespace, settings: dict[str, Any]) -> tuple[Options, str]:
     """The options and the output format. Flags win."""
 
-    def choice(key: str, default: Any) -> Any:
-        flag = getattr(flags, key)
+    def choice(key: str, default: Any = None) -> Any:
+        flag = getattr(flags, key.replace("-", "_"), None)
         return settings.get(key, default) if flag is None else flag
 
-    select = choice("select", None)
-    asked = names([*(flags.select or ()), *(flags.extend_select or ())])
-    extended = () if flags.select else names(settings.get("extend-select", ()))
-    ignored = tuple(name for name in names(settings.get("ignore", ())) if name not in asked)
-    targets = names(choice("target", None) or default_targets())
-    verify = flags.verify or ("run" if flags.inputs or flags.expect or flags.against else settings.get("verify", "run"))
-    require_known("verification", verify, VERIFY_MODES)
-    shapes, pins = dict(flags.shape or ()), dict(flags.pin or ())
-    only = settings.get("only-operators")
+    targets, only = names(choice("target") or default_targets()), choice("only-operators")
+    pythons = {name: path for name, path in settings.get("runtime-python", {}).items() if name in targets}
     options = Options(
-        targets,
-        None if select is None else names(select),
-        extended + names(flags.extend_select or ()),
-        ignored + names(flags.ignore or ()),
-        choice("unsafe", False),
-        choice("annotate", False) and not flags.check,
-        "load" if flags.check and verify == "run" else verify,
-        dict(flags.dim or ()),
-        settings.get("dim", {}),
-        choice("strict", False),
-        choice("tolerance", None),
-        choice("opset", None),
-        names(choice("without", ())),
-        None if only is None else names(only),
-        {name: dimensions(name, dims) for name, dims in (settings.get("shape", {}) | shapes).items()},
-        settings.get("pin", {}) | pins,
-        frozenset({*settings.get("shape", ()), *settings.get("pin", ())} - {*shapes, *pins}),
-        {name: path for name, path in settings.get("runtime-python", {}).items() if name in targets}
-        | dict(flags.runtime_python or ()),
+        targets=targets,
+        unsafe=choice("unsafe", False),
+        annotate=choice("annotate", False) and not flags.check,
+        verify=_verify_mode(flags, settings),
+        strict=choice("strict", False),
+        tolerance=choice("tolerance"),
+        opset=choice("opset"),
+        without=names(choice("without", ())),
+        only_operators=None if only is None else names(only),
+        pythons=pythons | dict(flags.runtime_python or ()),
+        **_rules(flags, settings),
+        **_sizes(flags, settings),
     )
     require_known("format", choice("format", "text"), FORMATS)
     return options, choice("format", "text")
+
+
+def _verify_mode(flags: argparse.Namespace, settings: dict[str, Any]) -> str:
+    needs_runs = flags.inputs or flags.expect or flags.against
+    mode: str = flags.verify or ("run" if needs_runs else settings.get("verify", "run"))
+    require_known("verification", mode, VERIFY_MODES)
+    return "load" if flags.check and mode == "run" else mode
+
+
+def _rules(flags: argparse.Namespace, settings: dict[str, Any]) -> dict[str, Any]:
+    """A rule that a flag asks for is used even if the settings ignore it."""
+    select, added = settings.get("select") if flags.select is None else flags.select, names(flags.extend_select or ())
+    asked = {*names(flags.select or ()), *added}
+    ignored = tuple(name for name in names(settings.get("ignore", ())) if name not in asked)
+    return {
+        "select": None if select is None else names(select),
+        "extend_select": (() if flags.select else names(settings.get("extend-select", ()))) + added,
+        "ignore": ignored + names(flags.ignore or ()),
+    }
+
+
+def _sizes(flags: argparse.Namespace, settings: dict[str, Any]) -> dict[str, Any]:
+    shapes, pins = dict(flags.shape or ()), dict(flags.pin or ())
+    return {
+        "dims": dict(flags.dim or ()),
+        "usual_dims": settings.get("dim", {}),
+        "shapes": {name: dimensions(name, dims) for name, dims in (settings.get("shape", {}) | shapes).items()},
+        "pins": settings.get("pin", {}) | pins,
+        "optional_names": frozenset({*settings.get("shape", ()), *settings.get("pin", ())} - {*shapes, *pins}),
+    }

@@ -80,7 +80,7 @@ class Stage:
         destination, stored = self._destination, self._stored
         assert destination is not None
         own = stored.path if stored.path and destination.exists() and destination.samefile(stored.path) else None
-        if proto is None and own and (self._data_is_in(destination.parent) or destination.parent.samefile(own.parent)):
+        if proto is None and own and self._stays_beside_its_data(own, destination):
             return Ready([stored.original_text] if stored.original_text else stored.original, lambda: None)
         staged, proto = self._write(proto)
         pieces = self._encode(proto)
@@ -90,10 +90,7 @@ class Stage:
         places = {old: self._place_data(old, path, moves, undo) for old, path in self._data.items() if old in used}
         renamed = {old: new for old, new in places.items() if new != old}
         if renamed:
-            proto = stored.skeleton(proto)
-            for entry in map(_location, _external(proto)):
-                entry.value = renamed.get(entry.value, entry.value)
-            pieces = self._encode(proto)
+            pieces = self._encode(_with_locations(stored.skeleton(proto), renamed))
         if renamed or formats.format_of(destination) != formats.BINARY:
             staged = self._new_file(pieces)
         self.notes += [f"{old!r} holds other data there, so the data went to {new!r}" for old, new in renamed.items()]
@@ -113,6 +110,9 @@ class Stage:
             undo.pop_all()
 
         return Ready(pieces, publish)
+
+    def _stays_beside_its_data(self, source: Path, destination: Path) -> bool:
+        return self._data_is_in(destination.parent) or destination.parent.samefile(source.parent)
 
     def _encode(self, proto: onnx.ModelProto | None) -> list[Piece]:
         stored, format_name = self._stored, formats.format_of(self._destination)
@@ -256,3 +256,9 @@ def _external(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
 
 def _location(tensor: onnx.TensorProto) -> onnx.StringStringEntryProto:
     return [entry for entry in tensor.external_data if entry.key == "location"][-1]
+
+
+def _with_locations(proto: onnx.ModelProto, renamed: dict[str, str]) -> onnx.ModelProto:
+    for entry in map(_location, _external(proto)):
+        entry.value = renamed.get(entry.value, entry.value)
+    return proto

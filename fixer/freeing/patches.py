@@ -77,27 +77,30 @@ def _set_vector(node: Node, index: int, formulas: Sequence[Formula], writer: Siz
 
 def reshapes(site: Site, native: Shape | None) -> Iterator[Patch]:
     """`native` is the shape that the node gives as it stands, if it runs at every size."""
-    node, (data, *rest), output = site.node, site.node.inputs, site.node.outputs[0]
-    target = site.shape(output)
-    options = [
-        (p, factors.freed_shape(target, p)) for p in factors.placements(site.shape(data), site.found[data], target)
-    ]
+    (data, *rest), target = site.node.inputs, site.shape(site.node.outputs[0])
+    placements = factors.placements(site.shape(data), site.found[data], target)
+    options = [(placed, factors.freed_shape(target, placed)) for placed in placements]
     follows_data = not rest or rest[0].fact.numbers is None or 0 in rest[0].fact.numbers
-    for places, shape in sorted(options, key=lambda option: not (follows_data and option[1] == native)):
+    for placed, shape in sorted(options, key=lambda option: not (follows_data and option[1] == native)):
+        if shape is None:
+            continue
         is_guess = len(options) > 1 and not (follows_data and shape == native)
-        if shape is not None and shape == native:
-            yield Patch(shape=shape, factors=places, is_guess=is_guess)
-        elif shape is not None and node.op == "Reshape" and rest:
-            formulas = site.formulas(shape)
-            open_axes = [axis for axis, formula in enumerate(formulas) if formula is None]
-            computed = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
-            if len(open_axes) <= 1:
-                formulas[(open_axes or computed)[0]] = Formula(-1)
-                writes = (
-                    partial(_set_vector, node, 1, [each for each in formulas if each]),
-                    partial(_without_zeros, node),
-                )
-                yield Patch({}, writes, shape, places, is_guess, adds_nodes=len(computed) > 1)
+        if shape == native:
+            yield Patch(shape=shape, factors=placed, is_guess=is_guess)
+        elif rest and (patch := _new_target(site, shape, placed, is_guess=is_guess)):
+            yield patch
+
+
+def _new_target(site: Site, shape: Shape, placed: Factors, *, is_guess: bool) -> Patch | None:
+    """One size is left to -1: the one that no formula gives, or else the first that is no number."""
+    formulas = site.formulas(shape)
+    open_axes = [axis for axis, formula in enumerate(formulas) if formula is None]
+    computed = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
+    if len(open_axes) > 1:
+        return None
+    formulas[(open_axes or computed)[0]] = Formula(-1)
+    writes = partial(_set_vector, site.node, 1, list(filter(None, formulas))), partial(_without_zeros, site.node)
+    return Patch({}, writes, shape, placed, is_guess, adds_nodes=len(computed) > 1)
 
 
 def _without_zeros(node: Node, writer: SizeWriter) -> None:
@@ -107,25 +110,47 @@ def _without_zeros(node: Node, writer: SizeWriter) -> None:
 
 def of_parameters(site: Site) -> Iterator[Patch | None]:
     """For sizes in the parameters of a node that reads a freed value."""
+    patch_for = {"Expand": _expand, "Resize": _resize, "Squeeze": _squeeze, "Split": _split, "Slice": _slice}
+    data = site.node.inputs[0]
+    if site.found.get(data) and data.fact.shape is not None and site.node.is_op(*patch_for):
+        yield patch_for[site.node.op](site)
+
+
+def _freed_axes(site: Site) -> set[int]:
+    return {factor.axis for factor in site.found[site.node.inputs[0]]}
+
+
+def _expand(site: Site) -> Patch | None:
+    old, new, axes = site.shape(site.node.inputs[0]), site.shape(site.node.outputs[0]), _freed_axes(site)
+    return site.with_vector(1, [1 if axis - len(new) + len(old) in axes else size for axis, size in enumerate(new)])
+
+
+def _resize(site: Site) -> Patch | None:
+    node, axes = site.node, _freed_axes(site)
+    old, new, freed = site.shape(node.inputs[0]), site.shape(node.outputs[0]), node.inputs[0].fact.shape or ()
+    if not node.input("sizes") or len(old) != len(new):
+        return None
+    sizes = [freed[axis] if axis in axes and old[axis] == size else size for axis, size in enumerate(new)]
+    return site.with_vector(3, [sizes[axis] for axis in node.attr("axes", range(len(new)))])
+
+
+def _squeeze(site: Site) -> Patch | None:
+    node, freed = site.node, site.node.inputs[0].fact.shape or ()
+    ones = [axis for axis, size in enumerate(freed) if size == 1]
+    if node.integers("axes") is not None or not ones:
+        return None
+
+    def name_the_axes(writer: SizeWriter) -> None:
+        writer.edit.set_operand(node, "axes", ones)
+
+    return Patch({}, (name_the_axes,), tuple(size for size in freed if size != 1), is_guess=True)
+
+
+def _split(site: Site) -> Patch | None:
     node, data = site.node, site.node.inputs[0]
-    if not site.found.get(data) or data.fact.shape is None:
-        return
-    old, new, freed = site.shape(data), site.shape(node.outputs[0]), data.fact.shape
-    axes = {factor.axis for factor in site.found[data]}
-    if node.is_op("Expand"):
-        yield site.with_vector(1, [1 if axis - len(new) + len(old) in axes else size for axis, size in enumerate(new)])
-    elif node.is_op("Resize") and node.input("sizes") and len(old) == len(new):
-        sizes = [freed[axis] if axis in axes and old[axis] == size else size for axis, size in enumerate(new)]
-        yield site.with_vector(3, [sizes[axis] for axis in node.attr("axes", range(len(new)))])
-    elif node.is_op("Squeeze") and node.integers("axes") is None:
-        ones = [axis for axis, size in enumerate(freed) if size == 1]
-        write: Write = lambda writer: writer.edit.set_operand(node, "axes", ones)  # noqa: E731
-        yield Patch({}, (write,), tuple(size for size in freed if size != 1), is_guess=True) if ones else None
-    elif node.is_op("Split") and (lengths := site.numbers(node.input("split"))):
-        scaled = _scaled(site, data, node.attr("axis") % len(old), lengths)
-        yield site.with_vector(1, scaled) if scaled else None
-    elif node.is_op("Slice"):
-        yield _slice(site)
+    lengths = site.numbers(node.input("split"))
+    scaled = lengths and _scaled(site, data, node.attr("axis") % len(site.shape(data)), lengths)
+    return site.with_vector(1, scaled) if scaled else None
 
 
 def _scaled(site: Site, data: Value, axis: int, counts: Sequence[int]) -> list[Dim] | None:
@@ -139,24 +164,28 @@ def _scaled(site: Site, data: Value, axis: int, counts: Sequence[int]) -> list[D
 
 
 def _slice(site: Site) -> Patch | None:
-    node, data = site.node, site.node.inputs[0]
+    node = site.node
     starts, ends, axes, steps = (site.numbers(node.input(index)) for index in range(1, 5))
-    old = site.shape(data)
     if starts is None or ends is None or (node.input(3) and axes is None) or set(steps or [1]) != {1}:
         return None
-    bounds: list[Sequence[Dim]] = []
-    for start, end, axis in zip(starts, ends, (axis % len(old) for axis in axes or range(len(starts)))):
-        if all(factor.axis != axis for factor in site.found[data]) or not isinstance(old[axis], int):
-            bounds.append((start, end))
-            continue
-        span = slice(start, end).indices(old[axis])[:2]
-        if (scaled := (0, _END) if span == (0, old[axis]) else _scaled(site, data, axis, span)) is None:
-            return None
-        bounds.append(scaled)
     if node.inputs[1] is node.inputs[2] or {value.fact.dtype for value in node.inputs[1:] if value} != {dtypes.INT64}:
+        return None
+    bounds = [_freed_bounds(site, *row) for row in zip(starts, ends, axes or range(len(starts)))]
+    if not all(bounds):
         return None
     first, last = (site.with_vector(1 + side, [pair[side] for pair in bounds]) for side in (0, 1))
     return first and last and first | last
+
+
+def _freed_bounds(site: Site, start: int, end: int, axis: int) -> Sequence[Dim]:
+    """Empty where they mean nothing at other sizes."""
+    data = site.node.inputs[0]
+    axis %= len(site.shape(data))
+    size = site.shape(data)[axis]
+    if axis not in _freed_axes(site) or not isinstance(size, int):
+        return start, end
+    span = slice(start, end).indices(size)[:2]
+    return (0, _END) if span == (0, size) else _scaled(site, data, axis, span) or ()
 
 
 def of_index_tables(site: Site) -> Iterator[Patch | None]:
@@ -169,21 +198,30 @@ def of_index_tables(site: Site) -> Iterator[Patch | None]:
     rows = [(value, f) for value in (data, *node.inputs[2:]) for f in site.found.get(value, ()) if f.size == site.batch]
     if not rows or rows[0][1].outer != 1 or not all(isinstance(size, int) for size in shape):
         return
-    (holder, factor), is_flat = rows[0], node.op == "Gather"
-    places = [axis for axis, size in enumerate(shape if is_flat else shape[:-1]) if size == factor.traced]
-    if is_flat:
-        step = quotient(site.shape(data)[factor.axis], factor.traced)
-        if factor.axis == node.attr("axis") % len(site.shape(data)) and isinstance(step, int):
-            yield from (_counted(site, factor, axis, np.array(step)) for axis in places)
-        return
-    first = node.attr("batch_dims", 0)
-    for axis, column in itertools.product(places, range(shape[-1])):
+    holder, factor = rows[0]
+    yield from _flat_tables(site, factor) if node.op == "Gather" else _tuple_tables(site, holder, factor)
+
+
+def _flat_tables(site: Site, factor: Factor) -> Iterator[Patch | None]:
+    data, table = (site.shape(value) for value in site.node.inputs[:2])
+    step = quotient(data[factor.axis], factor.traced)
+    if factor.axis == site.node.attr("axis") % len(data) and isinstance(step, int):
+        axes = (axis for axis, size in enumerate(table) if size == factor.traced)
+        yield from (_counted(site, factor, axis, np.array(step)) for axis in axes)
+
+
+def _tuple_tables(site: Site, holder: Value, factor: Factor) -> Iterator[Patch | None]:
+    """One column of the tuples may count through the batch."""
+    data, table, *updates = site.node.inputs
+    shape, first = site.shape(table), site.node.attr("batch_dims", 0)
+    axes = [axis for axis, size in enumerate(shape[:-1]) if size == factor.traced]
+    for axis, column in itertools.product(axes, range(shape[-1])):
         is_meant = factor.axis == (first + column if holder is data else axis)
         if is_meant and site.shape(data)[first + column] == factor.traced:
             patch = _counted(site, factor, axis, np.eye(shape[-1], dtype=np.int64)[column])
-            for value, place in zip((data, *node.inputs[2:]), (column, axis)):
+            for value, own_axis in zip((data, *updates), (column, axis)):
                 if patch and not site.found.get(value):
-                    repeated = _repeated(site, value, place, Factor(place, 1, factor.size, factor.traced))
+                    repeated = _repeated(site, value, own_axis, Factor(own_axis, 1, factor.size, factor.traced))
                     patch = repeated and patch | repeated
             yield patch
 

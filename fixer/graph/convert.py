@@ -133,23 +133,31 @@ def _convert(edit: Edit, node: Node, old: Schema, crossed: set[int]) -> None:
     assert new is not None
     if node.attrs.get("broadcast") and 7 in crossed and "axis" in node.attrs:
         align_at(edit, node, node.attrs["axis"])
-    for name, spec in old.attributes.items():
-        moved = operands.input_for(new, name)
-        changed = name in new.attributes and new.attributes[name].default != spec.default
-        # The first GRU misspelled its default direction.
-        changed &= name != "direction"
-        if name not in node.attrs and spec.default is not None and (changed or (moved and node.op == "DFT")):
-            edit.set_attr(node, name, spec.default)
+    for name in old.attributes:
+        _state_old_default(edit, node, name, old, new)
         if name in node.attrs and name not in new.attributes:
-            if moved:
-                operands.move_to_input(edit, node, name, moved)
-            else:
-                if name == "paddings":
-                    edit.set_attr(node, "pads", node.attr(name))
-                edit.set_attr(node, name, None)
+            _retire_attribute(edit, node, name, new)
     for since in sorted(crossed):
         if step := _step(node, since):
             step(edit.before(node), node)
+
+
+def _state_old_default(edit: Edit, node: Node, name: str, old: Schema, new: Schema) -> None:
+    default = old.attributes[name].default
+    # The first GRU misspelled its default direction.
+    has_changed = name in new.attributes and new.attributes[name].default != default and name != "direction"
+    has_moved = node.op == "DFT" and operands.input_for(new, name)
+    if name not in node.attrs and default is not None and (has_changed or has_moved):
+        edit.set_attr(node, name, default)
+
+
+def _retire_attribute(edit: Edit, node: Node, name: str, new: Schema) -> None:
+    if index := operands.input_for(new, name):
+        operands.move_to_input(edit, node, name, index)
+        return
+    if name == "paddings":
+        edit.set_attr(node, "pads", node.attr(name))
+    edit.set_attr(node, name, None)
 
 
 def align_at(edit: Edit, node: Node, axis: int) -> None:

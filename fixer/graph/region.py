@@ -178,16 +178,25 @@ class Extractor:
             known.setdefault(name, wire.fact)
             if wire.value not in made and name not in constants and (tensor := _constant(wire)) is not None:
                 constants[name] = tensor
-        if opsets is None:
-            opsets = {}
-            for node in ordered:
-                opsets |= {domain: max(opset, opsets.get(domain, 0)) for domain, opset in node.opsets.items()}
         functions = _called(self._model, protos)
-        used = {"", *(node.domain for node in _nested([*protos, *(n for f in functions for n in f.node)]))}
-        opsets = {domain: opset for domain, opset in opsets.items() if domain in used}
+        opsets = _used(_newest_opsets(ordered) if opsets is None else opsets, protos, functions)
         results = [self.name(wire.value) for wire in outputs]
         header = self._model.proto
         return Region(protos, results, constants, known, opsets, header.ir_version, functions, header.producer_name)
+
+
+def _newest_opsets(nodes: Sequence[Snapshot]) -> dict[str, int]:
+    opsets: dict[str, int] = {}
+    for node in nodes:
+        opsets |= {domain: max(opset, opsets.get(domain, 0)) for domain, opset in node.opsets.items()}
+    return opsets
+
+
+def _used(
+    opsets: Mapping[str, int], nodes: Sequence[onnx.NodeProto], functions: Sequence[onnx.FunctionProto]
+) -> dict[str, int]:
+    used = {"", *(node.domain for node in _nested([*nodes, *(n for function in functions for n in function.node)]))}
+    return {domain: opset for domain, opset in opsets.items() if domain in used}
 
 
 def _constant(wire: Wire) -> onnx.TensorProto | None:

@@ -69,19 +69,21 @@ def spatial_rank(node: Node) -> int | None:
 
 
 def fault(node: Node) -> Fault | None:
-    for name in node.attrs:
-        value = node.attr(name)
-        if (node.op, name) not in _CHOICES and name not in PER_AXIS and name not in _POSITIVE:
-            continue
-        items = value if isinstance(value, tuple) else () if value in (None, "") else (value,)
-        allowed = choices(node, name)
-        if allowed and (wrong := next((item for item in items if item not in allowed), None)) is not None:
-            return Fault("form", f"its {name} is {wrong!r}, and must be one of {', '.join(allowed[:11])}")
-        if name in _POSITIVE and any(isinstance(item, int) and item < 1 for item in items):
-            return Fault("form", f"its {name} is {list(items)}, and must be positive")
-        rank = spatial_rank(node) if name in PER_AXIS and items else None
-        if rank and len(items) != rank * PER_AXIS[name] and _has_rank(node, rank + 2):
-            return Fault("form", f"its {name} has {len(items)} entries, and must have {rank * PER_AXIS[name]}")
+    checked = (name for name in node.attrs if (node.op, name) in _CHOICES or name in PER_AXIS or name in _POSITIVE)
+    return next(filter(None, (_fault_of(node, name) for name in checked)), None)
+
+
+def _fault_of(node: Node, name: str) -> Fault | None:
+    value = node.attr(name)
+    items = value if isinstance(value, tuple) else () if value in (None, "") else (value,)
+    allowed = choices(node, name)
+    if allowed and (wrong := next((item for item in items if item not in allowed), None)) is not None:
+        return Fault("form", f"its {name} is {wrong!r}, and must be one of {', '.join(allowed[:11])}")
+    if name in _POSITIVE and any(isinstance(item, int) and item < 1 for item in items):
+        return Fault("form", f"its {name} is {list(items)}, and must be positive")
+    rank = spatial_rank(node) if name in PER_AXIS and items else None
+    if rank and len(items) != rank * PER_AXIS[name] and _has_rank(node, rank + 2):
+        return Fault("form", f"its {name} has {len(items)} entries, and must have {rank * PER_AXIS[name]}")
     return None
 
 

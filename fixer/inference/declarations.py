@@ -75,23 +75,27 @@ class Declarations:
             if scope.is_dead:
                 continue
             guards = _guards(scope)
-            ports = [*(scope.inputs if scope.parent else ()), *scope.outputs, *scope.annotations]
             names: list[dict[str, Dim]] = [dict(self._symbols.named) for _ in scope.visits or [{}]]
-            for port in ports:
-                value = port.value
-                if port.info is None or value.removed or not value.is_defined:
-                    continue
-                seen = [visit.get(value, facts.UNKNOWN) for visit in scope.visits] or [value.fact]
-                if any(fact.marks & FAULTY for fact in seen):
-                    continue
-                corrected = None
-                for fact, bound in zip(seen, names):
-                    found = self._corrected(corrected or port.info.type, fact, bound, guards, shared=len(seen) > 1)
-                    corrected = found or corrected
-                if corrected is not None and len(seen) > 1:
-                    _drop_what_differs(corrected, seen)
-                if corrected is not None and corrected != port.info.type:
+            for port in (*(scope.inputs if scope.parent else ()), *scope.outputs, *scope.annotations):
+                if (corrected := self._correction(scope, port, names, guards)) is not None:
                     yield scope, port, corrected
+
+    def _correction(
+        self, scope: Scope, port: Port, names: list[dict[str, Dim]], guards: tuple[Dim, ...]
+    ) -> onnx.TypeProto | None:
+        """`names` has what each dimension's name has meant so far, for each call of the scope."""
+        value = port.value
+        seen = [visit.get(value, facts.UNKNOWN) for visit in scope.visits] or [value.fact]
+        if port.info is None or value.removed or not value.is_defined or any(fact.marks & FAULTY for fact in seen):
+            return None
+        corrected = None
+        for fact, bound in zip(seen, names):
+            corrected = (
+                self._corrected(corrected or port.info.type, fact, bound, guards, shared=len(seen) > 1) or corrected
+            )
+        if corrected is not None and len(seen) > 1:
+            _drop_what_differs(corrected, seen)
+        return None if corrected == port.info.type else corrected
 
     def _corrected(
         self, stated: onnx.TypeProto, fact: Fact, names: dict[str, Dim] | None, guards: tuple[Dim, ...], *, shared: bool
@@ -103,43 +107,57 @@ class Declarations:
             lenient = "optional" in (kind, fact.kind) or fact.type_name is None
             return None if lenient else self.declaration(fact)
         if fact.element is not None:
-            field = "value_type" if kind == "map" else "elem_type"
-            element = fact.element if fact.items != () else Fact(fact.element.dtype)
-            inner = self._corrected(getattr(getattr(stated, f"{kind}_type"), field), element, None, guards, shared=True)
-            if inner is None and not (kind == "map" and stated.map_type.key_type != fact.dtype):
-                return None
-            result = copied(stated)
-            if kind == "map":
-                result.map_type.key_type = fact.dtype
-            if inner is not None:
-                getattr(getattr(result, f"{kind}_type"), field).CopyFrom(inner)
-            return result
+            return self._corrected_container(stated, fact, fact.element, guards)
+        return self._corrected_tensor(stated, fact, names, guards, shared=shared)
+
+    def _corrected_container(
+        self, stated: onnx.TypeProto, fact: Fact, element: Fact, guards: tuple[Dim, ...]
+    ) -> onnx.TypeProto | None:
+        result = copied(stated)
+        holder = getattr(result, f"{fact.kind}_type")
+        contents = holder.value_type if fact.kind == "map" else holder.elem_type
+        element = element if fact.items != () else Fact(element.dtype)
+        if (inner := self._corrected(contents, element, None, guards, shared=True)) is not None:
+            contents.CopyFrom(inner)
+        if fact.kind == "map" and holder.key_type != fact.dtype:
+            holder.key_type = fact.dtype
+        return None if result == stated else result
+
+    def _corrected_tensor(
+        self, stated: onnx.TypeProto, fact: Fact, names: dict[str, Dim] | None, guards: tuple[Dim, ...], *, shared: bool
+    ) -> onnx.TypeProto | None:
         tensor = stated.tensor_type
-        retyped = tensor.elem_type and fact.dtype and tensor.elem_type != fact.dtype
-        dims = tensor.shape.dim
+        has_wrong_type = bool(tensor.elem_type and fact.dtype and tensor.elem_type != fact.dtype)
         shape = fact.shape if tensor.HasField("shape") else None
-        if shape is None:
-            wrong = [axis for axis, dim in enumerate(dims) if dim.dim_value < 0]
-        elif len(shape) != len(dims):
-            wrong = list(range(len(shape) or 1))
-        else:
-            assumed = bool(fact.marks & ASSUMED)
-            wrong = [i for i, dim in enumerate(dims) if self._is_false(dim, shape[i], names, guards, assumed=assumed)]
-        if not retyped and not wrong:
+        has_wrong_rank = shape is not None and len(shape) != len(tensor.shape.dim)
+        wrong_axes = [] if has_wrong_rank else self._false_axes(tensor.shape.dim, shape, fact, names, guards)
+        if not (has_wrong_type or has_wrong_rank or wrong_axes):
             return None
         result = copied(stated)
-        if retyped:
+        if has_wrong_type:
             result.tensor_type.elem_type = fact.dtype
-        dims = result.tensor_type.shape.dim
-        if shape is not None and len(shape) != len(dims):
-            kept = {names[d.dim_param]: d.dim_param for d in dims if names and d.dim_param in names}
-            del dims[:]
-            for dim in shape:
-                self._write(dims.add(), dim, kept.get(dim), shared=shared)
-        else:
-            for axis in wrong:
-                self._write(dims[axis], None if shape is None else shape[axis], None, shared=shared)
+        if has_wrong_rank:
+            self._write_anew(result.tensor_type.shape.dim, shape or (), names or {}, shared=shared)
+        for axis in wrong_axes:
+            self._write(result.tensor_type.shape.dim[axis], shape and shape[axis], None, shared=shared)
         return result
+
+    def _false_axes(
+        self, dims: Any, shape: facts.Shape | None, fact: Fact, names: dict[str, Dim] | None, guards: tuple[Dim, ...]
+    ) -> list[int]:
+        if shape is None:
+            return [axis for axis, dim in enumerate(dims) if dim.dim_value < 0]
+        assumed = bool(fact.marks & ASSUMED)
+        return [
+            axis for axis, dim in enumerate(dims) if self._is_false(dim, shape[axis], names, guards, assumed=assumed)
+        ]
+
+    def _write_anew(self, dims: Any, shape: facts.Shape, names: dict[str, Dim], *, shared: bool) -> None:
+        """A name that stood for one of the sizes stays."""
+        kept = {names[dim.dim_param]: dim.dim_param for dim in dims if dim.dim_param in names}
+        del dims[:]
+        for dim in shape:
+            self._write(dims.add(), dim, kept.get(dim), shared=shared)
 
     def _write(self, stated: Dimension, dim: Dim | None, name: str | None, *, shared: bool) -> None:
         stated.ClearField("value")

@@ -95,38 +95,57 @@ def _spread(
     inference: Inference, scope: Scope, last: Node | None, values: list[Value], nodes: dict[Node, None], faults: int
 ) -> None:
     """Infer the readers of `values` and theirs in turn, adding what is reached to `values` and `nodes`."""
-    fresh, steps = list(values), 0
-    while True:
-        pending: set[Node] = set()
-        exported = False
-        node = last.following if last else scope.first
-        while True:
-            for value in fresh:
-                exported |= value.exports > 0
-                for reader in value.outputs[:_READERS]:
-                    if (holder := scope.holder(reader)) is not None:
-                        pending.add(holder)
-                        nodes[reader] = None
-            fresh = []
-            if node is None or not pending or len(nodes) > _READERS or steps > _STEPS or faults <= 0:
-                break
-            inference.infer(node)
-            steps += 1
-            if node in pending:
-                pending.remove(node)
-                nodes.update((inner, None) for body in node.bodies for inner in body)
-                nodes[node] = None
-                faults -= bool(node.fault) or any(inner.fault for body in node.bodies for inner in body)
-                fresh = list(node.outputs)
-                values += fresh
-            node = node.following
-        for waiting in pending:
-            nodes.pop(waiting, None)
+    walk, fresh = _Walk(inference, values, nodes, faults), list(values)
+    while walk.leaves_scope(scope, last, fresh):
         last = scope.owner or (inference.frames[-1] if scope.is_function and inference.frames else None)
-        if last is None or not exported or pending:
+        if last is None:
             return
         if scope.owner is None:
             inference.frames = inference.frames[:-1]
         inference.infer(last)
         nodes[last], scope, fresh = None, last.scope, list(last.outputs)
         values += fresh
+
+
+@dataclass
+class _Walk:
+    inference: Inference
+    values: list[Value]
+    nodes: dict[Node, None]
+    faults_left: int
+    steps: int = 0
+
+    @property
+    def is_spent(self) -> bool:
+        return len(self.nodes) > _READERS or self.steps > _STEPS or self.faults_left <= 0
+
+    def leaves_scope(self, scope: Scope, last: Node | None, fresh: list[Value]) -> bool:
+        """Follow changed values through the nodes behind `last`. Whether all were followed, and one is an output."""
+        pending: set[Node] = set()
+        is_exported = self._reach(scope, fresh, pending)
+        node = last.following if last else scope.first
+        while node is not None and pending and not self.is_spent:
+            self.inference.infer(node)
+            self.steps += 1
+            if node in pending:
+                pending.remove(node)
+                self._visit(node)
+                is_exported |= self._reach(scope, node.outputs, pending)
+            node = node.following
+        for waiting in pending:
+            self.nodes.pop(waiting, None)
+        return is_exported and not pending
+
+    def _visit(self, node: Node) -> None:
+        reached = [*(inner for body in node.bodies for inner in body), node]
+        self.nodes.update(dict.fromkeys(reached))
+        self.faults_left -= any(each.fault for each in reached)
+        self.values += node.outputs
+
+    def _reach(self, scope: Scope, fresh: list[Value], pending: set[Node]) -> bool:
+        """Add the values' readers to `pending`. Whether one of the values is an output."""
+        for reader in (reader for value in fresh for reader in value.outputs[:_READERS]):
+            if (holder := scope.holder(reader)) is not None:
+                pending.add(holder)
+                self.nodes[reader] = None
+        return any(value.exports for value in fresh)

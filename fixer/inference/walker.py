@@ -14,6 +14,7 @@ from ..errors import LimitError
 from ..graph import dtypes, facts
 from ..graph.attributes import decode
 from ..graph.facts import ASSUMED, FAULTY, FED, OVERRIDABLE, UNKNOWN, Fact
+from ..graph.schemas import Schema
 from ..graph.view import Fault, Model, Node, Scope, Value
 from ..sizes import algebra
 from ..sizes.algebra import Dim
@@ -136,16 +137,18 @@ class Inference:
                 marks |= fact.marks
         for index, value in enumerate(node.outputs):
             fact = results[index] if index < len(results) else UNKNOWN
-            dtype = fact.dtype or (types[index] if fact.element is None and index < len(types) else 0)
-            kind = "tensor" if dtype and fact.kind == "unknown" else fact.kind
-            shape = fact.shape and self._bounded(call, fact.shape)
-            self.record(
-                value, "fact", Fact(dtype, shape, fact.value, marks | fact.marks, kind, fact.element, fact.items)
-            )
+            self.record(value, "fact", self._completed(call, fact, types[index] if index < len(types) else 0, marks))
         if fault is not None or node.fault is not None:
             self.record(node, "fault", fault)
         if call.conditions or node.conditions:
             self.record(node, "conditions", tuple(call.conditions))
+
+    def _completed(self, call: Call, fact: Fact, schemas_type: int, marks: int) -> Fact:
+        """A handler's fact, with the type that the schema settles and the marks of the inputs."""
+        dtype = fact.dtype or (schemas_type if fact.element is None else 0)
+        kind = "tensor" if dtype and fact.kind == "unknown" else fact.kind
+        shape = fact.shape and self._bounded(call, fact.shape)
+        return Fact(dtype, shape, fact.value, marks | fact.marks, kind, fact.element, fact.items)
 
     def _bounded(self, call: Call, shape: facts.Shape) -> facts.Shape | None:
         if len(shape) > limits.RANK:
@@ -160,12 +163,8 @@ class Inference:
         schema = node.schema
         if schema is None and (function := node.function) is not None:
             return None, self._call_function(call, function), ()
-        fault = contracts.operator_fault(node, schema) or (contracts.form_fault(node, schema) if schema else None)
-        if fault is None and schema and node.attrs and node.op != "Constant":
-            fault = attribute_values.fault(node)
-        if fault and not (schema is None and self.foreign and node.op in self.foreign.operators):
+        if fault := self._form_fault(node, schema):
             return fault, (), ()
-        fault = None
         types: tuple[int, ...] = ()
         try:
             if schema is not None:
@@ -180,10 +179,16 @@ class Inference:
         except Broken as broken:
             return fault or broken.fault, (), types
         if schema is not None and fault is None and not all(types):
-            for index, fact in enumerate(results[: len(node.outputs)]):
-                if not contracts.allows(schema.output(index), contracts.type_key(fact)):
-                    fault = Fault("type", f"{node.op} at opset {node.opset} cannot give {fact.type_name}")
+            fault = _result_type_fault(node, schema, results)
         return fault, results, types
+
+    def _form_fault(self, node: Node, schema: Schema | None) -> Fault | None:
+        """What is wrong with the node whatever it reads."""
+        if schema is None:
+            is_foreign = self.foreign is not None and node.op in self.foreign.operators
+            return None if is_foreign else contracts.operator_fault(node, schema)
+        fault = contracts.operator_fault(node, schema) or contracts.form_fault(node, schema)
+        return fault or (attribute_values.fault(node) if node.attrs and node.op != "Constant" else None)
 
     def _check_operands(self, call: Call) -> None:
         for index, operand, forgiven in contracts.rank_mismatches(call.node):
@@ -264,3 +269,10 @@ class Inference:
 
 def _is_usable(dim: Dim) -> bool:
     return 0 <= dim < 1 << 63 if isinstance(dim, int) else algebra.complexity(dim) <= limits.EXPRESSION_TERMS
+
+
+def _result_type_fault(node: Node, schema: Schema, results: Sequence[Fact]) -> Fault | None:
+    for index, fact in enumerate(results[: len(node.outputs)]):
+        if not contracts.allows(schema.output(index), contracts.type_key(fact)):
+            return Fault("type", f"{node.op} at opset {node.opset} cannot give {fact.type_name}")
+    return None

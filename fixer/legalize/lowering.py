@@ -43,13 +43,15 @@ def lowering(
     recurses: bool = False,
     order: int = BaseRule.order,
     is_foreign: bool = False,
+    cures: Sequence[str] = (),
 ) -> Callable[[Callable[..., Results]], type[Lowering]]:
     """Make a lowering of a function that takes a builder and a node, and returns the node's results.
 
     `operators` are separated by spaces, and none admits all. `is_foreign` marks those that the spec lacks. The
     function's name, with hyphens, is the lowering's. Each of `variants` is tried in turn, as a third argument.
     `meaning(node, *arrays)` says in numpy what an operator computes that nothing can run. `retypes` marks one that
-    keeps the operator and changes its types, and `recurses` one that may be applied to its own nodes.
+    keeps the operator and changes its types, and `recurses` one that may be applied to its own nodes. `cures` are
+    error messages, as for a rule.
     """
     for op in operators.split() if domain in schemas.STANDARD_DOMAINS and not is_foreign else ():
         if not schemas.history(op, domain):
@@ -67,6 +69,7 @@ def lowering(
             "retypes": retypes,
             "recurses": recurses,
             "order": order,
+            "cures": tuple(cures),
             "write": staticmethod(write),
             "meaning": meaning and staticmethod(meaning),
         }

@@ -39,7 +39,7 @@ class Verdicts:
     def _outcome(self, target: TargetState) -> Outcome:
         runtime, log = target.runtime, self._log
         if not runtime.is_installed:
-            log.unchecked.append(f"{runtime.name} is not installed, so it was not run and that target was not checked")
+            log.unchecked.append(wording.of_absent_runtime(runtime.name))
             return "not tried"
         if not self._fitting.can_run(runtime):
             if runtime is not self._candidate.runtimes.baseline:

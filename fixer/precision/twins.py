@@ -53,14 +53,19 @@ def matched(own: Mapping[str, Value], others: Mapping[str, Value]) -> dict[str, 
             continue
         names = [each for linked in _linked(value) for each in (linked.name, linked.name.removesuffix("_quantized"))]
         names += [by_node.get((node.name, node.op), "")] if node.name and node.outputs[0] is value else []
-        found = next((each for each in names if each in usable and usable[each].fact.rank == value.fact.rank), None)
-        if found is not None and _awaits_its_clipping(value, usable[found]):
-            continue
-        if found is not None and value.fact.dtype in dtypes.FLOATS:
-            twins[name] = Twin(value, found)
-        elif found is not None and node.op.startswith(("QLinear", "QGemm")) and (steps := _quantization(node)):
-            twins[name] = Twin(value, found, *steps)
+        if twin := _twin(value, node, [usable[each] for each in names if each in usable]):
+            twins[name] = twin
     return twins
+
+
+def _twin(value: Value, node: Node, namesakes: list[Value]) -> Twin | None:
+    found = next((other for other in namesakes if other.fact.rank == value.fact.rank), None)
+    if found is None or _awaits_its_clipping(value, found):
+        return None
+    if value.fact.dtype in dtypes.FLOATS:
+        return Twin(value, found.name)
+    steps = _quantization(node) if node.op.startswith(("QLinear", "QGemm")) else None
+    return steps and Twin(value, found.name, *steps)
 
 
 def _awaits_its_clipping(value: Value, twin: Value) -> bool:

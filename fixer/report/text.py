@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ..results import Comparison, Divergence, Finding, Record, TargetStatus, Verification
 from ..text import printable
+from . import wording
 from .entry import Entry, closing, place_of
 
 Line = list[tuple[str, str]]
@@ -53,8 +54,26 @@ def _findings(entry: Entry, result: Record, *, verbose: bool) -> Iterator[Line]:
 def _verification(verification: Verification, *, brief: bool) -> Iterator[Line]:
     if verification.checks and not brief:
         yield [("passed     ", "green"), ("; ".join(verification.checks), "")]
+    yield from _comparisons(verification.comparisons)
+    tried = [f"{target.name} {target.version}" for target in verification.targets if target.version]
+    if tried and not brief:
+        yield [("runtimes   ", "dim"), (", ".join(tried), "")]
+    if verification.divergence is not None:
+        yield from _divergence(verification.divergence)
+    absent = [
+        wording.of_absent_runtime(target.name) for target in verification.targets if target.outcome == "not tried"
+    ]
+    for note in verification.unchecked:
+        if not brief or note in absent:
+            yield [("unchecked  ", "yellow"), (note, "")]
+    for failure in verification.failures:
+        yield [("failed     ", "red"), (failure, "")]
+
+
+def _comparisons(comparisons: Sequence[Comparison]) -> Iterator[Line]:
+    """One line for each pair of a run and a baseline."""
     pairs: dict[tuple[str, str], list[Comparison]] = {}
-    for comparison in verification.comparisons:
+    for comparison in comparisons:
         pairs.setdefault((comparison.subject, comparison.baseline), []).append(comparison)
     for (subject, baseline), group in pairs.items():
         differences = [c.largest_difference for c in group if c.largest_difference is not None]
@@ -63,16 +82,6 @@ def _verification(verification: Verification, *, brief: bool) -> Iterator[Line]:
         where = f" at {' | '.join(sizes)}" if sizes else ""
         style = "green" if all(comparison.matches for comparison in group) else "red"
         yield [("compared   ", style), (f"{subject} with {baseline}{where}: {largest}", "")]
-    tried = [f"{target.name} {target.version}" for target in verification.targets if target.version]
-    if tried and not brief:
-        yield [("runtimes   ", "dim"), (", ".join(tried), "")]
-    if verification.divergence is not None:
-        yield from _divergence(verification.divergence)
-    for note in verification.unchecked:
-        if not brief or "not installed" in note:
-            yield [("unchecked  ", "yellow"), (note, "")]
-    for failure in verification.failures:
-        yield [("failed     ", "red"), (failure, "")]
 
 
 def figure(number: float | None, form: str = ".3g") -> str:
@@ -84,8 +93,8 @@ def _divergence(divergence: Divergence) -> Iterator[Line]:
         figures = f"largest error {figure(drift.largest_difference)}, relative error {figure(drift.relative_error)}"
         yield [("output     ", "cyan"), (f"{drift.value!r}: {figures}, cosine {figure(drift.cosine, '.6f')}", "")]
     for place, drift in enumerate(divergence.culprits):
-        deed = f"{drift.operator} {drift.node!r} adds a relative error of {figure(drift.added_error)}"
-        yield [("first      " if place == 0 else "then       ", "red"), (deed, "")]
+        adds = f"{drift.operator} {drift.node!r} adds a relative error of {figure(drift.added_error)}"
+        yield [("first      " if place == 0 else "then       ", "red"), (adds, "")]
 
 
 def target_table(entries: Sequence[Entry]) -> Iterator[Line]:

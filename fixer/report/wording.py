@@ -70,3 +70,7 @@ def of_minor_failure(failure: Failure) -> str:
     if failure.mismatch is not None:
         return f"{failure.owner} differs on unusual values: {failure.cause} {of_mismatch(failure.mismatch)}"
     return f"{failure.owner} stops on {failure.sample}: {failure.cause}"
+
+
+def of_absent_runtime(name: str) -> str:
+    return f"{name} is not installed, so it was not run and that target was not checked"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from .. import limits
 from ..errors import LimitError
@@ -17,6 +17,7 @@ from ..options import Options
 from ..results import Finding
 from ..runtimes.installed import Runtimes
 from ..sizes.conditions import Condition, strongest
+from ..sizes.solving import Solution, solve
 from .context import Context
 from .contributed import Contributed
 from .functions import Copies
@@ -37,6 +38,10 @@ class Outcome:
     faulty: list[Node]
     context: Context
     has_lowerings: bool = False
+
+    @cached_property
+    def solution(self) -> Solution:
+        return solve(self.conditions, list(self.symbols.inputs))
 
     @property
     def repairs(self) -> list[Finding]:

@@ -17,6 +17,8 @@ from .deferred import operations, sympy
 
 _cached = functools.lru_cache(maxsize=1 << 14)
 _CASE_SPLITS = 3
+# A derived symbol is named after its definition, so one table serves all models.
+_DEFINITIONS: dict[Expr, Expr] = {}
 
 
 def input_symbol(name: str) -> Expr:
@@ -27,6 +29,38 @@ def input_symbol(name: str) -> Expr:
 def inner_symbol(name: str) -> Expr:
     """A size that only running the model tells. It may be 0."""
     return sympy.Symbol(name, integer=True, nonnegative=True)
+
+
+def derived_symbol(definition: Expr) -> Expr:
+    """A free size of at least 1 that follows from the inputs' dimensions, such as a height over 32."""
+    symbol = input_symbol(f"({definition})")
+    _DEFINITIONS[symbol] = definition
+    return symbol
+
+
+def in_input_dimensions(dim: Dim) -> Dim:
+    """With each derived symbol replaced by its definition."""
+    while derived := {symbol: _DEFINITIONS[symbol] for symbol in symbols_in(dim) if symbol in _DEFINITIONS}:
+        dim = substitute(dim, derived)
+    return dim
+
+
+def substitute(dim: Dim, replaced: Mapping[Expr, Dim]) -> Dim:
+    """With these symbols or terms replaced, and simplified again."""
+    dim = plain(dim)
+    if isinstance(dim, int) or dim in replaced or dim.is_Atom:
+        return replaced.get(dim, dim)
+    if dim.is_Pow:
+        return product([substitute(dim.base, replaced)] * int(dim.exp))
+    parts = [substitute(part, replaced) for part in dim.args]
+    if dim.is_Add or dim.is_Mul:
+        return total(parts) if dim.is_Add else product(parts)
+    if isinstance(dim, operations.Select):
+        return select(*parts)
+    if isinstance(dim, operations.IsZero):
+        return is_zero(*parts)
+    pairwise = {operations.FloorDiv: floordiv, operations.Min: minimum, operations.Max: maximum}
+    return functools.reduce(pairwise.get(type(dim), broadcast), parts)
 
 
 def is_input_symbol(dim: Dim) -> bool:
@@ -74,6 +108,14 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 def total(dims: Iterable[Dim]) -> Dim:
     return functools.reduce(add, dims, 0)
+
+
+@_cached
+def factors(dim: Expr) -> tuple[Dim, ...]:
+    """What a polynomial is the product of, each as often as it occurs."""
+    coefficient, powers = sympy.factor_list(dim)
+    found = [plain(factor) for factor, power in powers for _ in range(power)]
+    return tuple(found if coefficient == 1 else [*found, plain(coefficient)])
 
 
 def terms(dim: Dim) -> list[tuple[Any, Expr]]:
@@ -227,23 +269,28 @@ def _lower_bound(dim: Dim, smallest: int, splits: int) -> Any:
     if not splits or len(pairs) == 1:
         return best
     for coefficient, monomial in pairs:
-        if isinstance(monomial, operations.Operation):
-            rest = dim - coefficient * monomial
-            if isinstance(monomial, operations.Min | operations.Max | operations.Select):
-                cases = monomial.args[1:] if isinstance(monomial, operations.Select) else monomial.args
-                bounds = [_lower_bound(add(rest, mul(c, coefficient)), smallest, splits - 1) for c in cases]
-                any_case_bounds = isinstance(monomial, operations.Max if coefficient > 0 else operations.Min)
-                return max(best, max(bounds) if any_case_bounds else min(bounds))
-            if isinstance(monomial, operations.FloorDiv) and monomial.args[1].is_Integer:
-                top, divisor = monomial.args[0], int(monomial.args[1])
-                nearest = top - (divisor - 1) if coefficient > 0 else top
-                scaled = _lower_bound(add(mul(rest, divisor), mul(nearest, coefficient)), smallest, splits - 1)
-                return best if scaled == -math.inf else max(best, -(-scaled // divisor))
+        if (bound := _bound_by_cases(dim, coefficient, monomial, smallest, splits - 1)) is not None:
+            return max(best, bound)
     if best == -math.inf and smallest and not dim.has(operations.Operation) and any(not m.is_Atom for _, m in pairs):
         # Counting from 1 shows that n*n - n is never negative.
         shifted = sympy.expand(dim.xreplace({s: s + 1 for s in symbols_in(dim) if is_input_symbol(s)}))
         return _lower_bound(plain(shifted), 0, 0)
     return best
+
+
+def _bound_by_cases(dim: Expr, coefficient: Any, term: Expr, smallest: int, splits: int) -> Any:
+    """A lower bound from taking one term apart, or None where that term cannot be."""
+    if isinstance(term, operations.Min | operations.Max | operations.Select):
+        rest, cases = dim - coefficient * term, term.args[1:] if isinstance(term, operations.Select) else term.args
+        bounds = [_lower_bound(add(rest, mul(case, coefficient)), smallest, splits) for case in cases]
+        any_case_bounds = isinstance(term, operations.Max if coefficient > 0 else operations.Min)
+        return max(bounds) if any_case_bounds else min(bounds)
+    if isinstance(term, operations.FloorDiv) and term.args[1].is_Integer:
+        rest, top, divisor = dim - coefficient * term, term.args[0], int(term.args[1])
+        nearest = top - (divisor - 1) if coefficient > 0 else top
+        scaled = _lower_bound(add(mul(rest, divisor), mul(nearest, coefficient)), smallest, splits)
+        return scaled if scaled == -math.inf else -(-scaled // divisor)
+    return None
 
 
 @_cached
@@ -260,9 +307,13 @@ def _range(monomial: Expr, smallest: int) -> tuple[Any, Any]:
         if min(lows) < 0:
             return -math.inf, math.inf
         return math.prod(lows), 0 if 0 in highs else math.prod(highs)
+    return _range_of_operation(monomial, smallest)
+
+
+def _range_of_operation(monomial: Expr, smallest: int) -> tuple[Any, Any]:
     operands = [plain(arg) for arg in monomial.args]
-    lows = tuple(lower_bound(operand, smallest) for operand in operands)
-    highs = tuple(-lower_bound(mul(operand, -1), smallest) for operand in operands)
+    lows: Any = tuple(lower_bound(operand, smallest) for operand in operands)
+    highs: Any = tuple(-lower_bound(mul(operand, -1), smallest) for operand in operands)
     if isinstance(monomial, operations.FloorDiv):
         if isinstance(operands[1], int):
             low, high = (end if abs(end) == math.inf else end // operands[1] for end in (lows[0], highs[0]))
@@ -301,7 +352,7 @@ def _evaluate(dim: Dim, sizes: Mapping[Expr, int]) -> int:
     if isinstance(dim, int):
         return dim
     if dim.is_Symbol:
-        return sizes[dim]
+        return sizes[dim] if dim in sizes else _evaluate(_DEFINITIONS[dim], sizes)
     if dim.is_Integer:
         return int(dim.p)
     values = [_evaluate(arg, sizes) for arg in dim.args]

@@ -27,7 +27,8 @@ class Condition:
 
     def __str__(self) -> str:
         if self.relation == "%":
-            left, right = (f"({d})" if " " in str(d) else str(d) for d in (self.left, self.right))
+            left = f"({self.left})" if " " in str(self.left) else self.left
+            right = self.right if isinstance(self.right, int) or self.right.is_Atom else f"({self.right})"
             return f"{left} % {right} == 0"
         if self.relation == "~":
             either = f"{self.left} == 1" if isinstance(self.right, int) else "either is 1"
@@ -123,29 +124,40 @@ def _zero(dim: Dim) -> Condition | bool:
     if _sides(dim)[2] % factor:
         return False
     dim = algebra.floordiv(dim, factor)
-    # `batch*time == 5*batch` is about the time alone, but for an empty batch.
-    for symbol in filter(algebra.is_input_symbol, algebra.symbols_in(dim)) if len(algebra.terms(dim)) > 1 else ():
-        if all(
-            monomial == symbol or (monomial != 1 and monomial.is_Mul and symbol in monomial.args)
-            for _, monomial in algebra.terms(dim)
-        ):
-            return _zero(algebra.total(algebra.plain(c * m / symbol) for c, m in algebra.terms(dim)))
-    for coefficient, monomial in algebra.terms(dim):
-        if isinstance(monomial, operations.FloorDiv) and abs(coefficient) > 1:
-            rest = algebra.mul(dim - coefficient * monomial, -1 if coefficient > 0 else 1)
-            if algebra.floordiv(rest, abs(coefficient)) == monomial:
-                return _divisible(rest, abs(coefficient))
+    if (cancelled := _without_common_size(dim)) is not None:
+        return _zero(cancelled)
+    if (division := _as_remainder(dim)) is not None:
+        return _divisible(*division)
     positive, negative, constant = _sides(dim)
     if positive == 0:
         return Condition("==", negative, constant)
     if (
         negative == 0
         and isinstance(positive, operations.Min)
-        and len(positive.args) == 2
+        and positive.args[2:] == ()
         and -constant in positive.args
     ):
         return _not_negative(algebra.add(sum(positive.args), 2 * constant))
     return Condition("==", positive, algebra.sub(negative, constant))
+
+
+def _without_common_size(dim: Dim) -> Dim | None:
+    """`batch*time == 5*batch` is about the time alone, but for an empty batch."""
+    terms = algebra.terms(dim)
+    for symbol in filter(algebra.is_input_symbol, algebra.symbols_in(dim)) if len(terms) > 1 else ():
+        if all(monomial == symbol or (monomial.is_Mul and symbol in monomial.args) for _, monomial in terms):
+            return algebra.total(algebra.plain(coefficient * monomial / symbol) for coefficient, monomial in terms)
+    return None
+
+
+def _as_remainder(dim: Dim) -> tuple[Dim, int] | None:
+    """`n` and `k`, if it is `n - k*floor(n/k)` or the negative of that."""
+    for coefficient, monomial in algebra.terms(dim):
+        if isinstance(monomial, operations.FloorDiv) and abs(coefficient) > 1:
+            rest = algebra.mul(dim - coefficient * monomial, -1 if coefficient > 0 else 1)
+            if algebra.floordiv(rest, abs(coefficient)) == monomial:
+                return rest, abs(coefficient)
+    return None
 
 
 def _divisible(dim: Dim, divisor: Dim) -> Condition | bool:

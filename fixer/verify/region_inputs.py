@@ -49,7 +49,7 @@ class Case:
 
     @property
     def is_empty(self) -> bool:
-        return 0 in self.sizes.values()
+        return 0 in self.sizes.values() or any(getattr(array, "size", 1) == 0 for array in self.feeds.values())
 
 
 class Cases:

@@ -147,6 +147,9 @@ class RewriteCheck:
             return got if compare.has_same_form(got, wanted, False) or not expectation.is_original else wanted
         if case.values in (Values.EXTREME, Values.INFINITE) and wanted.dtype.kind == "f":
             undefined = undefined | np.isnan(wanted)
+            if not expectation.is_original and got.dtype.kind == "f" and got.shape == wanted.shape:
+                # A kernel may take the end of the type for "no bound", where the meaning has infinity.
+                undefined = undefined | (np.isinf(wanted) & (got == np.sign(wanted) * np.finfo(got.dtype).max))
         shape = got.shape if not expectation.keeps_shapes and wanted.size == got.size else wanted.shape
         return Partly(np.reshape(wanted, shape), np.broadcast_to(undefined, wanted.shape).reshape(shape))
 

@@ -43,27 +43,27 @@ class GatherAxis(Rule):
     def match(self, node: Node, context: Context) -> Problem | None:
         if node.fault is None and not (node.conditions and any(condition.forces_size for condition in node.conditions)):
             return None
-        gains: dict[_Candidate, tuple[int, ...]] = {}
-        for candidate in _candidates(node):
-            output = candidate.gather.outputs[0]
-            now, then = (context.trial({output: fact}, candidate.reader) for fact in (output.fact, candidate.fact))
-            gain = now.faults - then.faults, now.forced_sizes - then.forced_sizes, now.outputs - then.outputs
-            broken = then.faulty.keys() - now.faulty.keys()
-            if node.fault is not None:
-                # A fault of another kind may have been hidden behind this one.
-                proven = (
-                    node in now.faulty
-                    and node not in then.faulty
-                    and all(then.faulty[n].kind not in self.faults for n in broken)
-                )
-            else:
-                proven = not broken and gain[1] > 0 and not then.outputs
-            if proven and (gain[1] >= 0 or not then.outputs):
-                gains[candidate] = (-then.outputs, -then.forced_sizes, *gain, candidate.reader is None)
+        gains = {each: gain for each in _candidates(node) if (gain := self._gain(node, each, context))}
         best = [candidate for candidate, gain in gains.items() if gain == max(gains.values())]
         if len({candidate.gather for candidate in best}) != 1:
             return None
         return _problem(best[0], node)
+
+    def _gain(self, node: Node, candidate: _Candidate, context: Context) -> tuple[int, ...] | None:
+        """How much better the model is with the candidate, weightiest first. None unless it mends the node."""
+        output = candidate.gather.outputs[0]
+        now, then = (context.trial({output: fact}, candidate.reader) for fact in (output.fact, candidate.fact))
+        freed_sizes, broken = now.forced_sizes - then.forced_sizes, then.faulty.keys() - now.faulty.keys()
+        if node.fault is not None:
+            # A fault of another kind may have been hidden behind this one.
+            breaks_nothing = all(then.faulty[each].kind not in self.faults for each in broken)
+            is_proven = node in now.faulty and node not in then.faulty and breaks_nothing
+        else:
+            is_proven = not broken and freed_sizes > 0 and not then.outputs
+        if not is_proven or (freed_sizes < 0 and then.outputs):
+            return None
+        gain = now.faults - then.faults, freed_sizes, now.outputs - then.outputs
+        return -then.outputs, -then.forced_sizes, *gain, candidate.reader is None
 
 
 def _candidates(node: Node) -> Iterator[_Candidate]:

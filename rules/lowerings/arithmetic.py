@@ -9,6 +9,8 @@ import numpy as np
 
 from fixer.plugin import Builder, Form, Node, Value, dtypes, lowering, require, step_down
 
+from ..formulas import clipped
+
 
 @lowering("Neg Abs Sign Reciprocal Sqrt Ceil Round")
 def unary_formula(op: Builder, node: Node) -> Value:
@@ -115,11 +117,7 @@ def clip_by_extremes(op: Builder, node: Node) -> Value:
 
     example: (float[n,4] x) => (y) <float low = {-0.5}, float high = {1}> { y = Clip(x, low, high) }
     """
-    result = node.inputs[0]
-    for name, extreme in (("min", op.Max), ("max", op.Min)):
-        bound = node.input(name) or (node.attr(name) if name in node.attrs else None)
-        result = result if bound is None else extreme(result, bound)
-    return result
+    return clipped(op, node)
 
 
 @lowering("Add Sub Mul Div Pow Max Min Equal Less Greater And Or Xor Where PRelu", variants=("ranks", "shapes"))
@@ -228,3 +226,10 @@ def shift_by_arithmetic(op: Builder, node: Node) -> Value:
     power = op.Gather(op.constant(1 << np.arange(width + 1, dtype=np.int64)), count)
     is_left = node.attr("direction") == "LEFT"
     return op.cast(op.Mul(value, power) if is_left else op.Div(op.Sub(value, op.Mod(value, power)), power), dtype)
+
+
+@step_down("Add Sub Mul Div Pow", 7)
+@step_down("Max Min Sum Mean", 8)
+def _without_broadcasting(form: Form) -> None:
+    shapes = {value.fact.shape for value in form.node.inputs}
+    require(len(shapes) == 1 and None not in shapes, "it does not broadcast at so old an opset")

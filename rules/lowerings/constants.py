@@ -73,3 +73,13 @@ def expanded_constant(op: Builder, node: Node) -> Value:
     tensor = node.attr("value")
     number = np.zeros((), np.float32) if tensor is None else onnx.numpy_helper.to_array(tensor).reshape(())
     return op.Expand(op.constant(number), node.inputs[0])
+
+
+@lowering("ConstantOfShape", order=Phase.SPECIFIC)
+def default_fill(op: Builder, node: Node) -> list[Value]:
+    """A ConstantOfShape states the value that it left out: a float32 zero.
+
+    example: (float[n,4] x) => (y) { s = Shape(x) y = ConstantOfShape(s) }
+    """
+    require("value" not in node.attrs)
+    return op.copy(node, value=np.zeros(1, np.float32))

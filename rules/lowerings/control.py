@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from fixer.plugin import Builder, Node, Scope, Value, known, lowering, require
+from fixer.plugin import Builder, Node, Phase, Scope, Value, known, lowering, require
 
+from ..control.layout import steps
+from ..size_writer import reversed_along
 from ..unrolling import unrolled_loop, unrolled_scan
 
 # A branch that holds one of these may stop on the inputs that its condition keeps from it.
@@ -52,3 +54,39 @@ def unrolled_turns(op: Builder, node: Node) -> list[Value]:
         float[4] item) => (r, each) { r = Add(s, item) each = Neg(r) }>(start, x) }
     """
     return unrolled_loop(op, node) if node.op == "Loop" else unrolled_scan(op, node)
+
+
+@lowering("Scan", order=Phase.SPECIFIC)
+def scan_direction(op: Builder, node: Node) -> list[Value]:
+    """A Scan that reads or writes backwards runs forwards, and the tensors are reversed outside it.
+
+    example: (float[t,2] x, float[2] start) => (last, y) { last, y = Scan<num_scan_inputs = 1, scan_input_directions
+        = [1], scan_output_directions = [1], body = b (float[2] s, float[2] item) => (float[2] r, float[2] each) { r
+        = Add(s, item) each = Neg(r) }>(start, x) }
+    """
+    reads, writes = node.attr("scan_input_directions", ()), node.attr("scan_output_directions", ())
+    require(any(reads) or any(writes))
+    inputs, count = list(node.inputs), node.attr("num_scan_inputs")
+    for index, axis, is_backward in zip(range(-count, 0), node.attr("scan_input_axes") or [0] * count, reads):
+        if is_backward:
+            inputs[index] = reversed_along(op, inputs[index], axis % op.rank(inputs[index]))
+    results = op.copy(node, inputs, scan_input_directions=None, scan_output_directions=None)
+    for (index, axis), is_backward in zip(steps(node), writes):
+        if is_backward and results[index]:
+            results[index] = reversed_along(op, results[index], axis % op.rank(results[index]))
+    return results
+
+
+@lowering("Scan", order=Phase.SPECIFIC)
+def scan_negative_axis(op: Builder, node: Node) -> list[Value]:
+    """A Scan counts its axes from the front.
+
+    example: (float[2,t] x) => (y) { y = Scan<num_scan_inputs = 1, scan_input_axes = [-1], body = b (float[2] item)
+        => (float[2] each) { each = Neg(item) }>(x) }
+    """
+    changes = {}
+    for name, values in (("scan_input_axes", node.inputs), ("scan_output_axes", node.outputs)):
+        if min(axes := node.attr(name, ()), default=0) < 0:
+            changes[name] = [axis % op.rank(value) for axis, value in zip(axes, values[len(values) - len(axes) :])]
+    require(changes)
+    return op.copy(node, **changes)

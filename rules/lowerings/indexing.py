@@ -1,4 +1,4 @@
-"""Operators that read or write at computed places."""
+"""Operators that read or write at computed indices."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ def scatter_by_matching(op: Builder, node: Node) -> Value:
     example: (float[5,4] x, int64[3,1] i, float[3,4] u) => (y) { y = ScatterND<reduction = "max">(x, i, u) }
     """
     rows, places, updates = _scattered_rows(op, node)
-    require((rows.fact.size or 1) * (places.fact.size or 1) <= _MATCHED_ELEMENTS, "it has too many places to compare")
+    require((rows.fact.size or 1) * (places.fact.size or 1) <= _MATCHED_ELEMENTS, "it has too many indices to compare")
     rank, reduction = op.rank(rows), node.attr("reduction", "none")
     hits = op.Equal(op.unsqueeze(places, [1]), op.arange(op.size(rows, 0)))
     if reduction == "none":
@@ -182,7 +182,7 @@ def one_hot_by_comparison(op: Builder, node: Node) -> Value:
 
 @lowering("Compress")
 def compress_by_places(op: Builder, node: Node) -> Value:
-    """Compress gathers at the places that NonZero finds.
+    """Compress gathers at the indices that NonZero finds.
 
     example: (float[n,4] x, bool[4] c) => (y) { y = Compress<axis = 1>(x, c) }
     """

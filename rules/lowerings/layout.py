@@ -12,6 +12,7 @@ from fixer.plugin import (
     Edit,
     Form,
     Node,
+    Phase,
     Size,
     Value,
     dtypes,
@@ -23,6 +24,7 @@ from fixer.plugin import (
 )
 
 from ..formulas import along
+from ..size_writer import SizeWriter
 
 _JOINED_COPIES = 64
 
@@ -69,8 +71,8 @@ def plain_reshape(op: Builder, node: Node) -> Value:
     if node.op == "Reshape":
         require(node.attr("allowzero"))
         return op.Reshape(x, node.inputs[1])
-    places = dict(zip(op.shape(x), own))
-    return op.Reshape(x, op.vector(dim if isinstance(dim, int) else known(places.get(dim), "a size") for dim in shape))
+    indices = dict(zip(op.shape(x), own))
+    return op.Reshape(x, op.vector(dim if isinstance(dim, int) else known(indices.get(dim), "a size") for dim in shape))
 
 
 @step_up("Split", 18)
@@ -124,11 +126,11 @@ def slice_by_places(op: Builder, node: Node, by: str) -> Value:
     steps = known(node.integers("steps"), "the steps") if node.input("steps") else [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps):
         size = op.static(x, axis)
-        places = range(size)[max(start, -size) : end : step]
+        indices = range(size)[max(start, -size) : end : step]
         if by == "Slice" and step > 0:
-            x = op.slice(x, axis, places.start, places.stop, step)
-        elif places != range(size):
-            x = op.Gather(x, op.constant(np.array(places, np.int64)), axis=axis % op.rank(x))
+            x = op.slice(x, axis, indices.start, indices.stop, step)
+        elif indices != range(size):
+            x = op.Gather(x, op.constant(np.array(indices, np.int64)), axis=axis % op.rank(x))
     return x
 
 
@@ -256,3 +258,15 @@ def range_of_integers(op: Builder, node: Node) -> Value:
     start, limit, delta = (op.cast(value, wide) for value in node.inputs)
     count = op.cast(op.Ceil(op.Div(op.Sub(limit, start), delta)), dtypes.INT64)
     return op.cast(op.Add(op.Mul(op.cast(op.Range(0, count, 1), wide), delta), start), dtype)
+
+
+@lowering("Flatten", order=Phase.SPECIFIC, cures=["Can not compute a shape with square of symbols"])
+def symbolic_flatten(op: Builder, node: Node) -> Value:
+    """A Flatten of several dynamic axes becomes a Reshape to their products.
+
+    example: (float[n,t,4] x) => (y) { y = Flatten(x) }
+    """
+    x, axis, sizes = node.inputs[0], node.attr("axis"), SizeWriter.around(node)
+    shape = op.shape(x)
+    require(sum(not isinstance(dim, int) for dim in shape) > 1)
+    return op.Reshape(x, op.concat([sizes.product(op, part) for part in (shape[:axis], shape[axis:])], 0))

@@ -9,7 +9,9 @@ import string
 import numpy as np
 from onnx import numpy_helper
 
-from fixer.plugin import Builder, Form, Node, Size, Value, dtypes, known, lowering, require, step_down
+from fixer.plugin import Builder, Form, Node, Phase, Size, Value, dtypes, known, lowering, require, step_down
+
+from .. import einsum
 
 Term = tuple[Value, str]
 # Stand-ins for the axes under an ellipsis, which no equation can hold.
@@ -19,13 +21,10 @@ _EXPANDED_DETERMINANT = 5
 
 def _terms(op: Builder, node: Node) -> tuple[list[Term], str]:
     """Each operand with a label for every axis, and the labels of the result."""
-    left, arrow, result = node.attr("equation").replace(" ", "").partition("->")
-    texts = left.split(",")
+    texts, result = einsum.sides(node)
     hidden = [op.rank(value) - len(text.replace("...", "")) for value, text in zip(node.inputs, texts)]
     spare = _SPARE_LABELS[: max(hidden)]
     terms = [(v, t.replace("...", spare[len(spare) - count :])) for v, t, count in zip(node.inputs, texts, hidden)]
-    if not arrow:
-        result = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
     return terms, result.replace("...", spare)
 
 
@@ -35,8 +34,8 @@ def _diagonal(op: Builder, value: Value, labels: str) -> Term:
         others, sizes = [axis for axis in range(len(labels)) if axis not in pair], op.sizes(value)
         side = sizes[pair[0]]
         flat = op.reshape(op.transpose(value, others + pair), [*(sizes[a] for a in others), op.product([side, side])])
-        places = op.Mul(op.arange(side), side + 1 if isinstance(side, int) else op.Add(side, 1))
-        value, labels = op.Gather(flat, places, axis=len(others)), "".join(labels[a] for a in others) + repeated
+        indices = op.Mul(op.arange(side), side + 1 if isinstance(side, int) else op.Add(side, 1))
+        value, labels = op.Gather(flat, indices, axis=len(others)), "".join(labels[a] for a in others) + repeated
     return value, labels
 
 
@@ -187,3 +186,16 @@ def matmul_as_einsum(op: Builder, node: Node) -> Value:
 @step_down("Gemm", 29)
 def _of_matrices_only(form: Form) -> None:
     require(form.node.inputs[0].fact.rank == 2, "before opset 29 a Gemm takes matrices only")
+
+
+@lowering("Einsum", order=Phase.SPECIFIC, cures=["Impossible to unify Val(1) with"])
+def einsum_broadcast(op: Builder, node: Node) -> list[Value]:
+    """An axis of size 1 that an Einsum broadcasts is squeezed, and loses its label.
+
+    example: (float[1,4] a, float[n,4] b) => (y) { y = Einsum<equation = "jk,jk->j">(a, b) }
+    """
+    (terms, result), short = einsum.sides(node), einsum.broadcast_axes(node)
+    require(any(short))
+    kept = ["".join(label for label in term if label not in dropped) for term, dropped in zip(terms, short)]
+    inputs = [op.squeeze(value, dropped.values()) for value, dropped in zip(node.inputs, short)]
+    return op.copy(node, inputs, equation=f"{','.join(kept)}->{result}")

@@ -87,6 +87,6 @@ def where_by_gather(op: Builder, node: Node) -> Value:
     counts = [known(value.fact.size, "its shape") for value in operands]
     require(0 < math.prod(shape) <= _GATHERED_ELEMENTS)
     chosen, other = (np.arange(count).reshape(op.shape(value)) for count, value in zip(counts, operands))
-    places = np.where(op.array(condition), chosen, other + counts[0])
+    indices = np.where(op.array(condition), chosen, other + counts[0])
     both = op.concat([op.reshape(value, [count]) for count, value in zip(counts, operands)], 0)
-    return op.reshape(op.Gather(both, op.constant(places.ravel(), dtypes.INT32)), shape)
+    return op.reshape(op.Gather(both, op.constant(indices.ravel(), dtypes.INT32)), shape)

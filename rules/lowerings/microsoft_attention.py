@@ -155,12 +155,12 @@ def group_query_attention(op: Builder, node: Node) -> list[Value]:
     length = op.vector([op.size(query, 2)])
     ends = op.Reshape(op.Add(op.cast(node.inputs[5], dtypes.INT64), 1), [-1, 1])
     # A first prompt is padded on the right, and starts at 0.
-    places = op.Add(op.Max(op.Sub(ends, length), 0), op.arange(op.size(query, 2)))
+    indices = op.Add(op.Max(op.Sub(ends, length), 0), op.arange(op.size(query, 2)))
     if node.attr("do_rotary"):
         tables = known(node.input(7), "the cosines"), known(node.input(8), "the sines")
         is_interleaved = bool(node.attr("rotary_interleaved"))
         query, key = (
-            _rotated(op, x, node.input(9) or places, *tables, interleaved=is_interleaved) for x in (query, key)
+            _rotated(op, x, node.input(9) or indices, *tables, interleaved=is_interleaved) for x in (query, key)
         )
     cache = [op.concat([past, part], 2) if (past := node.input(3 + i)) else part for i, part in enumerate((key, value))]
     key, value = (op.Gather(part, np.arange(count) * groups // count, axis=1) for part in cache)
@@ -168,7 +168,7 @@ def group_query_attention(op: Builder, node: Node) -> list[Value]:
     if cap := node.attr("softcap"):
         scores = op.Mul(op.Tanh(op.Div(scores, cap)), cap)
     scores = op.Add(scores, bias) if (bias := node.input(10)) else scores
-    ahead = op.Sub(op.arange(op.size(key, 2)), op.unsqueeze(places, [1, 3]))
+    ahead = op.Sub(op.arange(op.size(key, 2)), op.unsqueeze(indices, [1, 3]))
     is_hidden = op.Greater(ahead, 0)
     if (window := node.attr("local_window_size", -1)) > 0:
         is_hidden = op.Or(is_hidden, op.Less(ahead, 1 - window))

@@ -35,8 +35,8 @@ def quantized_operator(op: Builder, node: Node) -> Value:
     kind = node.op.removeprefix("QLinear")
     first = {"Concat": 2, "Where": 1}.get(kind, 0)
     count = {"Add": 2, "Mul": 2, "Where": 2, "Concat": (len(node.inputs) - 2) // 3}.get(kind, 1)
-    places = range(first, first + 3 * count, 3)
-    x, *others = (dequantized(op, node.inputs[i], node.inputs[i + 1], node.input(i + 2)) for i in places)
+    indices = range(first, first + 3 * count, 3)
+    x, *others = (dequantized(op, node.inputs[i], node.inputs[i + 1], node.input(i + 2)) for i in indices)
     if node.attr("channels_last"):
         x = op.move_axis(x, -1, 1)
     if kind == "Softmax" and node.attr("opset", 13) < 13:
@@ -45,7 +45,7 @@ def quantized_operator(op: Builder, node: Node) -> Value:
         attrs = {name: node.attr(name) for name in ("alpha", "axis", "axes", "keepdims", *_POOL_ATTRIBUTES)}
         real = op.node(kind, *node.inputs[: kind == "Where"], x, *others, **attrs)
     real = op.move_axis(real, 1, -1) if node.attr("channels_last") else real
-    result = 0 if kind == "Concat" else places.stop
+    result = 0 if kind == "Concat" else indices.stop
     return requantized(op, real, node.inputs[result], node.input(result + 1), op.dtype(node.inputs[first]))
 
 

@@ -93,11 +93,11 @@ def svm_classifier(op: Builder, node: Node) -> list[Value]:
 
 def _coupled(op: Builder, shares: Value, pairs: list[tuple[int, int]], count: int) -> Value:
     """The second method of Wu, Lin and Weng. A row that has met libsvm's bound takes no further step."""
-    places = np.full((count, count), 2 * len(pairs))
+    indices = np.full((count, count), 2 * len(pairs))
     for index, (i, j) in enumerate(pairs):
-        places[i, j], places[j, i] = index, len(pairs) + index
+        indices[i, j], indices[j, i] = index, len(pairs) + index
     listed = op.concat([shares, op.Sub(1, shares), op.Mul(op.slice(shares, 1, 0, 1), 0)], 1)
-    wins, losses = (op.Gather(listed, table, axis=1) for table in (places, places.T))
+    wins, losses = (op.Gather(listed, table, axis=1) for table in (indices, indices.T))
     diagonal = op.reduce("Sum", op.Mul(losses, losses), [2])
     matrix = op.Sub(op.Mul(diagonal, np.eye(count)), op.Mul(wins, losses))
     found = op.Add(op.Mul(diagonal, 0), 1 / count)

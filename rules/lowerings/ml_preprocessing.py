@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from fixer.plugin import Array, Builder, Node, Value, dtypes, known, lowering, require, schemas
+from fixer.plugin import Array, Builder, Node, Phase, Value, dtypes, known, lowering, require, schemas
 
 from ..scores import numbers
 
@@ -119,3 +119,14 @@ def lookup_by_comparison(op: Builder, node: Node) -> Value:
     return op.Gather(
         op.constant(np.concatenate([_listed(node, "default", dtype), values])), op.cast(found, dtypes.INT64)
     )
+
+
+@lowering("ArrayFeatureExtractor", schemas.ML, order=Phase.SPECIFIC)
+def feature_index(op: Builder, node: Node) -> list[Value]:
+    """The scalar index that skl2onnx writes for a calibrated classifier becomes a vector.
+
+    example: (float[n,4] x) => (y) <int64 i = {1}> { y = ai.onnx.ml.ArrayFeatureExtractor(x, i) }
+    """
+    x, index = node.inputs
+    require(op.rank(index) == 0)
+    return op.copy(node, [x, op.unsqueeze(index, [0]) if index.constant is None else op.constant(index.constant[None])])

@@ -20,7 +20,7 @@ def _columns(op: Builder, x: Value, forest: Forest) -> tuple[Value, Array]:
     """
     is_missing = op.IsNaN(x)
     largest = np.finfo(dtypes.to_numpy(op.dtype(x))).max
-    parts, places, start = [], np.zeros(len(forest.kinds), np.int64), 0
+    parts, indices, start = [], np.zeros(len(forest.kinds), np.int64), 0
     for kind in np.unique(forest.kinds).tolist():
         members = forest.kinds == kind
         if kind in (forests.EQUAL, forests.EQUAL_OR_MISSING):
@@ -30,7 +30,7 @@ def _columns(op: Builder, x: Value, forest: Forest) -> tuple[Value, Array]:
             part = op.Equal(chosen, distinct[:, 1])
             part = op.Or(part, op.IsNaN(chosen)) if kind == forests.EQUAL_OR_MISSING else part
             parts.append(op.cast(part, op.dtype(x)))
-            places[members], start = start + own.ravel(), start + len(distinct)
+            indices[members], start = start + own.ravel(), start + len(distinct)
             continue
         if kind == forests.MISSING:
             part = op.cast(is_missing, op.dtype(x))
@@ -38,36 +38,36 @@ def _columns(op: Builder, x: Value, forest: Forest) -> tuple[Value, Array]:
             signed = op.Neg(x) if kind & forests.NEGATED else x
             part = op.Where(is_missing, largest if kind & forests.MISSING_IS_GREATER else -largest, signed)
         parts.append(op.slice(part, 1, 0, forest.width))
-        places[members], start = start + forest.features[members], start + forest.width
-    return op.concat(parts, 1), places
+        indices[members], start = start + forest.features[members], start + forest.width
+    return op.concat(parts, 1), indices
 
 
-def _by_matrices(op: Builder, columns: Value, places: Array, forest: Forest) -> Value:
+def _by_matrices(op: Builder, columns: Value, indices: Array, forest: Forest) -> Value:
     """Every test is made, and a matrix of the paths finds the leaves. It needs no computed index."""
-    is_leaf = forest.children == np.arange(len(places))
+    is_leaf = forest.children == np.arange(len(indices))
     tests, leaves = np.flatnonzero(~is_leaf), np.flatnonzero(is_leaf)
-    require(0 < len(tests) * len(places) <= _MATRIX_ELEMENTS, "it is too large for a matrix of its paths")
-    paths = np.zeros((len(places), len(tests)), np.float32)
+    require(0 < len(tests) * len(indices) <= _MATRIX_ELEMENTS, "it is too large for a matrix of its paths")
+    paths = np.zeros((len(indices), len(tests)), np.float32)
     for column, test in enumerate(tests):
         for side in (0, 1):
             paths[forest.children[test] + side] = paths[test]
             paths[forest.children[test] + side, column] = 2 * side - 1
-    passed = op.cast(op.Greater(op.Gather(columns, places[tests], axis=1), forest.thresholds[tests]), dtypes.FLOAT)
+    passed = op.cast(op.Greater(op.Gather(columns, indices[tests], axis=1), forest.thresholds[tests]), dtypes.FLOAT)
     is_reached = op.Greater(op.MatMul(passed, paths[leaves].T), (paths[leaves] > 0).sum(1) - 0.5)
     return op.MatMul(op.cast(is_reached, op.dtype(columns)), forest.table()[leaves])
 
 
 def _totals(op: Builder, node: Node, forest: Forest, aggregate: str, form: str) -> Value:
     dtype = dtypes.DOUBLE if op.dtype(node.inputs[0]) == dtypes.DOUBLE else dtypes.FLOAT
-    columns, places = _columns(op, scores.rows_of(op, node, dtype), forest)
+    columns, indices = _columns(op, scores.rows_of(op, node, dtype), forest)
     if form == "matrices":
         require(aggregate in ("SUM", "AVERAGE"))
-        total = _by_matrices(op, columns, places, forest)
+        total = _by_matrices(op, columns, indices, forest)
         return op.Div(total, forest.trees) if aggregate == "AVERAGE" else total
     trees = slice(forest.trees)
-    tested = op.Gather(columns, places[trees], axis=1)
+    tested = op.Gather(columns, indices[trees], axis=1)
     at = op.Add(op.cast(op.Greater(tested, forest.thresholds[trees]), dtypes.INT32), forest.children[trees])
-    column_table, child_table = (op.constant(table, dtypes.INT32) for table in (places, forest.children))
+    column_table, child_table = (op.constant(table, dtypes.INT32) for table in (indices, forest.children))
     threshold_table = op.constant(forest.thresholds, dtype)
     for _ in range(forest.depth - 1):
         tested = op.GatherElements(columns, op.Gather(column_table, at), axis=1)

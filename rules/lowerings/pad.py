@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from fixer.plugin import (
     END,
+    OVERRIDABLE,
     Builder,
     Form,
     Node,
@@ -21,6 +24,7 @@ from fixer.plugin import (
 )
 
 from ..padding import amounts
+from ..size_writer import SizeWriter
 
 
 @step_down("Pad", 19)
@@ -61,8 +65,8 @@ def pad_of_all_axes(op: Builder, node: Node) -> Value:
     require(node.input("axes"))
     rank = op.rank(node.inputs[0])
     axes = [axis % rank for axis in known(node.integers("axes"), "the axes")]
-    places = [axes.index(a) + side * len(axes) if a in axes else -1 for side in (0, 1) for a in range(rank)]
-    pads = op.Gather(op.concat([node.inputs[1], op.constant([0])], 0), places)
+    indices = [axes.index(a) + side * len(axes) if a in axes else -1 for side in (0, 1) for a in range(rank)]
+    pads = op.Gather(op.concat([node.inputs[1], op.constant([0])], 0), indices)
     return op.copy(
         node, [node.inputs[0], pads if pads.constant is None else op.constant(pads.constant), node.input(2)]
     )[0]
@@ -72,10 +76,10 @@ def _wrapped_edge(op: Builder, x: Value, axis: int, count: int) -> Value:
     """The first `count` elements of the endless repetition, or for a negative count the last."""
     if algebra.at_least(op.shape(x)[axis], abs(count)):
         return op.slice(x, axis, count) if count < 0 else op.slice(x, axis, 0, count)
-    # Some runtimes' Mod takes the sign of the dividend, so the places are counted from the near end.
+    # Some runtimes' Mod takes the sign of the dividend, so the indices are counted from the near end.
     steps = op.constant(counting(abs(count))[:: -1 if count < 0 else 1], dtypes.INT32)
-    places = op.Mod(steps, op.cast(op.vector([op.size(x, axis)]), dtypes.INT32))
-    return op.Gather(x, op.Sub(-1, places) if count < 0 else places, axis=axis)
+    indices = op.Mod(steps, op.cast(op.vector([op.size(x, axis)]), dtypes.INT32))
+    return op.Gather(x, op.Sub(-1, indices) if count < 0 else indices, axis=axis)
 
 
 @lowering("Pad")
@@ -110,7 +114,9 @@ def pad_by_concat(op: Builder, node: Node) -> Value:
             steps = counting(max(before, after) + 1) * (mode == "reflect")
             if isinstance(size, int):
                 steps = np.pad(np.arange(size), (0, len(steps)), "reflect")[steps]
-            head, tail = (op.Gather(x, places, axis=axis) for places in (steps[before:0:-1], -1 - steps[1 : after + 1]))
+            head, tail = (
+                op.Gather(x, indices, axis=axis) for indices in (steps[before:0:-1], -1 - steps[1 : after + 1])
+            )
         x = op.concat([*[head] * bool(before), x, *[tail] * bool(after)], axis)
     return x
 
@@ -130,8 +136,36 @@ def pad_by_places(op: Builder, node: Node) -> Value:
             continue
         before, after = (op.slice(pads, 0, place, place + 1) for place in (axis, rank + axis))
         size = op.vector([op.size(x, axis)])
-        places, last = op.Sub(op.arange(op.Add(op.Add(size, before), after)), before), op.Sub(size, 1)
+        indices, last = op.Sub(op.arange(op.Add(op.Add(size, before), after)), before), op.Sub(size, 1)
         if mode == "reflect":
-            places = op.Sub(last, op.Abs(op.Sub(last, op.Abs(places))))
-        x = op.Gather(x, op.Mod(places, size) if mode == "wrap" else op.Min(op.Max(places, 0), last), axis=axis)
+            indices = op.Sub(last, op.Abs(op.Sub(last, op.Abs(indices))))
+        x = op.Gather(x, op.Mod(indices, size) if mode == "wrap" else op.Min(op.Max(indices, 0), last), axis=axis)
+    return x
+
+
+@lowering("Pad", order=Phase.SPECIFIC, cures=["Undetermined symbol in expression"])
+def dynamic_pad(op: Builder, node: Node) -> Value:
+    """A Pad by amounts that follow from dynamic sizes joins on an expanded filling.
+
+    Where an amount may turn out negative, more is joined on, and a constant number is cut off again.
+
+    example: (float[n] x) => (y) <int64[1] two = {2}> { s = Shape(x) p = Concat<axis = 0>(two, s) y = Pad(x, p) }
+    """
+    x, pads, sizes = node.inputs[0], node.input("pads"), SizeWriter.around(node)
+    require(pads and pads.fact.numbers is None and not pads.fact.marks & OVERRIDABLE)
+    require(not node.input("axes") and node.attr("mode") == "constant")
+    dims = known(node.inputs[1].fact.value, "the amount").tolist()
+    require(all(sizes.has(amount) and algebra.lower_bound(amount) > -math.inf for amount in dims))
+    fill, rank = node.input(2) or op.like(x, 0), op.rank(x)
+    for axis, pair in enumerate(zip(dims, dims[rank:])):
+        surplus = [max(0, -int(algebra.lower_bound(amount))) for amount in pair]
+        head, tail = (
+            [op.Expand(fill, op.vector(sizes.size(op, count) if a == axis else op.size(x, a) for a in range(rank)))]
+            if count != 0
+            else []
+            for count in map(algebra.add, pair, surplus)
+        )
+        x = op.concat([*head, x, *tail], axis)
+        if any(surplus):
+            x = op.slice(x, axis, surplus[0], -surplus[1] or END)
     return x

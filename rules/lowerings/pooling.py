@@ -72,7 +72,7 @@ def pool_after_padding(op: Builder, node: Node) -> Value:
 
 
 def _counted(op: Builder, node: Node, pads: list[int], whole: list[int]) -> Value:
-    """Ones at the places that an average counts."""
+    """Ones at the indices that an average counts."""
     x = node.inputs[0]
     ones = op.filled([1, 1, *op.sizes(x)[2:]], 1, op.dtype(x))
     if node.attr("count_include_pad"):

@@ -153,8 +153,10 @@ def top_by_ranks(op: Builder, node: Node) -> list[Value]:
     ties = op.Mul(op.cast(op.Equal(others, own), dtypes.FLOAT), np.triu(np.ones((size, size)), 1))
     ranks = op.reduce("Sum", op.Add(op.cast(beats, dtypes.FLOAT), ties), [-2])
     is_at = op.cast(op.Equal(ranks, np.arange(count)[:, None]), dtypes.FLOAT)
-    places = op.cast(op.Min(op.reduce("Sum", op.Mul(is_at, np.arange(size)), [-1], keep=False), size - 1), dtypes.INT64)
-    return [op.move_axis(value, -1, axis) for value in (op.GatherElements(rows, places, axis=-1), places)]
+    indices = op.cast(
+        op.Min(op.reduce("Sum", op.Mul(is_at, np.arange(size)), [-1], keep=False), size - 1), dtypes.INT64
+    )
+    return [op.move_axis(value, -1, axis) for value in (op.GatherElements(rows, indices, axis=-1), indices)]
 
 
 @lowering("CumSum")
@@ -169,7 +171,7 @@ def forward_sum(op: Builder, node: Node) -> Value:
 
 @lowering("CumSum CumProd")
 def running_by_doubling(op: Builder, node: Node) -> Value:
-    """CumSum and CumProd along a static axis join each element with the one 1, 2, 4, ... places before it.
+    """CumSum and CumProd along a static axis join each element with the one 1, 2, 4, ... indices before it.
 
     example: (float[n,5] x) => (y) <int64 a = {1}> { y = CumSum(x, a) }
     """

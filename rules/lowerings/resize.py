@@ -7,9 +7,25 @@ import math
 
 import numpy as np
 
-from fixer.plugin import Array, Builder, Form, Node, Size, Value, dtypes, known, lowering, require, step_down
+from fixer.plugin import (
+    Array,
+    Builder,
+    Dim,
+    Form,
+    Node,
+    Phase,
+    Size,
+    Value,
+    algebra,
+    dtypes,
+    known,
+    lowering,
+    require,
+    step_down,
+)
 
 from ..formulas import along
+from ..size_writer import SizeWriter, spaced
 
 
 @step_down("Resize", 19)
@@ -43,8 +59,8 @@ def resize_of_all_axes(op: Builder, node: Node) -> list[Value]:
     require(node.attr("axes") and node.attr("keep_aspect_ratio_policy") == "stretch" and not _operand(node, "roi"))
     x, axes, scales, sizes = node.inputs[0], _axes(op, node), _operand(node, "scales"), _operand(node, "sizes")
     rest = op.Shape(x) if scales is None else op.constant([1] * op.rank(x), dtypes.FLOAT)
-    places = [axes.index(axis) if axis in axes else len(axes) + axis for axis in range(op.rank(x))]
-    full = op.Gather(op.concat([known(scales or sizes, "the size"), rest], 0), places)
+    indices = [axes.index(axis) if axis in axes else len(axes) + axis for axis in range(op.rank(x))]
+    full = op.Gather(op.concat([known(scales or sizes, "the size"), rest], 0), indices)
     full = full if full.constant is None else op.constant(full.constant)
     return op.copy(node, [x, None, *([None, full] if scales is None else [full])], axes=None)
 
@@ -67,27 +83,27 @@ def _scales(op: Builder, node: Node) -> dict[int, float]:
 
 def _sources(node: Node, size: int, count: int, scale: float, crop: Array | None) -> Array:
     """Where in the input each output element lies. Runtimes compute this in float32, which decides ties."""
-    places, ratio = np.arange(count, dtype=np.float32), np.float32(scale)
+    indices, ratio = np.arange(count, dtype=np.float32), np.float32(scale)
     match node.attr("coordinate_transformation_mode", "asymmetric"):
         case "asymmetric":
-            return places / ratio
+            return indices / ratio
         case "align_corners":
-            return places * np.float32(size - 1) / np.float32(max(count - 1, 1))
+            return indices * np.float32(size - 1) / np.float32(max(count - 1, 1))
         case "tf_half_pixel_for_nn":
-            return (places + 0.5) / ratio
+            return (indices + 0.5) / ratio
         case "pytorch_half_pixel" if count == 1:
-            return places
+            return indices
         case "half_pixel_symmetric":
-            return np.float32(size / 2 * (1 - count / (scale * size))) + (places + 0.5) / ratio - 0.5
+            return np.float32(size / 2 * (1 - count / (scale * size))) + (indices + 0.5) / ratio - 0.5
         case "tf_crop_and_resize":
             start, end = known(crop, "the region")
-            share = places / np.float32(count - 1) if count > 1 else places + 0.5
+            share = indices / np.float32(count - 1) if count > 1 else indices + 0.5
             return np.asarray((start + share * (end - start)) * np.float32(size - 1))
-    return (places + 0.5) / ratio - 0.5
+    return (indices + 0.5) / ratio - 0.5
 
 
 def _taps(node: Node, sources: Array, size: int, scale: float) -> tuple[Array, Array]:
-    """For each output element, the places that it mixes and their weights."""
+    """For each output element, the indices that it mixes and their weights."""
     sources = sources.astype(np.float64)[:, None]
     if node.attr("mode") == "nearest":
         rounding = {
@@ -99,14 +115,14 @@ def _taps(node: Node, sources: Array, size: int, scale: float) -> tuple[Array, A
         return rounding.clip(0, size - 1).astype(np.int64), np.ones_like(sources)
     is_cubic, stretch = node.attr("mode") == "cubic", min(scale, 1) if node.attr("antialias") else 1
     reach = math.ceil((2 if is_cubic else 1) / stretch)
-    places = np.floor(sources) + np.arange(1 - reach, reach + 1)
-    gap, a = np.abs(places - sources) * stretch, node.attr("cubic_coeff_a", -0.75)
+    indices = np.floor(sources) + np.arange(1 - reach, reach + 1)
+    gap, a = np.abs(indices - sources) * stretch, node.attr("cubic_coeff_a", -0.75)
     near, far = ((a + 2) * gap - (a + 3)) * gap**2 + 1, a * (((gap - 5) * gap + 8) * gap - 4)
     weights = np.where(gap <= 1, near, np.where(gap < 2, far, 0)) if is_cubic else np.maximum(1 - gap, 0)
     if node.attr("exclude_outside"):
-        weights = np.where((places < 0) | (places >= size), 0, weights)
+        weights = np.where((indices < 0) | (indices >= size), 0, weights)
     totals = weights.sum(1, keepdims=True)
-    return places.clip(0, size - 1).astype(np.int64), weights / np.where(totals == 0, 1, totals)
+    return indices.clip(0, size - 1).astype(np.int64), weights / np.where(totals == 0, 1, totals)
 
 
 @lowering("Resize")
@@ -144,8 +160,8 @@ def resize_by_gathers(op: Builder, node: Node) -> Value:
         size, count = op.static(x, axis), op.shape(node.outputs[0])[axis]
         count = count if isinstance(count, int) else int(np.float32(size) * np.float32(scale))
         sources = _sources(node, size, count, scale, crop)
-        places, weights = _taps(node, sources, size, scale)
-        parts = [op.Gather(x, op.constant(column), axis=axis) for column in places.T]
+        indices, weights = _taps(node, sources, size, scale)
+        parts = [op.Gather(x, op.constant(column), axis=axis) for column in indices.T]
         if node.attr("mode") != "nearest":
             parts = [op.Mul(part, along(op, op.like(x, column), axis, rank)) for part, column in zip(parts, weights.T)]
         x = functools.reduce(op.Add, parts)
@@ -172,7 +188,7 @@ def resize_by_repeats(op: Builder, node: Node) -> Value:
 
 @lowering("Resize")
 def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
-    """A nearest or linear Resize of dynamic axes computes the places that it gathers.
+    """A nearest or linear Resize of dynamic axes computes the indices that it gathers.
 
     example: (float[1,2,h,w] x) => (y) <int64[4] s = {1, 2, 7, 3}> { y = Resize<mode = "linear">(x, , , s) }
     """
@@ -199,8 +215,8 @@ def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
         sources = _computed_sources(op, node, size, count, given)
         last = op.Sub(size, 1)
 
-        def taken(places: Value, data: Value = x, axis: int = axis, last: Value = last) -> Value:
-            return op.Gather(data, op.cast(op.Min(op.Max(places, 0), last), dtypes.INT32), axis=axis)
+        def taken(indices: Value, data: Value = x, axis: int = axis, last: Value = last) -> Value:
+            return op.Gather(data, op.cast(op.Min(op.Max(indices, 0), last), dtypes.INT32), axis=axis)
 
         if mode == "nearest":
             rounding = node.attr("nearest_mode")
@@ -214,12 +230,62 @@ def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
 
 
 def _computed_sources(op: Builder, node: Node, size: Value, count: Size, scale: float | None) -> Value:
-    places, total = op.cast(op.arange(count), dtypes.FLOAT), op.cast(op.vector([count]), dtypes.FLOAT)
+    indices, total = op.cast(op.arange(count), dtypes.FLOAT), op.cast(op.vector([count]), dtypes.FLOAT)
     ratio, mode = op.Div(total, size) if scale is None else scale, node.attr("coordinate_transformation_mode")
     if mode == "asymmetric":
-        return op.Div(places, ratio)
+        return op.Div(indices, ratio)
     if mode == "align_corners":
-        return op.Div(op.Mul(places, op.Sub(size, 1)), op.Max(op.Sub(total, 1), 1))
+        return op.Div(op.Mul(indices, op.Sub(size, 1)), op.Max(op.Sub(total, 1), 1))
     require(mode in ("half_pixel", "pytorch_half_pixel"))
-    sources = op.Sub(op.Div(op.Add(places, 0.5), ratio), 0.5)
+    sources = op.Sub(op.Div(op.Add(indices, 0.5), ratio), 0.5)
     return sources if mode == "half_pixel" else op.Mul(sources, op.Min(op.Sub(total, 1), 1))
+
+
+@lowering("Resize", order=Phase.SPECIFIC, cures=["Undetermined symbol in expression"])
+def sized_resize(op: Builder, node: Node) -> list[Value]:
+    """A Resize to dynamic sizes that are whole multiples of the old ones is given scales.
+
+    example: (float[n,2,t] x) => (y) <int64[3] k = {1, 1, 2}> { s = Shape(x) d = Mul(s, k) y = Resize(x, , , d) }
+    """
+    sizes, before, after = node.input("sizes"), op.shape(node.inputs[0]), op.shape(node.outputs[0])
+    require(sizes and sizes.fact.numbers is None and 0 not in before)
+    require(not node.attr("axes") and node.attr("keep_aspect_ratio_policy", "stretch") == "stretch")
+    scales = [algebra.exact_quotient(new, old) for old, new in zip(before, after)]
+    require(all(isinstance(scale, int) and scale > 0 for scale in scales))
+    return op.copy(node, [node.inputs[0], node.input(1), op.constant(scales, dtypes.FLOAT)])
+
+
+@lowering("Resize", order=Phase.SPECIFIC, cures=["Can not compute output shape. inputs are"])
+def fractional_resize(op: Builder, node: Node) -> Value:
+    """A Resize that shrinks dynamic axes by whole factors gathers fixed offsets of each block.
+
+    example: (float[n,2,t] x) => (y) <float[3] s = {1, 1, 0.5}> { y = Resize<mode = "linear">(x, , s) }
+    """
+    x, after, sizes = node.inputs[0], op.shape(node.outputs[0]), SizeWriter.around(node)
+    require(
+        node.opset >= 11 and _operand(node, "scales") and not node.attr("antialias") and op.dtype(x) in dtypes.FLOATS
+    )
+    scales = _scales(op, node)
+    require(not all(isinstance(op.shape(x)[axis], int) for axis in scales))
+    for axis, scale in scales.items():
+        factor = round(1 / scale) if scale > 0 else 0
+        require(factor > 1 and np.float32(1 / factor) == np.float32(scale) and sizes.has(after[axis]))
+        offsets, count = _sampled_offsets(node, factor, after[axis]), sizes.scalar(op, after[axis])
+        require(offsets)
+        taken = [spaced(op, x, axis, count, offset, factor) for offset in offsets]
+        x = taken[0] if len(taken) == 1 else op.Mul(op.Add(*taken), 0.5)
+    return x
+
+
+def _sampled_offsets(node: Node, factor: int, count: Dim) -> list[int]:
+    """The offsets in a block whose mean is the new element."""
+    transformation = node.attr("coordinate_transformation_mode")
+    if transformation == "pytorch_half_pixel" and algebra.at_least(count, 2):
+        transformation = "half_pixel"
+    point = {"half_pixel": (factor - 1) / 2, "asymmetric": 0}.get(transformation)
+    if point is None or node.attr("mode") == "cubic":
+        return []
+    low, high = math.floor(point), math.ceil(point)
+    if node.attr("mode") == "nearest":
+        return [low if node.attr("nearest_mode").endswith("floor") else high]
+    return sorted({low, high})

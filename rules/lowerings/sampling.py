@@ -45,7 +45,7 @@ def _folded(op: Builder, node: Node, point: Value, size: Value) -> Value:
 
 
 def _neighbours(op: Builder, node: Node, point: Value, size: Value) -> list[tuple[Value, Value]]:
-    """Along one axis, the places that a point mixes, and their weights."""
+    """Along one axis, the indices that a point mixes, and their weights."""
     mode, has_zeros = node.attr("mode").removeprefix("bi"), node.attr("padding_mode") == "zeros"
     point = point if has_zeros or mode == "cubic" else _folded(op, node, point, size)
     found = []

@@ -1,4 +1,4 @@
-"""Sequences that are built and read at constant places."""
+"""Sequences that are built and read at constant indices."""
 
 from __future__ import annotations
 

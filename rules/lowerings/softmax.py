@@ -82,5 +82,5 @@ def hardmax_formula(op: Builder, node: Node) -> Value:
     """
     x, axis = node.inputs[0], node.attr("axis")
     require(node.opset >= 13 or _is_last(node))
-    places = along(op, op.arange(op.size(x, axis)), axis, op.rank(x))
-    return op.cast(op.Equal(op.ArgMax(x, axis=axis), places), op.dtype(x))
+    indices = along(op, op.arange(op.size(x, axis)), axis, op.rank(x))
+    return op.cast(op.Equal(op.ArgMax(x, axis=axis), indices), op.dtype(x))

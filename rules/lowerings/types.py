@@ -22,9 +22,9 @@ def _computed_in(op: Builder, node: Node, found: int, dtype: int) -> list[Value]
     schema = node.schema
     require(schema and not node.fault and not node.bodies and not node.is_op(*_BOUND_TO_TYPE) and found != dtype)
     assert schema is not None
-    places = [i for i, v in enumerate(node.inputs) if v.fact.dtype == found and dtype in schema.input(i).dtypes]
-    require(places and all(value.fact.kind == "tensor" for value in node.outputs if value))
-    inputs = [op.cast(v, dtype) if i in places else node.input(i) for i, v in enumerate(node.inputs)]
+    indices = [i for i, v in enumerate(node.inputs) if v.fact.dtype == found and dtype in schema.input(i).dtypes]
+    require(indices and all(value.fact.kind == "tensor" for value in node.outputs if value))
+    inputs = [op.cast(v, dtype) if i in indices else node.input(i) for i, v in enumerate(node.inputs)]
     results = op.copy(node, inputs)
     if node.is_op("ReduceMax", "ReduceMin") and found not in dtypes.FLOATS and not node.inputs[0].fact.size:
         results = [_within(op, results[0], found, is_lower=node.op == "ReduceMax")]

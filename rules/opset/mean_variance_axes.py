@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from fixer.plugin import Array, Context, Edit, Node, Phase, Problem, Repair, Rule
+from fixer.plugin import Array, Context, Edit, Node, Phase, Problem, Repair, Rule, replacing
 
 _STANDARD_IN, _CHECKED_BY_BODY = 9, range(13, 29)
 _OLD_FLAGS = ("across_channels", "normalize_variance")
@@ -36,10 +36,7 @@ class MeanVarianceAxes(Rule):
 
         def state(edit: Edit) -> None:
             if not divides:
-                x = node.inputs[0]
-                edit.replace(node, edit.add("Sub", x, edit.add("ReduceMean", x, axes=list(axes))))
-                for made in edit.made if node.opset < _STANDARD_IN else ():
-                    edit.require_opset(_STANDARD_IN, node=made)
+                replacing(node, lambda op: op.Sub(node.inputs[0], op.reduce("Mean", node.inputs[0], axes)))(edit)
                 return
             for name in _OLD_FLAGS:
                 edit.set_attr(node, name, None)

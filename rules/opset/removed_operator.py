@@ -6,68 +6,66 @@ from typing import Any
 
 import numpy as np
 
-from fixer.plugin import Array, Context, Edit, Node, Phase, Problem, Repair, Rule, Value, dtypes
-
-_END = (1 << 63) - 1
-
-
-def _apply(edit: Edit, node: Node, op: str, value: Value, number: object) -> Value:
-    dtype = node.inputs[0].fact.dtype
-    if dtype in dtypes.INTEGERS and value is node.inputs[0]:
-        value = edit.cast(value, dtypes.FLOAT)
-    return edit.add(op, value, edit.constant(number, dtype if dtype in dtypes.FLOATS else dtypes.FLOAT))
-
-
-def _image_scaler(edit: Edit, node: Node) -> Value:
-    scaled = _apply(edit, node, "Mul", node.inputs[0], node.attr("scale", 1.0))
-    bias = node.attr("bias")
-    return _apply(edit, node, "Add", scaled, np.reshape(bias, (-1, 1, 1))) if bias else scaled
+from fixer.plugin import (
+    END,
+    Array,
+    Builder,
+    Context,
+    Node,
+    Phase,
+    Problem,
+    Repair,
+    Rule,
+    Value,
+    dtypes,
+    replacing,
+)
 
 
-def _affine(edit: Edit, node: Node) -> Value:
-    return _apply(
-        edit, node, "Add", _apply(edit, node, "Mul", node.inputs[0], node.attr("alpha", 1.0)), node.attr("beta", 0.0)
-    )
+def _floats(op: Builder, node: Node) -> Value:
+    x = node.inputs[0]
+    return op.cast(x, dtypes.FLOAT) if x.fact.dtype in dtypes.INTEGERS else x
 
 
-def _scaled(op: str) -> Callable[[Edit, Node], Value]:
-    def build(edit: Edit, node: Node) -> Value:
-        inner = edit.add(op, _apply(edit, node, "Mul", node.inputs[0], node.attr("beta", 1.0)))
-        return _apply(edit, node, "Mul", inner, node.attr("alpha", 1.0))
-
-    return build
+def _image_scaler(op: Builder, node: Node) -> Value:
+    scaled, bias = op.Mul(_floats(op, node), node.attr("scale", 1.0)), node.attr("bias")
+    return op.Add(scaled, np.reshape(bias, (-1, 1, 1)).tolist()) if bias else scaled
 
 
-def _crop(edit: Edit, node: Node) -> Value:
+def _affine(op: Builder, node: Node) -> Value:
+    return op.Add(op.Mul(_floats(op, node), node.attr("alpha", 1.0)), node.attr("beta", 0.0))
+
+
+def _scaled(activation: str, op: Builder, node: Node) -> Value:
+    inner = op.node(activation, op.Mul(_floats(op, node), node.attr("beta", 1.0)))
+    return op.Mul(inner, node.attr("alpha", 1.0))
+
+
+def _crop(op: Builder, node: Node) -> Value:
     left, top, right, bottom = node.attr("border")
     size = node.attr("scale")
-    ends = [top + size[0], left + size[1]] if size else [-bottom or _END, -right or _END]
-    return edit.add("Slice", node.inputs[0], starts=[top, left], ends=ends, axes=[2, 3])
+    ends = [top + size[0], left + size[1]] if size else [-bottom or END, -right or END]
+    return op.Slice(node.inputs[0], [top, left], ends, [2, 3])
 
 
-def _constant_fill(edit: Edit, node: Node) -> Value:
-    given = node.input(0)
-    parts = [
-        edit.constant(node.attr("shape", ()))
-        if given is None
-        else given
-        if node.attr("input_as_shape")
-        else edit.add("Shape", given)
-    ]
-    parts += [edit.constant(node.attr("extra_shape"))] if node.attr("extra_shape") else []
+def _constant_fill(op: Builder, node: Node) -> Value:
+    shape = node.input(0) or op.constant(node.attr("shape", ()))
+    if node.input(0) and not node.attr("input_as_shape"):
+        shape = op.Shape(shape)
+    extra = [op.constant(node.attr("extra_shape"))] if node.attr("extra_shape") else []
     fill = dtypes.converted(np.array([node.attr("value", 0.0)]), node.attr("dtype", dtypes.FLOAT))
-    return edit.add("ConstantOfShape", edit.add("Concat", *parts, axis=0) if parts[1:] else parts[0], value=fill)
+    return op.ConstantOfShape(op.concat([shape, *extra], 0), value=fill)
 
 
 # Each operator's attributes, and what it computed.
-_DEFINITIONS: dict[str, tuple[set[str], Callable[[Edit, Node], Value]]] = {
+_DEFINITIONS: dict[str, tuple[set[str], Callable[[Builder, Node], Value]]] = {
     "ImageScaler": ({"scale", "bias"}, _image_scaler),
     "Affine": ({"alpha", "beta"}, _affine),
-    "Scale": ({"scale"}, lambda edit, node: _apply(edit, node, "Mul", node.inputs[0], node.attr("scale", 1.0))),
-    "ScaledTanh": ({"alpha", "beta"}, _scaled("Tanh")),
-    "ParametricSoftplus": ({"alpha", "beta"}, _scaled("Softplus")),
+    "Scale": ({"scale"}, _image_scaler),
+    "ScaledTanh": ({"alpha", "beta"}, partial(_scaled, "Tanh")),
+    "ParametricSoftplus": ({"alpha", "beta"}, partial(_scaled, "Softplus")),
     "Crop": ({"border", "scale"}, _crop),
-    "DynamicSlice": (set(), lambda edit, node: edit.add("Slice", *node.inputs)),
+    "DynamicSlice": (set(), lambda op, node: op.Slice(*node.inputs)),
     "ConstantFill": ({"value", "dtype", "shape", "extra_shape", "input_as_shape"}, _constant_fill),
 }
 
@@ -101,12 +99,7 @@ class RemovedOperator(Rule):
 
         attrs = {name: node.attr(name) for name in node.attrs}
 
-        def replace(edit: Edit) -> None:
-            edit.replace(node, build(edit, node))
-            # The new nodes broadcast as numpy does, which older opsets do not.
-            for made in edit.made if node.opset < 7 else ():
-                edit.require_opset(7, node=made)
-
+        replace = replacing(node, lambda op: build(op, node))
         repair = Repair("write it in standard operators", replace, meaning=partial(_meaning, node.op, attrs))
         return Problem(f"{node.op} was experimental, and ONNX has removed it", repair)
 

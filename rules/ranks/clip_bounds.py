@@ -1,6 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, contracts
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, contracts, replacing
+
+from ..formulas import clipped
 
 
 class ClipBounds(Rule):
@@ -27,11 +29,5 @@ class ClipBounds(Rule):
         if not several:
             return None
 
-        def replace(edit: Edit) -> None:
-            result = node.inputs[0]
-            for index, op in ((1, "Max"), (2, "Min")):
-                if node.input(index) is not None:
-                    result = edit.add(op, result, node.inputs[index])
-            edit.replace(node, result)
-
-        return Problem(contracts.operand_fault(node, *several[0]).message, Repair("use Max and Min", replace))
+        repair = Repair("use Max and Min", replacing(node, lambda op: clipped(op, node)))
+        return Problem(contracts.operand_fault(node, *several[0]).message, repair)

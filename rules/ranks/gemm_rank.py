@@ -1,10 +1,8 @@
 from __future__ import annotations
 
-from functools import partial
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, algebra, replacing
 
-from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, algebra
-
-from ..gemm import as_matmul, has_exact_factors
+from ..formulas import gemm, has_exact_factors
 
 
 class GemmRank(Rule):
@@ -44,7 +42,11 @@ class GemmRank(Rule):
             and context.trial({output: data.with_shape([*shape[:-1], columns])}) <= flat
         ):
             return Problem(
-                node.fault.message, Repair("use MatMul, which keeps the leading axes", partial(as_matmul, node=node))
+                node.fault.message,
+                Repair(
+                    "use MatMul, which keeps the leading axes",
+                    replacing(node, lambda op: gemm(op, node, node.inputs[0], node.inputs[1], node.input(2))),
+                ),
             )
 
         def flatten(edit: Edit) -> None:

@@ -50,31 +50,7 @@ class MissingAxis(Rule):
         fault = node.fault
         if fault is None or node.bodies:
             return None
-        candidates: dict[_Candidate, Evidence] = {}
-        tried = set()
-        for candidate in _candidates(node):
-            facts = {node.inputs[index]: candidate.of(node.inputs[index].fact) for index in candidate.inputs}
-            key = tuple((value, fact.shape) for value, fact in facts.items())
-            if key in tried:
-                continue
-            tried.add(key)
-            evidence = context.trial(facts, node)
-            rest = evidence.faulty.get(node)
-            moved_on = (
-                rest is not None
-                and rest.kind == "rank"
-                and (rest.operand or 0) > max(*candidate.inputs, fault.operand or 0)
-            )
-            if (rest is not None and not moved_on) or any(condition.forces_size for condition in evidence.conditions):
-                continue
-            candidates[candidate] = evidence
-            result = evidence.results[0]
-            if candidate.adds and candidate.axes == candidate.inputs == (0,) and (result.shape or ())[:1] == (1,):
-                candidates[candidate] = context.trial({node.outputs[0]: result})
-                bare = context.trial({node.outputs[0]: without_axes(result, [0])})
-                if bare < candidates[candidate]:
-                    del candidates[candidate]
-                    candidates[_Candidate((0,), (0,), adds=True, unbatched=True)] = bare
+        candidates = dict(_weighed(node, context))
         best = only_best({candidate: evidence for candidate, evidence in candidates.items() if not evidence.outputs})
         if best is None:
             return None
@@ -91,25 +67,69 @@ class MissingAxis(Rule):
         )
 
 
+def _weighed(node: Node, context: Context) -> Iterator[tuple[_Candidate, Evidence]]:
+    """Each candidate that mends the node, with what speaks against it."""
+    seen = set()
+    for candidate in _candidates(node):
+        facts = {node.inputs[index]: candidate.of(node.inputs[index].fact) for index in candidate.inputs}
+        shapes = tuple((value, fact.shape) for value, fact in facts.items())
+        if shapes in seen:
+            continue
+        seen.add(shapes)
+        evidence = context.trial(facts, node)
+        if _mends(node, candidate, evidence):
+            yield _with_or_without_batch(node, context, candidate, evidence)
+
+
+def _mends(node: Node, candidate: _Candidate, evidence: Evidence) -> bool:
+    """A wrong rank of a later input may remain, as that has its turn next."""
+    assert node.fault is not None
+    rest, last = evidence.faulty.get(node), max(*candidate.inputs, node.fault.operand or 0)
+    is_mended = rest is None or (rest.kind == "rank" and (rest.operand or 0) > last)
+    return is_mended and not any(condition.forces_size for condition in evidence.conditions)
+
+
+def _with_or_without_batch(
+    node: Node, context: Context, candidate: _Candidate, evidence: Evidence
+) -> tuple[_Candidate, Evidence]:
+    """Where a batch axis is added, the readers may want the result without it."""
+    result = evidence.results[0]
+    if not (candidate.adds and candidate.axes == candidate.inputs == (0,) and (result.shape or ())[:1] == (1,)):
+        return candidate, evidence
+    batched = context.trial({node.outputs[0]: result})
+    bare = context.trial({node.outputs[0]: without_axes(result, [0])})
+    return (_Candidate((0,), (0,), adds=True, unbatched=True), bare) if bare < batched else (candidate, batched)
+
+
 def _candidates(node: Node) -> Iterator[_Candidate]:
     assert node.fault is not None
     kind = node.fault.kind
     ranks = {
-        i: value.fact.rank for i, value in enumerate(node.inputs) if value.fact.rank is not None and value.fact.rank < 7
+        index: rank for index, value in enumerate(node.inputs) if (rank := value.fact.rank) is not None and rank < 7
     }
     if kind == "shape":
-        highest = max(ranks.values(), default=0)
-        for index, rank in ranks.items() if node.is_op(*_BROADCASTING) else ():
-            yield from (_Candidate((index,), tuple(range(rank, end + 1)), adds=True) for end in range(rank, highest))
-        return
-    if node.is_op("Concat"):
-        groups = [tuple(index for index in ranks if ranks[index] == rank) for rank in sorted(set(ranks.values()))]
-    else:
-        groups = [(index,) for index in ranks if kind == "rank" and index < _MOST_INPUTS]
-    for group in groups:
-        units = sorted(set.intersection(*(set(unit_axes(node.inputs[index].fact)) for index in group)))
-        for count in range(1, _MOST_AXES + 1):
-            if not node.is_op("Concat") or count == 1 or kind == "rank":
-                places = itertools.combinations(range(ranks[group[0]] + count), count)
-                yield from (_Candidate(group, axes, adds=True) for axes in places)
-            yield from (_Candidate(group, axes, adds=False) for axes in itertools.combinations(units, count))
+        yield from _trailing_axes(ranks) if node.is_op(*_BROADCASTING) else ()
+    elif node.is_op("Concat"):
+        for rank in sorted(set(ranks.values())):
+            group = tuple(index for index in ranks if ranks[index] == rank)
+            yield from _any_axes(node, group, rank, most_added=_MOST_AXES if kind == "rank" else 1)
+    elif kind == "rank":
+        for index in (index for index in ranks if index < _MOST_INPUTS):
+            yield from _any_axes(node, (index,), ranks[index], most_added=_MOST_AXES)
+
+
+def _trailing_axes(ranks: dict[int, int]) -> Iterator[_Candidate]:
+    highest = max(ranks.values(), default=0)
+    for index, rank in ranks.items():
+        yield from (_Candidate((index,), tuple(range(rank, end + 1)), adds=True) for end in range(rank, highest))
+
+
+def _any_axes(node: Node, group: tuple[int, ...], rank: int, *, most_added: int) -> Iterator[_Candidate]:
+    """For inputs of one rank, which change together."""
+    units = sorted(set.intersection(*(set(unit_axes(node.inputs[index].fact)) for index in group)))
+    for count in range(1, _MOST_AXES + 1):
+        if count <= most_added:
+            yield from (
+                _Candidate(group, axes, adds=True) for axes in itertools.combinations(range(rank + count), count)
+            )
+        yield from (_Candidate(group, axes, adds=False) for axes in itertools.combinations(units, count))

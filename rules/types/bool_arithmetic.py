@@ -49,11 +49,7 @@ class BoolArithmetic(Rule):
         elif result == dtypes.BOOL and node.op == "ReduceMax":
             repair = Repair(describe(usable[0], result), lambda edit: _any(edit, node, usable[0]))
         else:
-            # tract multiplies no int64 matrices, and float16 cannot count far.
-            dtype = result if result in usable and result not in (dtypes.INT64, dtypes.FLOAT16) else usable[0]
-            dtype = (
-                result if result == dtypes.INT64 and node.op not in ("MatMul", "Einsum") and result in usable else dtype
-            )
+            dtype = result if result in usable and _computes_well(node, result) else usable[0]
             repair = Repair(
                 describe(dtype, result), lambda edit: compute_in(edit, node, tied_inputs(node, index), dtype, result)
             )
@@ -64,3 +60,8 @@ def _any(edit: Edit, node: Node, dtype: int) -> None:
     """The largest of no numbers is the lowest of their type, which a Cast would make true."""
     edit.cast_input(node, 0, dtype)
     edit.change_output(node, 0, lambda value: edit.add("Greater", value, edit.constant(0, dtype)))
+
+
+def _computes_well(node: Node, dtype: int) -> bool:
+    """tract multiplies no int64 matrices, and float16 cannot count far."""
+    return dtype != dtypes.FLOAT16 and not (dtype == dtypes.INT64 and node.is_op("MatMul", "Einsum"))

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, Value, dtypes
 
 from ..casting import SELECTING, SENSITIVE, compute_in, describe, tied_inputs, tied_outputs
 from ..evidence import expected_type
@@ -41,13 +41,7 @@ class MixedTypes(Rule):
             return None
         choices = [dtype for dtype in choices if dtype in allowed] or choices
         if outputs:
-            choices = [dtype for dtype in choices if not computes or _holds_result(node, dtype, choices[0])]
-            may_round = choices[0] in dtypes.FLOATS and not any(
-                reader.is_op(*SENSITIVE) for reader in outputs[0].readers
-            )
-            narrower = sorted(found & dtypes.FLOATS & allowed) if may_round else []
-            result = expected_type(context, outputs[0], outputs[0].fact, [*choices, *narrower], by_constants=False)
-            dtype = result if result in choices else choices[0]
+            dtype, result = _with_result(node, context, outputs[0], choices, found & allowed)
         else:
             result = dtype = exact_for_comparison(values, choices)
         return Problem(
@@ -63,3 +57,13 @@ def _holds_result(node: Node, dtype: int, usual: int) -> bool:
     is_declared = any(stated.type.tensor_type.elem_type == dtype for stated in node.outputs[0].claims)
     stays_whole = usual not in dtypes.FLOATS or node.op in ("Add", "Sub", "Mul", "Sum", "Range", "MatMul")
     return stays_whole and (is_declared or dtype in (dtypes.INT32, dtypes.INT64))
+
+
+def _with_result(node: Node, context: Context, output: Value, choices: list[int], own: set[int]) -> tuple[int, int]:
+    """The type to compute in, and the type that the result's readers expect. `own` are the operands' types."""
+    if node.op not in SELECTING:
+        choices = [dtype for dtype in choices if _holds_result(node, dtype, choices[0])]
+    may_round = choices[0] in dtypes.FLOATS and not any(reader.is_op(*SENSITIVE) for reader in output.readers)
+    narrower = sorted(own & dtypes.FLOATS) if may_round else []
+    result = expected_type(context, output, output.fact, [*choices, *narrower], by_constants=False)
+    return result if result in choices else choices[0], result

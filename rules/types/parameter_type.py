@@ -35,15 +35,10 @@ class ParameterType(Rule):
         if is_index and found == dtypes.BOOL:
             message = f"{node.fault.message}, and {value.name!r} may mean a mask or the numbers 0 and 1"
             return Problem(message, advice="use Compress for a mask, or cast it to int64")
-        if is_index:
-            dtype = dtypes.INT32 if dtypes.INT32 in allowed and dtypes.holds(dtypes.INT32, found) else max(allowed)
-            if value.constant is not None and not dtypes.fits(value.constant, dtype):
-                return None
-            caution = "" if _is_whole(value) else f"the fractions of {value.name!r} are cut off"
-        elif index and dtypes.FLOAT in allowed and tied_inputs(node, index) == [index] and _fits_float(value):
-            dtype, caution = dtypes.FLOAT, ""
-        else:
+        dtype = _index_type(value, allowed) if is_index else _float_type(node, index, allowed)
+        if dtype is None:
             return None
+        caution = f"the fractions of {value.name!r} are cut off" if is_index and not _is_whole(value) else ""
         repair = Repair(
             f"cast {value.name!r} to {dtypes.name(dtype)}", lambda edit: edit.cast_input(node, index, dtype), caution
         )
@@ -67,3 +62,13 @@ def _fits_float(value: Value) -> bool:
     if value.constant is None:
         return dtypes.holds(dtypes.FLOAT, value.fact.dtype)
     return dtypes.fits(value.constant, dtypes.FLOAT)
+
+
+def _index_type(value: Value, allowed: frozenset[int]) -> int | None:
+    dtype = dtypes.INT32 if dtypes.INT32 in allowed and dtypes.holds(dtypes.INT32, value.fact.dtype) else max(allowed)
+    return dtype if value.constant is None or dtypes.fits(value.constant, dtype) else None
+
+
+def _float_type(node: Node, index: int, allowed: frozenset[int]) -> int | None:
+    is_parameter = index > 0 and tied_inputs(node, index) == [index]
+    return dtypes.FLOAT if is_parameter and dtypes.FLOAT in allowed and _fits_float(node.inputs[index]) else None

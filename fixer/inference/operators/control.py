@@ -95,6 +95,23 @@ def loop(call: Call) -> list[Fact]:
     call.inference.record(
         body, "guard", 1 if start is True and trips is not None and algebra.at_least(trips, 1) else None
     )
+    states, varying, going_on, results = _steady_states(call, body, initial)
+    _check_state_types(call, states, results, 2)
+    if isinstance(trips, int) and trips < 2:
+        for dim in varying:
+            call.inference.symbols.instances.pop(dim, None)
+    runs_out = start is True and ((going_on.numbers is not None and going_on.numbers.all()) or _passes_through(body))
+    steps = algebra.maximum(trips, 0) if runs_out and trips is not None else None
+    finals = [_final(call, *row, steps, varying) for row in zip(initial, states, results)]
+    length = call.or_fresh(steps)
+    return finals + [fact.with_shape(None if fact.shape is None else (length, *fact.shape)) for fact in results[count:]]
+
+
+def _steady_states(call: Call, body: Scope, initial: list[Fact]) -> tuple[list[Fact], set[Dim], Fact, list[Fact]]:
+    """Widen the states until they cover every turn.
+
+    Returns them, the sizes that vary between turns, and the body's condition and other results.
+    """
     # onnxruntime gives these two the rank that the body declares.
     counters = [
         Fact(dtype, (1,) * min(call.inference.declared(port.value).rank or 0, 1), marks=FED)
@@ -106,17 +123,8 @@ def loop(call: Call) -> list[Fact]:
         going_on, *results = call.inference.run(body, counters + states)
         wider = [s if _covers(s, r, varying) else _widened(call, s, r, varying) for s, r in zip(states, results)]
         if all(new is old for new, old in zip(wider, states)):
-            break
+            return states, varying, going_on, results
         states = wider
-    _check_state_types(call, states, results, 2)
-    if isinstance(trips, int) and trips < 2:
-        for dim in varying:
-            call.inference.symbols.instances.pop(dim, None)
-    runs_out = start is True and ((going_on.numbers is not None and going_on.numbers.all()) or _passes_through(body))
-    steps = algebra.maximum(trips, 0) if runs_out and trips is not None else None
-    finals = [_final(call, *row, steps, varying) for row in zip(initial, states, results)]
-    length = call.or_fresh(steps)
-    return finals + [fact.with_shape(None if fact.shape is None else (length, *fact.shape)) for fact in results[count:]]
 
 
 def _passes_through(body: Scope) -> bool:
@@ -164,24 +172,10 @@ def scan(call: Call) -> list[Fact]:
     _check_arity(call, body, len(inputs), len(call.node.outputs))
     batch = next((fact.shape[:1] for fact in inputs if fact.shape), (call.fresh(),)) if batched else ()
     states = [fact.with_shape(fact.shape and fact.shape[batched:]) for fact in inputs]
-    length: Dim | None = None
-    for index, axis in enumerate(call.attr("scan_input_axes") or [0] * scanned, count):
-        if (shape := states[index].shape) is not None:
-            axis = call.axis(axis, len(shape), index + batched)
-            length = (
-                shape[axis]
-                if length is None
-                else call.same(length, shape[axis], "the scanned inputs must have one length")
-            )
-            states[index] = states[index].with_shape(replaced(shape, axis))
+    length = _take_items(call, states, count, batched)
     results = call.inference.run(body, states)
     _check_state_types(call, states[:count], results, batched)
-    for index, (state, result) in enumerate(zip(states[:count], results), batched):
-        if state.shape is not None and result.shape is not None:
-            if state.rank != result.rank:
-                call.fail("rank", f"the state {call.describe(index)} leaves the body as {result}", index)
-            for a, b in zip(state.shape, result.shape):
-                call.need(a, "==", b, f"the state {call.describe(index)} must keep its shape")
+    _check_state_shapes(call, states[:count], results, batched)
     outputs = [state.with_marks(result.marks) for state, result in zip(states[:count], results)]
     length = call.or_fresh(length)
     for fact, axis in zip(results[count:], call.attr("scan_output_axes") or [0] * len(results)):
@@ -190,3 +184,27 @@ def scan(call: Call) -> list[Fact]:
             fact = fact.with_shape((*fact.shape[:axis], length, *fact.shape[axis:]))
         outputs.append(fact)
     return [fact.with_shape(None if fact.shape is None else batch + fact.shape) for fact in outputs]
+
+
+def _take_items(call: Call, states: list[Fact], count: int, batched: bool) -> Dim | None:
+    """Turn each scanned input among `states` into one of its items. Returns how many there are."""
+    length: Dim | None = None
+    for index, axis in enumerate(call.attr("scan_input_axes") or [0] * (len(states) - count), count):
+        if (shape := states[index].shape) is not None:
+            axis = call.axis(axis, len(shape), index + batched)
+            length = (
+                shape[axis]
+                if length is None
+                else call.same(length, shape[axis], "the scanned inputs must have one length")
+            )
+            states[index] = states[index].with_shape(replaced(shape, axis))
+    return length
+
+
+def _check_state_shapes(call: Call, states: Sequence[Fact], results: Sequence[Fact], first: int) -> None:
+    for index, (state, result) in enumerate(zip(states, results), first):
+        if state.shape is not None and result.shape is not None:
+            if state.rank != result.rank:
+                call.fail("rank", f"the state {call.describe(index)} leaves the body as {result}", index)
+            for a, b in zip(state.shape, result.shape):
+                call.need(a, "==", b, f"the state {call.describe(index)} must keep its shape")

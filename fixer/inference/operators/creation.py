@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -56,11 +57,7 @@ def range_(call: Call) -> Fact:
         return call.unknown(1)
     dtype = call.fact(0).dtype
     if any(isinstance(item, float) and not item.is_integer() for item in (start, limit, delta)):
-        if not all(isinstance(item, float) for item in (start, limit)):
-            return call.unknown(1)
-        # Runtimes divide in the operands' type or in double.
-        counts = {max(math.ceil((kind(limit) - kind(start)) / kind(delta)), 0) for kind in (np.float32, np.float64)}
-        return shaped(counts) if len(counts) == 1 else call.unknown(1)
+        return _fractional_range(call, start, limit, delta)
     start, limit, delta = (int(item) if isinstance(item, float) else item for item in (start, limit, delta))
     span = algebra.sub(limit, start) if delta > 0 else algebra.sub(start, limit)
     scale = algebra.denominator(span)
@@ -72,6 +69,14 @@ def range_(call: Call) -> Fact:
     return shaped(
         [count], values.array_of([algebra.add(start, delta * step) for step in range(count)], (count,), dtype)
     )
+
+
+def _fractional_range(call: Call, start: Any, limit: Any, delta: float) -> Fact:
+    if not all(isinstance(item, float) for item in (start, limit)):
+        return call.unknown(1)
+    # Runtimes divide in the operands' type or in double.
+    counts = {max(math.ceil((kind(limit) - kind(start)) / kind(delta)), 0) for kind in (np.float32, np.float64)}
+    return shaped(counts) if len(counts) == 1 else call.unknown(1)
 
 
 @infers("EyeLike")

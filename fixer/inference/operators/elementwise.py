@@ -10,7 +10,7 @@ import numpy as np
 
 from ...graph import dtypes
 from ...graph.dtypes import Array
-from ...graph.facts import RANDOM, Fact
+from ...graph.facts import RANDOM, Fact, Shape
 from ...sizes import algebra
 from ...sizes.algebra import Dim
 from ..call import Call, Undecided, infers, shaped
@@ -150,21 +150,24 @@ def arithmetic(call: Call) -> Fact:
         shape = None if shape is None or fact.shape is None else call.broadcast(shape, fact.shape)
     if shape is None or all(fact.value is None for fact in operands) or not values.is_small(shape):
         return Fact(0, shape)
+    return Fact(0, shape, _elements(call, operands, shape))
+
+
+def _elements(call: Call, operands: list[Fact], shape: Shape) -> Array | None:
+    """Those of a small result, as numbers or as sizes."""
     op, source = call.node.op, operands[-1 if call.node.op == "Where" else 0].dtype
     dtype = dtypes.BOOL if op in _PREDICATES else source
     if op in _ON_NUMBERS and all(fact.numbers is not None for fact in operands):
         with np.errstate(all="ignore"):
             result = _ON_NUMBERS[op](*(fact.value for fact in operands))
-        return Fact(0, shape, None if result is None else np.asarray(result))
+        return None if result is None else np.asarray(result)
     if op == "Where" and operands[0].numbers is not None:
         yes, no = values.padded(operands[1]), values.padded(operands[2])
         if yes is not None and no is not None:
-            return Fact(
-                0, shape, values.array_of(np.where(operands[0].numbers, yes, no).ravel().tolist(), shape, dtype)
-            )
+            return values.array_of(np.where(operands[0].numbers, yes, no).ravel().tolist(), shape, dtype)
     if any(fact.value is None for fact in operands):
-        return Fact(0, shape)
-    return Fact(0, shape, values.mapped(functools.partial(_on_sizes, call, source), operands, shape, dtype))
+        return None
+    return values.mapped(functools.partial(_on_sizes, call, source), operands, shape, dtype)
 
 
 def _on_sizes(call: Call, dtype: int, *dims: Dim) -> Dim | None:

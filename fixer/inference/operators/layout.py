@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...graph import dtypes
+from ...graph.dtypes import Array
 from ...graph.facts import Fact, Shape, shape_text
 from ...sizes import algebra
 from ...sizes.algebra import Dim
@@ -60,16 +61,7 @@ def reshape(call: Call) -> Fact:
     numbers = [item for item in target if isinstance(item, int)]
     if numbers.count(-1) > 1 or min(numbers, default=0) < -1:
         call.fail("shape", f"the target shape {shape_text(target)} may hold one -1 and no other negative size")
-    dims: list[Dim] = []
-    for axis, item in enumerate(target):
-        if item == 0 and not call.attr("allowzero"):
-            if source is not None and axis >= len(source):
-                call.fail("rank", f"the 0 at place {axis} copies an axis that {call.describe(0)} lacks", 0)
-            dims.append(call.fresh() if source is None else source[axis])
-        elif -1 in numbers and source and axis < len(source) and _may_copy(call, item, source):
-            dims.append(algebra.select(as_size(call, item), item, source[axis]))
-        else:
-            dims.append(as_size(call, item))
+    dims = [_target_size(call, axis, item, has_open_axis=-1 in numbers) for axis, item in enumerate(target)]
     open_axes = [axis for axis, item in enumerate(target) if item is None or item == -1]
     if source is None or len(open_axes) > 1:
         return shaped(call.fresh() if dim == -1 else dim for dim in dims)
@@ -83,6 +75,18 @@ def reshape(call: Call) -> Fact:
         call.need(have, "%", want, what)
         dims[open_axes[0]] = algebra.floordiv(have, want)
     return _reshaped(call, tuple(dims))
+
+
+def _target_size(call: Call, axis: int, item: Any, *, has_open_axis: bool) -> Dim:
+    """One element of a Reshape's target, in which 0 means "as before"."""
+    source = call.fact(0).shape
+    if item == 0 and not call.attr("allowzero"):
+        if source is not None and axis >= len(source):
+            call.fail("rank", f"the 0 at index {axis} copies an axis that {call.describe(0)} lacks", 0)
+        return call.fresh() if source is None else source[axis]
+    if has_open_axis and source and axis < len(source) and _may_copy(call, item, source):
+        return algebra.select(as_size(call, item), item, source[axis])
+    return as_size(call, item)
 
 
 def _may_copy(call: Call, item: Dim | None, source: Shape) -> bool:
@@ -164,13 +168,15 @@ def concat(call: Call) -> Fact:
         for place in range(rank):
             if place != axis:
                 dims[place] = call.same(dims[place], shape[place], f"the inputs must agree on axis {place}")
-    if any(fact.value is not None for fact in parts) and values.is_small(tuple(dims)):
-        if all(fact.numbers is not None for fact in parts):
-            return shaped(dims, np.concatenate([fact.value for fact in parts if fact.value is not None], axis))
-        arrays = [array for array in map(values.padded, parts) if array is not None]
-        if len(arrays) == len(parts):
-            return shaped(dims, np.concatenate(arrays, axis))
-    return shaped(dims)
+    return shaped(dims, _joined_elements(parts, axis) if values.is_small(tuple(dims)) else None)
+
+
+def _joined_elements(parts: list[Fact], axis: int) -> Array | None:
+    if all(fact.value is None for fact in parts):
+        return None
+    are_numbers = all(fact.numbers is not None for fact in parts)
+    arrays = [array for fact in parts if (array := fact.value if are_numbers else values.padded(fact)) is not None]
+    return np.concatenate(arrays, axis) if len(arrays) == len(parts) else None
 
 
 @infers("Split")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from ...graph import dtypes
+from ...graph.dtypes import Array
 from ...graph.facts import Fact, Shape
 from ...sizes import algebra
 from ..call import Call, infers, shaped
@@ -28,26 +29,32 @@ def _reduced(call: Call, shape: Shape, axes: list[int]) -> Shape:
 @infers(" ".join(_ON_SIZES) + " ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare")
 def reduce(call: Call) -> Fact:
     source, axes = call.fact(0), call.integers("axes")
-    if (
-        not call.has("axes")
-        and not call.attr("keepdims")
-        and not call.attr("noop_with_empty_axes")
-        and source.shape is None
-    ):
+    is_total = not call.has("axes") and not call.attr("keepdims") and not call.attr("noop_with_empty_axes")
+    if is_total and source.shape is None:
         return shaped([])
     shape = call.shape(0)
     if axes is None and call.has("axes"):
-        count = call.fact("axes").size
-        if call.attr("keepdims"):
-            return shaped(1 if dim == 1 else call.fresh() for dim in shape)
-        return shaped(None) if count is None else call.unknown(len(shape) - count)
+        return _over_unknown_axes(call, shape)
     if not axes and call.attr("noop_with_empty_axes"):
         return shaped(shape)
     dims = _reduced(call, shape, call.axes(axes or range(len(shape)), len(shape)))
+    return shaped(dims, _reduced_sizes(call, dims))
+
+
+def _over_unknown_axes(call: Call, shape: Shape) -> Fact:
+    if call.attr("keepdims"):
+        return shaped(1 if dim == 1 else call.fresh() for dim in shape)
+    count = call.fact("axes").size
+    return shaped(None) if count is None else call.unknown(len(shape) - count)
+
+
+def _reduced_sizes(call: Call, dims: Shape) -> Array | None:
+    """The one element that a reduction of known integers leaves."""
+    source = call.fact(0)
     items = call.elements(0) if source.value is not None and source.dtype in dtypes.INTEGERS else None
-    if call.node.op in _ON_SIZES and items and None not in items and all(dim == 1 for dim in dims):
-        return shaped(dims, values.array_of([functools.reduce(_ON_SIZES[call.node.op], items)], dims, source.dtype))
-    return shaped(dims)
+    if call.node.op not in _ON_SIZES or not items or None in items or any(dim != 1 for dim in dims):
+        return None
+    return values.array_of([functools.reduce(_ON_SIZES[call.node.op], items)], dims, source.dtype)
 
 
 @infers("ArgMax ArgMin")

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule, Value, dtypes
+from fixer.plugin import Context, Node, Problem, Repair, Rule, Value, dtypes, replacing
 
 from ...casting import is_fixed
 from .integers import as_integers, has_cast_like
@@ -39,12 +39,9 @@ class Int64Cast(Rule):
             array = dtypes.converted(source.constant, dtypes.INT64)
             return Problem(message, Repair("store the result", lambda edit: edit.replace(node, edit.constant(array))))
         if source.fact.dtype == dtypes.BOOL and node.opset >= 9:
-
-            def choose(edit: Edit) -> None:
-                edit.replace(node, edit.add("Where", source, edit.constant(1), edit.constant(0)))
-
+            choose = replacing(node, lambda op: op.Where(source, op.constant(1), op.constant(0)))
             return Problem(message, Repair("choose 1 or 0 with Where", choose))
-        repair = Repair("use CastLike", lambda edit: edit.replace(node, as_integers(edit, source)))
+        repair = Repair("use CastLike", replacing(node, lambda op: as_integers(op, source)))
         return Problem(message, repair) if has_cast_like(node, context) else None
 
 

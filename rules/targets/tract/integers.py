@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Value, dtypes
+from fixer.plugin import Builder, Context, Node, Value, dtypes
 
 from ...casting import tied_outputs
 
@@ -35,9 +35,6 @@ def has_cast_like(node: Node, context: Context) -> bool:
     return node.opset >= _CAST_LIKE or context.opset_obstacle(_CAST_LIKE) is None
 
 
-def as_integers(edit: Edit, value: Value) -> Value:
-    """CastLike takes its type from a real int64. An older model is raised to the opset that has it."""
-    result = edit.add("CastLike", value, edit.constant(0))
-    if result.producer is not None and result.producer.opset < _CAST_LIKE:
-        edit.require_opset(_CAST_LIKE, node=result.producer)
-    return result
+def as_integers(op: Builder, value: Value) -> Value:
+    """CastLike takes its type from a real int64."""
+    return op.CastLike(value, op.constant(0))

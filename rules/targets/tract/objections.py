@@ -1,27 +1,115 @@
-"""What every version of tract is known to reject or miscompute, and a lowering can replace."""
+"""What tract is known to reject or miscompute, and a lowering can replace."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from fixer.plugin import Node, dtypes
 
+from ... import einsum
 from ...padding import amounts
+from ...slicing import cuts
+
+Objection = Callable[[Node], str | None]
+_OBJECTIONS: dict[str, Objection] = {}
 
 
 def objection(node: Node) -> str | None:
-    dtype = node.inputs[0].fact.dtype if node.inputs else 0
-    is_plain = node.input(2) is None and node.attr("alpha") == 1
-    if (node.is_op("Sigmoid", "LeakyRelu", "HardSwish") and dtype == dtypes.DOUBLE) or (
-        node.is_op("Gemm") and dtype not in (0, dtypes.FLOAT) and not is_plain
-    ):
-        return f"tract has no {node.op} of this form on {dtypes.name(dtype)}"
-    if node.is_op("ReduceLogSumExp") and dtype in dtypes.FLOATS:
-        return "tract overflows in it"
-    if node.is_op("Pad") and node.attr("mode") == "wrap":
+    is_meant = node.op in _OBJECTIONS and node.schema is not None and node.inputs
+    return _OBJECTIONS[node.op](node) if is_meant else None
+
+
+def _to(operators: str) -> Callable[[Objection], Objection]:
+    def register(function: Objection) -> Objection:
+        _OBJECTIONS.update(dict.fromkeys(operators.split(), function))
+        return function
+
+    return register
+
+
+@_to("Sigmoid LeakyRelu HardSwish")
+def _activation(node: Node) -> str | None:
+    return f"tract has no {node.op} on double" if node.inputs[0].fact.dtype == dtypes.DOUBLE else None
+
+
+@_to("Gemm")
+def _gemm(node: Node) -> str | None:
+    dtype, is_plain = node.inputs[0].fact.dtype, node.input(2) is None and node.attr("alpha") == 1
+    return None if is_plain or dtype in (0, dtypes.FLOAT) else f"tract has no Gemm of this form on {dtypes.name(dtype)}"
+
+
+@_to("ReduceLogSumExp")
+def _exponential(node: Node) -> str | None:
+    return "tract overflows in it" if node.inputs[0].fact.dtype in dtypes.FLOATS else None
+
+
+@_to("Pad")
+def _pad(node: Node) -> str | None:
+    if node.attr("mode") == "wrap":
         return "tract has no mode 'wrap'"
-    if node.is_op("Pad") and any(min(before, after) < 0 for _, before, after in amounts(node)):
+    if any(min(before, after) < 0 for _, before, after in amounts(node)):
         return "tract reads a negative amount as a huge one"
-    if node.is_op("SequenceAt", "ConcatFromSequence", "SequenceLength"):
-        return "it reads a sequence, and tract has none"
-    if node.is_op("If") and any(body.guard == 1 for body in node.bodies):
+    pads = node.input("pads")
+    return "its amounts are computed, and tract takes only constants" if pads and pads.fact.numbers is None else None
+
+
+@_to("SequenceAt ConcatFromSequence SequenceLength")
+def _sequence(node: Node) -> str | None:
+    return "it reads a sequence, and tract has none"
+
+
+@_to("If")
+def _decided_if(node: Node) -> str | None:
+    if any(body.guard == 1 for body in node.bodies):
         return "its condition is the same in every run, and tract wants both branches to give the same shapes"
     return None
+
+
+@_to("Scan")
+def _scan(node: Node) -> str | None:
+    if any(node.attr("scan_input_directions", ())) or any(node.attr("scan_output_directions", ())):
+        return "it runs backwards, which tract 0.22 and older ignore"
+    axes = (*node.attr("scan_input_axes", ()), *node.attr("scan_output_axes", ()))
+    return "it counts an axis from the end, on which tract 0.22 and older crash" if min(axes, default=0) < 0 else None
+
+
+@_to("ConstantOfShape")
+def _fill(node: Node) -> str | None:
+    return None if "value" in node.attrs else "it has no value, and tract then fills in a double"
+
+
+@_to("ArrayFeatureExtractor")
+def _feature(node: Node) -> str | None:
+    return "its index is a scalar, and tract then drops an axis" if node.inputs[1].fact.rank == 0 else None
+
+
+@_to("Einsum")
+def _einsum(node: Node) -> str | None:
+    return (
+        "it broadcasts, and tract holds all axes of a label to one size" if any(einsum.broadcast_axes(node)) else None
+    )
+
+
+@_to("Flatten")
+def _flatten(node: Node) -> str | None:
+    dynamic = sum(not isinstance(dim, int) for dim in node.inputs[0].fact.shape or ())
+    return "it has several dynamic axes, and tract's takes one" if dynamic > 1 else None
+
+
+@_to("Resize")
+def _resize(node: Node) -> str | None:
+    sizes, scales, shape = node.input("sizes"), node.input("scales"), node.inputs[0].fact.shape or ()
+    if sizes and sizes.fact.numbers is None:
+        return "its sizes are dynamic, and tract takes only constant ones"
+    factors = () if scales is None or scales.constant is None or node.attr("axes") else scales.constant.tolist()
+    if any(0 < factor < 1 and not isinstance(dim, int) for factor, dim in zip(factors, shape)):
+        return "it shrinks a dynamic axis, and tract cannot compute the new size"
+    return None
+
+
+@_to("Slice")
+def _slice(node: Node) -> str | None:
+    found = cuts(node)
+    if any(cut.step != 1 and not isinstance(cut.size, int) for cut in found):
+        return "it has a step on a dynamic axis, which tract does not take"
+    return "it ends past its axis, and tract does not cut the end" if any(cut.is_overlong for cut in found) else None

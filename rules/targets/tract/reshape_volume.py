@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from fixer.plugin import Context, Dim, Edit, Node, Phase, Problem, Repair, Rule, Value
+from fixer.plugin import Builder, Context, Dim, Node, Phase, Problem, Repair, Rule, Value, replacing
 
-from .sizes import SizeBuilder
+from ...size_writer import SizeWriter, restated
 
 
 class ReshapeVolume(Rule):
@@ -42,10 +42,10 @@ class ReshapeVolume(Rule):
         factors = long[first : first + len(long) - len(short) + 1]
         if short[first + 1 :] != long[first + len(factors) :] or not _is_product_of_sums(factors):
             return None
-        if (first == 0 and _is_written_as_product(node)) or not all(map(SizeBuilder(node).has, factors)):
+        if (first == 0 and _is_written_as_product(node)) or not all(map(SizeWriter.around(node).has, factors)):
             return None
         repair = Repair(
-            "write it as a product, on the leading axes", partial(_regroup, node=node, first=first, factors=factors)
+            "write it as a product, on the leading axes", replacing(node, partial(_regrouped, node, first, factors))
         )
         return Problem(f"tract does not see that {short[first]} is the product of {len(factors)} sizes", repair)
 
@@ -65,22 +65,17 @@ def _is_written_as_product(node: Node) -> bool:
     return target is None or target.is_op("Constant") or any(s.producer and s.producer.is_op("Mul") for s in sizes)
 
 
-def _regroup(edit: Edit, node: Node, first: int, factors: Sequence[Dim]) -> None:
-    before, after, sizes = node.inputs[0].fact.shape or (), node.outputs[0].fact.shape or (), SizeBuilder(node)
+def _regrouped(node: Node, first: int, factors: Sequence[Dim], op: Builder) -> Value:
+    before, after, sizes = op.shape(node.inputs[0]), op.shape(node.outputs[0]), SizeWriter.around(node)
     merges = len(after) < len(before)
     old, new = (len(factors), 1) if merges else (1, len(factors))
-    value, whole = _transposed(edit, node.inputs[0], _to_front(len(before), first, old)), sizes.product(edit, factors)
+    value, whole = op.transpose(node.inputs[0], _to_front(len(before), first, old)), sizes.product(op, factors)
     if not merges:
-        value = sizes.restated(edit, value, [0], whole)
+        value = restated(op, value, [0], whole)
     others = [*before[:first], *before[first + old :]]
-    parts = [whole if merges else sizes.tensor(edit, factors), *([sizes.tensor(edit, others)] if others else [])]
-    value = edit.add("Reshape", value, edit.add("Concat", *parts, axis=0))
-    edit.replace(node, _transposed(edit, value, np.argsort(_to_front(len(after), first, new)).tolist()))
+    parts = [whole if merges else sizes.vector(op, factors), *([sizes.vector(op, others)] if others else [])]
+    return op.transpose(op.Reshape(value, op.Concat(*parts, axis=0)), np.argsort(_to_front(len(after), first, new)))
 
 
 def _to_front(rank: int, first: int, count: int) -> list[int]:
     return [*range(first, first + count), *range(first), *range(first + count, rank)]
-
-
-def _transposed(edit: Edit, value: Value, order: list[int]) -> Value:
-    return value if order == sorted(order) else edit.add("Transpose", value, perm=order)

@@ -1,9 +1,9 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Pattern, Phase, Problem, Repair, Rule, Value, algebra
+from fixer.plugin import Builder, Context, Node, Pattern, Phase, Problem, Repair, Rule, Value, algebra, replacing
 
+from ...size_writer import FAR
 from .integers import as_integers, has_cast_like
-from .sizes import FAR, size_of
 
 _REMAINDER = Pattern("Mod", "shift", "size")
 
@@ -46,15 +46,14 @@ class RolledAxis(Rule):
         if isinstance(size, int) or found["cut"].inputs[0].attr("fmod"):
             return None
 
-        def gather(edit: Edit) -> None:
-            count = size_of(edit, x, axis)
-            places, length = edit.add("Range", edit.constant(0), count, edit.constant(1)), as_integers(edit, count)
+        def gather(op: Builder) -> Value:
+            count = op.squeeze(op.vector([op.size(x, axis)]), [0])
+            indices, length = op.Range(op.constant(0), count, op.constant(1)), as_integers(op, count)
             # tract's remainder keeps the sign of the dividend, so that must not be negative.
-            ahead = edit.add("Add", edit.add("Mul", length, edit.constant(abs(shift))), edit.constant(shift))
-            rolled = edit.add("Mod", edit.add("Add", as_integers(edit, places), ahead), length)
-            edit.replace(node, edit.add("Gather", x, rolled, axis=axis))
+            ahead = op.Add(op.Mul(length, abs(shift)), shift)
+            return op.Gather(x, op.Mod(op.Add(as_integers(op, indices), ahead), length), axis=axis)
 
-        return Problem("it rolls a dynamic axis", Repair("gather the rolled places", gather))
+        return Problem("it rolls a dynamic axis", Repair("gather the rolled indices", replacing(node, gather)))
 
 
 def _element(value: Value) -> object:

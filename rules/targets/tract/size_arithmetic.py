@@ -2,22 +2,23 @@ from __future__ import annotations
 
 from functools import partial
 
-from fixer.plugin import OVERRIDABLE, Context, Edit, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import (
+    OVERRIDABLE,
+    Builder,
+    Context,
+    Node,
+    Phase,
+    Problem,
+    Repair,
+    Rule,
+    Value,
+    dtypes,
+    replacing,
+)
 
-from .sizes import SizeBuilder, size_makers
+from ...size_writer import SizeWriter, size_makers
+from .size_operands import SIZE_OPERANDS
 
-_SIZE_OPERANDS = {
-    "ConstantOfShape": ("input",),
-    "Expand": ("shape",),
-    "OneHot": ("depth",),
-    "Pad": ("pads",),
-    "Range": ("start", "limit", "delta"),
-    "Reshape": ("shape",),
-    "Slice": ("starts", "ends", "axes", "steps"),
-    "Split": ("split",),
-    "Tile": ("repeats",),
-    "TopK": ("K",),
-}
 _FOLLOWED = (
     *("Shape", "Size", "Gather", "Slice", "Split", "Concat", "Squeeze", "Unsqueeze", "Reshape", "Identity", "Cast"),
     *("Add", "Sub", "Mul", "Div", "Neg", "Min", "Max", "ConstantOfShape", "Equal", "Where", "Transpose"),
@@ -40,12 +41,12 @@ class SizeArithmetic(Rule):
     target = "tract"
     is_workaround = True
     order = Phase.WIDENING
-    operators = tuple(_SIZE_OPERANDS)
+    operators = tuple(SIZE_OPERANDS)
     faults = (None,)
     cures = ("shape input is variable",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
-        for name in _SIZE_OPERANDS[node.op]:
+        for name in SIZE_OPERANDS[node.op]:
             value = node.input(name)
             if value is None or value.fact.value is None or value.fact.marks & OVERRIDABLE:
                 continue
@@ -56,11 +57,12 @@ class SizeArithmetic(Rule):
             if lost is None or not any(_measures_symbol(maker) for maker in makers):
                 continue
             if value.fact.numbers is not None or (
-                value.fact.dtype == dtypes.INT64 and all(map(SizeBuilder(node).has, value.fact.value.flat))
+                value.fact.dtype == dtypes.INT64 and all(map(SizeWriter.around(node).has, value.fact.value.flat))
             ):
                 message = f"its {name} goes through {lost.op} {lost.label!r}, where tract loses track of sizes"
                 return Problem(
-                    message, Repair("compute it in int64 from the shapes", partial(_rebuild, node=node, name=name))
+                    message,
+                    Repair("compute it in int64 from the shapes", replacing(node, partial(_rebuilt, node, name))),
                 )
         return None
 
@@ -73,12 +75,12 @@ def _measures_symbol(maker: Node) -> bool:
     return maker.is_op("Shape", "Size") and maker.inputs[0].fact.static_shape is None
 
 
-def _rebuild(edit: Edit, node: Node, name: str) -> None:
-    assert node.schema is not None
-    index = node.schema.input_index[name]
-    fact = node.inputs[index].fact
-    assert fact.value is not None
-    if fact.numbers is not None:
-        edit.set_input(node, index, edit.constant(fact.numbers))
+def _rebuilt(node: Node, name: str, op: Builder) -> list[Value]:
+    old, sizes = node.input(name), SizeWriter.around(node)
+    assert old is not None and old.fact.value is not None
+    dims = old.fact.value.ravel().tolist()
+    if old.fact.numbers is not None:
+        new = op.constant(old.fact.numbers)
     else:
-        edit.set_input(node, index, SizeBuilder(node).tensor(edit, fact.value.ravel().tolist(), fact.static_shape))
+        new = sizes.vector(op, dims) if old.fact.rank else sizes.scalar(op, dims[0])
+    return op.copy(node, [new if value is old else value for value in node.inputs])

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Node, Phase, Problem, Repair, Value
+from fixer.plugin import Builder, Context, Model, ModelRule, Node, Phase, Problem, Repair, Value, replacing
 
 from .integers import as_integers, has_cast_like, is_symbolic
 
@@ -32,29 +32,35 @@ class SizeAsData(ModelRule):
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         known: dict[Value, bool] = {}
         for node in list(model.nodes()):
-            if node.is_op(*_NEED_NUMBERS) and node.fault is None and node.outputs[0].fact.value is None:
-                for index, value in enumerate(node.inputs):
-                    if (node.op, index) not in (("TopK", 1), ("CumSum", 1)) and is_symbolic(value, known):
-                        yield from _cast(node, value.name, context, partial(_cast_input, node=node, index=index))
-            if node.is_op("Mul") and node.fault is None and node.outputs[0].fact.value is None:
-                for index, value in enumerate(node.inputs):
-                    # tract tries to evaluate a factor that is a size when it loads the model.
-                    if value.fact.value is not None and value.fact.numbers is None and is_symbolic(value, known):
-                        yield from _cast(node, value.name, context, partial(_cast_input, node=node, index=index))
-            for index, value in enumerate(node.outputs):
-                if value.exports and not node.scope.is_function and is_symbolic(value, known):
-                    yield from _cast(node, value.name, context, partial(_cast_output, node=node, index=index))
-                    known.pop(value, None)
+            if node.fault is not None:
+                continue
+            inputs = [index for index in _inputs_of_numbers(node) if is_symbolic(node.inputs[index], known)]
+            returned = [] if node.scope.is_function else [value for value in node.outputs if value.exports]
+            outputs = [value for value in returned if is_symbolic(value, known)]
+            if (inputs or outputs) and has_cast_like(node, context):
+                name = (node.inputs[inputs[0]] if inputs else outputs[0]).name
+                # Real integers go in first, which may leave nothing to do for the outputs.
+                write = (
+                    partial(_with_real_inputs, node, inputs) if inputs else partial(_with_real_outputs, node, outputs)
+                )
+                repair = Repair("make it a real int64", replacing(node, write))
+                yield Problem(f"tract holds {name!r} in its symbolic type", repair, node=node)
+                known = {value: answer for value, answer in known.items() if not answer}
 
 
-def _cast(node: Node, name: str, context: Context, apply: partial[None]) -> Iterator[Problem]:
-    if has_cast_like(node, context):
-        yield Problem(f"tract holds {name!r} in its symbolic type", Repair("make it a real int64", apply), node=node)
+def _inputs_of_numbers(node: Node) -> list[int]:
+    """The inputs that must be real integers, where the result is data."""
+    if not node.outputs or node.outputs[0].fact.value is not None:
+        return []
+    if node.is_op("Mul"):
+        # tract tries to evaluate a factor that is a size when it loads the model.
+        return [index for index, v in enumerate(node.inputs) if v.fact.value is not None and v.fact.numbers is None]
+    return list(range(1 if node.is_op("TopK", "CumSum") else len(node.inputs))) if node.is_op(*_NEED_NUMBERS) else []
 
 
-def _cast_input(edit: Edit, node: Node, index: int) -> None:
-    edit.change_input(node, index, partial(as_integers, edit))
+def _with_real_inputs(node: Node, indices: list[int], op: Builder) -> list[Value]:
+    return op.copy(node, [as_integers(op, v) if index in indices else v for index, v in enumerate(node.inputs)])
 
 
-def _cast_output(edit: Edit, node: Node, index: int) -> None:
-    edit.change_output(node, index, partial(as_integers, edit))
+def _with_real_outputs(node: Node, outputs: list[Value], op: Builder) -> list[Value]:
+    return [as_integers(op, new) if old in outputs else new for old, new in zip(node.outputs, op.copy(node))]

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, algebra
+from fixer.plugin import Builder, Context, Node, Phase, Problem, Repair, Rule, Value, algebra, replacing
 
-from .sizes import SizeBuilder
+from ...size_writer import SizeWriter, restated
 
 
 class StridedSize(Rule):
@@ -28,7 +28,7 @@ class StridedSize(Rule):
         output, strides = node.outputs[0], node.attr("strides", ())
         if node.opset < 10 or all(stride <= 1 for stride in strides):
             return None
-        shape, sizes = output.fact.shape or (), SizeBuilder(node)
+        shape, sizes = output.fact.shape or (), SizeWriter.around(node)
         axes = [
             axis
             for axis, (dim, stride) in enumerate(zip(shape[2:], strides), 2)
@@ -39,7 +39,10 @@ class StridedSize(Rule):
             return None
         dims = [shape[axis] for axis in axes]
 
-        def restate(edit: Edit) -> None:
-            edit.change_output(node, 0, lambda value: sizes.restated(edit, value, axes, sizes.tensor(edit, dims)))
+        def write(op: Builder) -> list[Value]:
+            first, *others = op.copy(node)
+            return [restated(op, first, axes, sizes.vector(op, dims)), *others]
 
-        return Problem(f"tract does not see that its size is {dims[0]}", Repair("say so with a Slice", restate))
+        return Problem(
+            f"tract does not see that its size is {dims[0]}", Repair("say so with a Slice", replacing(node, write))
+        )

@@ -1,9 +1,9 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Problem, Repair, Rule
+from fixer.plugin import Builder, Context, Node, Problem, Repair, Rule, Value, replacing
 
+from ...size_writer import restated
 from .integers import as_integers, has_cast_like, is_symbolic
-from .sizes import SizeBuilder
 
 
 class SymbolicTopK(Rule):
@@ -31,13 +31,9 @@ class SymbolicTopK(Rule):
             return None
         axis = node.attr("axis") % len(shape)
 
-        def resolve(edit: Edit) -> None:
-            edit.change_input(node, 1, lambda value: as_integers(edit, value))
-            for index in (0, 1) if count.fact.value is not None else ():
-                edit.change_output(node, index, lambda value: SizeBuilder(node).restated(edit, value, [axis], count))
+        def write(op: Builder) -> list[Value]:
+            results = op.copy(node, [node.inputs[0], as_integers(op, count)])
+            return results if count.fact.value is None else [restated(op, value, [axis], count) for value in results]
 
-        return (
-            Problem("its count is a dynamic size", Repair("make it a real int64", resolve))
-            if has_cast_like(node, context)
-            else None
-        )
+        repair = Repair("make it a real int64", replacing(node, write))
+        return Problem("its count is a dynamic size", repair) if has_cast_like(node, context) else None

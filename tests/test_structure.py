@@ -1,0 +1,94 @@
+"""How the code is put together: no cycles of imports, and no verdict that follows from our own wording."""
+
+import ast
+import graphlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+from fixer import pipeline
+
+from .support import ROOT
+
+
+def imported_modules(path):
+    """Also those that a function imports."""
+    tree = ast.parse(path.read_text("utf-8"))
+    for_typing = {n for block in ast.walk(tree) if is_for_typing(block) for line in block.body for n in ast.walk(line)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.level and node not in for_typing:
+            base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            files = [base.with_suffix(".py"), *(base / f"{alias.name}.py" for alias in node.names)]
+            yield from (file for file in files if file.is_file())
+
+
+def is_for_typing(node):
+    return isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"
+
+
+def test_no_import_goes_in_a_circle():
+    graph = {path: set(imported_modules(path)) for path in (ROOT / "fixer").rglob("*.py")}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph)
+
+
+def test_the_architecture_page_lists_the_phases():
+    rows = re.findall(
+        r"^\| ([a-z ]+) \| `(\w+)` \| `(\w+)`: (.*) \|$", (ROOT / "docs/architecture.md").read_text(), re.M
+    )
+    assert rows == [(p.name, p.needs.name, p.ensures.name, p.ensures.value) for p in pipeline.PHASES]
+
+
+class Reworded(ast.NodeTransformer):
+    """Gives each piece of prose other words, and no two pieces the same."""
+
+    def visit_Constant(self, node):
+        text = node.value
+        if (
+            isinstance(text, str)
+            and re.search(r"(?<![\w\\])[a-z]{2,} [a-z]+\b", text)
+            and not re.search(r"[\\{|]", text)
+        ):
+            node.value = f"reworded {node.lineno} {node.col_offset}"
+        return node
+
+
+VERDICTS = """
+import json, fixer
+from fixer.runtimes.installed import shared_workers
+from tests.cases import CASES
+from tests.support import parse
+
+MORE = [
+    ("(float[n] x) => (float[?] y) { h = Neg(x) u = Unique(h) y = Abs(u) }", {"target": "tract"}),
+    ("(double[n] x) => (double[n] y) { y = Atan(x) }", {"target": "tract,onnxruntime"}),
+    ("(float[77] x, int64[2] s) => (float[?,?] y) { y = Reshape(x, s) }", {"strict": True}),
+    ("(float[n,2,3,3] x) => (float[n,2,3,3] y) { y = LRN<size = 2>(x) }", {"select": []}),
+    ("(float[n] x) => (float[n] y) { y = Erf(x) }", {"without": "Erf"}),
+]
+found = []
+with shared_workers():
+    models = [(case.build(), case.arguments) for case in CASES[::9] if not case.external]
+    for model, options in models + [(parse(text), options) for text, options in MORE]:
+        try:
+            result = fixer.fix(model, **options)
+        except fixer.NotMendedError as error:
+            result = error.result
+        checked, findings = result.verification, [(f.rule, f.status, f.node) for f in result.findings]
+        verdict = findings, result.ok, checked.assurance, len(checked.unchecked), [t.outcome for t in checked.targets]
+        found.append([verdict, str(result)])
+print(json.dumps(found))
+"""
+
+
+def test_no_verdict_changes_when_every_message_does(tmp_path):
+    shutil.copytree(ROOT / "fixer", tmp_path / "fixer", ignore=shutil.ignore_patterns("__pycache__"))
+    for path in (tmp_path / "fixer").rglob("*.py"):
+        path.write_text(ast.unparse(Reworded().visit(ast.parse(path.read_text("utf-8")))), "utf-8")
+    arguments, env = [sys.executable, "-c", VERDICTS], os.environ | {"PYTHONPATH": str(ROOT)}
+    runs = [subprocess.Popen(arguments, cwd=folder, env=env, stdout=subprocess.PIPE) for folder in (ROOT, tmp_path)]
+    usual, reworded = (json.loads(run.communicate()[0]) for run in runs)
+    assert [verdict for verdict, _ in reworded] == [verdict for verdict, _ in usual]
+    assert all("reworded" in text for _, text in reworded)
