@@ -24,7 +24,7 @@ def runtimes_stay_alive():
 
 
 def passes(commit, release, folder):
-    parts = ["tests", "examples", "fixtures", "benchmarks", "docs", "README.md"]
+    parts = ["tests", "examples", "fixtures", "benchmarks", "docs", "README.md", "fixer/report/schema.json"]
     archive = subprocess.run(["git", "archive", commit, *parts], cwd=HERE.parent, check=True, stdout=subprocess.PIPE)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")

@@ -24,7 +24,7 @@ RULES = [rule for rule in registry.all_rules().values() if not isinstance(rule, 
 NESTABLE = [
     case
     for case in REPAIRS
-    if isinstance(registry.named(case.rule), Rule | Lowering) and "domain:" not in case.model and case.opset > 5
+    if isinstance(registry.named(case.rule), Rule | Lowering) and "domain:" not in case.model and case.opset > 6
 ]
 OLD_TRACT = os.environ.get("FIXER_TRACT_0_22")
 

@@ -41,6 +41,9 @@ def test_the_architecture_page_lists_the_phases():
     assert rows == [(p.name, p.needs.name, p.ensures.name, p.ensures.value) for p in pipeline.PHASES]
 
 
+RELEASED_VALUES = ("not run", "not tried")
+
+
 class Reworded(ast.NodeTransformer):
     """Gives each piece of prose other words, and no two pieces the same."""
 
@@ -50,6 +53,7 @@ class Reworded(ast.NodeTransformer):
             isinstance(text, str)
             and re.search(r"(?<![\w\\])[a-z]{2,} [a-z]+\b", text)
             and not re.search(r"[\\{|]", text)
+            and text not in RELEASED_VALUES
         ):
             node.value = f"reworded {node.lineno} {node.col_offset}"
         return node
