@@ -17,7 +17,7 @@ from .errors import (
     WriteError,
 )
 from .report.result import Result
-from .results import Comparison, Divergence, Finding, Inferred, TargetStatus, ValueDrift, ValueType, Verification
+from .results import Comparison, Cost, Divergence, Finding, Inferred, TargetStatus, ValueDrift, ValueType, Verification
 
 if TYPE_CHECKING:
     from .api import check, fix, infer
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Comparison",
+    "Cost",
     "Divergence",
     "Finding",
     "FixerError",

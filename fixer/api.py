@@ -56,6 +56,7 @@ def fix(
     runtime_python: Pythons | None = None,
     reproducer: str | os.PathLike[str] | None = None,
     against: Source | None = None,
+    time_limit: float | None = None,
 ) -> Result:
     """Mend a model, verify the result, and write it to `destination` if one is given.
 
@@ -75,6 +76,7 @@ def fix(
         strict=strict,
         dims=dims or {},
         tolerance=tolerance,
+        time_limit=time_limit,
     )
     job = pipeline.Job(
         source,
@@ -108,13 +110,14 @@ def check(
     shape: Shapes | None = None,
     pin: Mapping[str, int] | None = None,
     runtime_python: Pythons | None = None,
+    time_limit: float | None = None,
 ) -> Result:
     """Find what `fix` would repair or refuse, and load it in the targets. `result.sound` is the verdict."""
     require_known("verification", verify, ("static", "load"))
     options = _options(
         target, select, extend_select, ignore, opset, without, only_operators, shape, pin, runtime_python
     )
-    options = dataclasses.replace(options, unsafe=unsafe, verify=verify, strict=strict)
+    options = dataclasses.replace(options, unsafe=unsafe, verify=verify, strict=strict, time_limit=time_limit)
     with Runtimes(options.pythons) as runtimes:
         return pipeline.run(pipeline.Job(source, options, checking=True), runtimes)
 
@@ -170,7 +173,7 @@ def infer(source: Source) -> Inferred:
     return Inferred(
         _public(facts),
         {scope.path: _public(_facts(scope, own)) for scope in inner},
-        tuple(condition.brief for condition in outcome.solution.conditions if condition.certain),
+        outcome.needs,
         tuple(notes),
         shape_at,
     )

@@ -46,6 +46,7 @@ class Options:
     optional_names: frozenset[str] = frozenset()
     """The names in `shapes` and `pins` that come from the settings."""
     pythons: Mapping[str, str] = field(default_factory=dict)
+    time_limit: float | None = None
 
     def __post_init__(self) -> None:
         for target in (*self.targets, *self.pythons):
@@ -61,9 +62,10 @@ class Options:
                 raise UsageError(f"the size of the dimension {name!r} must be a whole number, not {size!r}")
         if self.opset is not None and not _is_whole(self.opset, OLDEST_OPSET):
             raise UsageError(f"the opset must be a whole number from {OLDEST_OPSET} on, not {self.opset!r}")
-        is_number = isinstance(self.tolerance, int | float) and not isinstance(self.tolerance, bool)
-        if self.tolerance is not None and not (is_number and 0 <= self.tolerance < math.inf):
-            raise UsageError(f"the tolerance must be a number from 0 on, not {self.tolerance!r}")
+        for name, number in (("tolerance", self.tolerance), ("time limit", self.time_limit)):
+            is_number = isinstance(number, int | float) and not isinstance(number, bool)
+            if number is not None and not (is_number and 0 <= number < math.inf):
+                raise UsageError(f"the {name} must be a number from 0 on, not {number!r}")
 
     @cached_property
     def rule_targets(self) -> set[str]:

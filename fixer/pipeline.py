@@ -13,6 +13,7 @@ from pathlib import Path
 
 import onnx
 
+from .deadline import OutOfTime
 from .errors import LimitError, UsageError
 from .files import stored as storage
 from .files.staging import staged
@@ -31,7 +32,7 @@ from .rewriter.mend import Rewriter
 from .rewriter.rule import BaseRule
 from .runtimes.installed import Runtimes
 from .signature import interface, rows, shaping
-from .verify import arrays, observing, running, sampling, side_by_side, static, strict
+from .verify import arrays, cost, observing, running, sampling, side_by_side, static, strict
 from .verify.arrays import Arrays
 from .verify.candidate import Candidate
 from .verify.executor import Executor
@@ -205,11 +206,19 @@ def run(job: Job, runtimes: Runtimes) -> Result:
         if options.verify == "run":
             side_by_side.preload_original(executor)
         rewriter = Rewriter(build(stored.proto, stored.filled), options, runtimes, job.progress)
-        declared, log = interface.declared(rewriter.model), Log()
-        candidate = Candidate.of_original(options, executor, rewriter.outcome(rewriter.context()))
+        declared = interface.declared(rewriter.model)
+        original = Candidate.of_original(options, executor, rewriter.outcome(rewriter.context()))
         with against.opened(job.against, runtimes, job.progress) as reference:
-            candidate = _through_the_phases(Work(job, rewriter, rules, reference, log), candidate)
-        return _saved(job, candidate, log, tuple(interface.changes(declared, candidate.model)))
+            work = Work(job, rewriter, rules, reference, Log())
+            try:
+                with runtimes.deadline.after(options.time_limit):
+                    candidate = _through_the_phases(work, original)
+            except OutOfTime:
+                return _unfinished(work, original, "time-limit", f"the limit of {options.time_limit:g} s is reached")
+            except KeyboardInterrupt:
+                _unfinished(work, original, "interrupted", "it was interrupted")
+                raise
+        return _saved(work, candidate, tuple(interface.changes(declared, candidate.model)))
 
 
 def _through_the_phases(work: Work, candidate: Candidate) -> Candidate:
@@ -225,6 +234,16 @@ def _through_the_phases(work: Work, candidate: Candidate) -> Candidate:
     return candidate
 
 
+def _unfinished(work: Work, original: Candidate, rule: str, reason: str) -> Result:
+    """What is known so far. The graph may be halfway through an edit, so only finished versions are used."""
+    candidate = work.fitting.candidate if work.fitting else original
+    if work.fitting is not None:
+        Verdicts(work.fitting, work.log, work.job.reproducer).record_unfinished()
+    work.log.refuse(rule, f"{reason} before the model was verified", "allow more time", summary=reason)
+    outcome = work.rewriter.outcome(candidate.outcome.context)
+    return _saved(work, dataclasses.replace(candidate, outcome=outcome), ())
+
+
 def _verification(candidate: Candidate, log: Log) -> Verification:
     if candidate.outcome.is_refused:
         return Verification()
@@ -234,13 +253,22 @@ def _verification(candidate: Candidate, log: Log) -> Verification:
     return log.closed("static")
 
 
-def _saved(job: Job, candidate: Candidate, log: Log, interface_changes: tuple[str, ...]) -> Result:
+def _findings(work: Work, candidate: Candidate) -> list[Finding]:
+    """Where a demand is not met, the lowerings that were tried for it helped nobody."""
+    findings = work.log.merged(candidate.outcome.findings)
+    if work.fitting is None or not work.fitting.has_failed:
+        return findings
+    tried = set(map(id, candidate.outcome.repairs[candidate.repaired.repairs :]))
+    return [finding for finding in findings if id(finding) not in tried]
+
+
+def _saved(work: Work, candidate: Candidate, interface_changes: tuple[str, ...]) -> Result:
     """OUT is replaced in one step, and only if no fault remains."""
     stored, stage, proto = candidate.executor.stored, candidate.executor.stage, candidate.result.proto
-    verification, findings = _verification(candidate, log), log.merged(candidate.outcome.findings)
-    is_due = verification.passed and job.destination is not None and not any(f.remains for f in findings)
+    job, verification, findings = work.job, _verification(candidate, work.log), _findings(work, candidate)
+    has_passed = verification.passed and not any(finding.remains for finding in findings)
     job.progress("writing")
-    ready = stage.prepare(proto) if is_due else None
+    ready = stage.prepare(proto) if has_passed and job.destination is not None else None
     findings += [Finding("external-data", "note", note, "keep the data beside the model") for note in stage.notes]
 
     def hashes() -> tuple[str, str | None]:
@@ -251,12 +279,13 @@ def _saved(job: Job, candidate: Candidate, log: Log, interface_changes: tuple[st
         stored.label,
         None if ready is None else job.destination,
         tuple(findings),
-        tuple(dict.fromkeys(condition.brief for condition in candidate.outcome.conditions if condition.certain)),
+        candidate.outcome.needs,
         verification,
         functools.partial(stored.whole, proto),
         functools.cache(hashes),
         job.checking,
         interface_changes,
+        cost.measured(candidate) if has_passed else None,
     )
     job.before_saving(result)
     if ready is not None:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from . import deferred as _deferred
 from .errors import Inapplicable
+from .failures import FailureKind
 from .freeing.planner import Stuck, batch_among
 from .graph import convert, dtypes, operands, schemas
 from .graph.commit import node_proto
@@ -12,7 +13,7 @@ from .graph.edit import Edit, counting
 from .graph.facts import FAULTY, FED, OVERRIDABLE, Fact, declared_text, shape_text, to_type
 from .graph.versions import Form, step_down, step_up
 from .graph.view import Model, Node, Port, Scope, Value
-from .inference import attribute_values, contracts
+from .inference import attribute_values, contracts, ranges
 from .inference.fallback import needs_contents
 from .inference.operators.spatial import windows
 from .inference.symbols import is_placeholder
@@ -47,6 +48,7 @@ __all__ = [
     "Edit",
     "Evidence",
     "Fact",
+    "FailureKind",
     "Form",
     "Inapplicable",
     "Meaning",
@@ -81,6 +83,7 @@ __all__ = [
     "needs_contents",
     "node_proto",
     "operands",
+    "ranges",
     "replacing",
     "require",
     "schemas",

@@ -96,6 +96,19 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """What a change costs. Constants do not count as nodes, and the bytes include external data."""
+
+    nodes_before: int
+    nodes_after: int
+    bytes_before: int
+    bytes_after: int
+    seconds_before: float | None
+    """Of one run in the baseline's runtime, with its optimizer off. None where it did not run."""
+    seconds_after: float | None
+
+
+@dataclass(frozen=True)
 class Verification:
     mode: Literal["none", "static", "run"] = "none"
     checks: tuple[str, ...] = ()
@@ -132,6 +145,8 @@ class Record:
     _checking: bool = False
     interface_changes: tuple[str, ...] = ()
     """Each input or output whose type or rank is not as it was declared."""
+    cost: Cost | None = field(default=None, compare=False)
+    """None unless the model changed and passed."""
 
     @cached_property
     def model(self) -> onnx.ModelProto:

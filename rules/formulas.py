@@ -86,3 +86,15 @@ def clipped(op: Builder, node: Node) -> Value:
         bound = node.input(name) or (node.attr(name) if name in node.attrs else None)
         result = result if bound is None else extreme(result, bound)
     return result
+
+
+def cubic_weights(op: Builder, share: Value, a: float) -> list[Value]:
+    """Of the four neighbours of a point that lies `share` behind the second."""
+
+    def near(gap: Value) -> Value:
+        return op.Add(op.Mul(op.Sub(op.Mul(gap, a + 2), a + 3), op.Mul(gap, gap)), 1)
+
+    def far(gap: Value) -> Value:
+        return op.Mul(op.Sub(op.Mul(op.Add(op.Mul(op.Sub(gap, 5), gap), 8), gap), 4), a)
+
+    return [far(op.Add(share, 1)), near(share), near(op.Sub(1, share)), far(op.Sub(2, share))]

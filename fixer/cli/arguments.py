@@ -94,6 +94,7 @@ def parser() -> argparse.ArgumentParser:
     add = top.add_argument_group("verification").add_argument
     add("--verify", metavar="MODE", help="static: the ONNX check and inference; run (the default): also run the model")
     add("--strict", action=switch, help="also fail where nothing ran, or a rewrite is unchecked")
+    add("--time-limit", type=float, metavar="SECONDS", help="then stop, report what is known, and exit with 1")
     add("--inputs", action="append", metavar="FILE.npz", help="real inputs to run on, by name")
     add("--expect", action="append", metavar="FILE.npz", help="the outputs that those inputs should give")
     add("--against", metavar="MODEL", help="compare with this model, and name the node that adds an error")

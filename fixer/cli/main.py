@@ -87,6 +87,9 @@ def _run(flags: argparse.Namespace) -> int:
         if options.runtime_targets and runtimes.baseline.is_installed:
             # The runtime then loads on another core while this process imports onnx.
             runtimes.baseline.worker.start()
+            for runtime in map(runtimes.of, options.runtime_targets if options.verify != "static" else ()):
+                if runtime.python is None and runtime.is_installed:
+                    runtime.worker.start()
         from .batch import run_files
 
         return run_files(flags, options, output_format, runtimes)

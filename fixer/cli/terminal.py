@@ -5,6 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -15,6 +18,9 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from ..report.text import Line
+
+
+SECONDS_BETWEEN_LINES = 8.0
 
 
 def _console(*, stderr: bool) -> Console:
@@ -66,9 +72,10 @@ def show_error(message: object) -> None:
 
 @contextlib.contextmanager
 def progress(subject: str) -> Iterator[Callable[[str], None]]:
-    """A line with the stage and the time so far, on a terminal only."""
+    """The stage and the time so far: one line that changes on a terminal, and a new one now and then in a log."""
     if not (sys.stderr and sys.stderr.isatty()):
-        yield lambda _: None
+        with _logged_progress(subject) as report:
+            yield report
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -76,3 +83,19 @@ def progress(subject: str) -> Iterator[Callable[[str], None]]:
     with Progress(*columns, console=_console(stderr=True), transient=True, redirect_stdout=False) as display:
         task = display.add_task(printable(subject))
         yield lambda stage: display.update(task, description=printable(f"{subject}: {stage}"), refresh=True)
+
+
+@contextlib.contextmanager
+def _logged_progress(subject: str) -> Iterator[Callable[[str], None]]:
+    stages, start, ended = deque(["working"], 1), time.monotonic(), threading.Event()
+
+    def log() -> None:
+        while not ended.wait(SECONDS_BETWEEN_LINES):
+            with contextlib.suppress(WriteError):
+                show([[(f"{subject}: {stages[0]} ({time.monotonic() - start:.0f} s)", "")]], stderr=True)
+
+    threading.Thread(target=log, daemon=True).start()
+    try:
+        yield stages.append
+    finally:
+        ended.set()

@@ -99,7 +99,11 @@ class StoredModel:
 
     @property
     def size(self) -> int:
-        return sum(map(len, self.original)) + sum(path.stat().st_size for path in self.data_files.values())
+        return self.size_of(None)
+
+    def size_of(self, proto: onnx.ModelProto | None) -> int:
+        """In bytes, with the external data."""
+        return sum(map(len, self.pieces(proto))) + sum(path.stat().st_size for path in self.data_files.values())
 
 
 def chunks(pieces: Iterable[Piece]) -> Iterator[bytes]:

@@ -75,11 +75,12 @@ class Edit:
         self._kept: set[Value] = set()
         self._reserved: list[Value] = []
         self._stem = node.label if node else "fixed"
+        self._origin = node.place if node else None
         self._scope = node.scope if node else model.main
         self._after = node.previous if node else None
 
     def before(self, node: Node) -> Edit:
-        self._scope, self._after = node.scope, node.previous
+        self._scope, self._after, self._origin = node.scope, node.previous, node.place
         return self
 
     def after(self, node: Node) -> Edit:
@@ -190,7 +191,7 @@ class Edit:
         name = scope.fresh_name(f"{self._stem}/{op}")
         results = [Value(scope.fresh_name(f"{name}_output"), scope) for _ in range(outputs)]
         node = Node(scope, op, domain, name, values, results)
-        node.attrs, node.made_by, node.overload = attrs, self.rule, overload
+        node.attrs, node.made_by, node.overload, node.origin = attrs, self.rule, overload, self._origin
         if opset and schema is not schemas.find(op, domain, own):
             node.read_as = opset
         self.adopt(node)

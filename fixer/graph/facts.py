@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import onnx
 
@@ -30,6 +30,17 @@ OVERRIDABLE = 16
 """Its `value` comes from an initializer that a caller may replace."""
 
 
+class Range(NamedTuple):
+    """The lowest and the highest element of an integer value. A size has no highest."""
+
+    low: float
+    high: float
+
+    @property
+    def magnitude(self) -> float:
+        return max(-self.low, self.high)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Fact:
     """A type and a shape. A `dtype` of 0 and a `shape` of None are unknown.
@@ -46,6 +57,8 @@ class Fact:
     kind: Kind = "tensor"
     element: Fact | None = None
     items: tuple[Fact, ...] | None = None
+    range: Range | None = None
+    """For integers whose elements are not known, where it is less than that of their type."""
 
     @property
     def rank(self) -> int | None:
@@ -75,7 +88,7 @@ class Fact:
         return Fact(self.dtype, self.shape, self.value, marks, self.kind, self.element, self.items)
 
     def without_value(self) -> Fact:
-        return dataclasses.replace(self, value=None, items=None, marks=self.marks & ~OVERRIDABLE)
+        return dataclasses.replace(self, value=None, items=None, range=None, marks=self.marks & ~OVERRIDABLE)
 
     @property
     def type_name(self) -> str | None:

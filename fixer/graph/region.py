@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -80,7 +80,7 @@ class Region:
     def operators(self) -> frozenset[str]:
         """Those of its nodes, their bodies and its functions."""
         nodes = [*self.nodes, *(node for function in self.functions for node in function.node)]
-        return frozenset(node.op_type for node in _nested(nodes))
+        return frozenset(node.op_type for node in nested_nodes(nodes))
 
     def part(self, outputs: Iterable[str], given: Collection[str] = ()) -> Region:
         """What computes `outputs`, if the values in `given` are inputs."""
@@ -99,11 +99,7 @@ class Region:
 
     def model(self, *, declare_outputs: bool = False) -> onnx.ModelProto:
         """A model with the boundary as its inputs and outputs. Large weights stay where they are stored."""
-        names: dict[Dim, str] = {}
-
-        def name_of(dim: Dim) -> str:
-            return names.setdefault(dim, f"size{len(names)}")
-
+        name_of = _size_names([dim for name in self.inputs for dim in self.fact(name).shape or ()])
         ir_version = min(max(self.ir_version, 8 if self.functions else _IR_VERSIONS[0]), _IR_VERSIONS[-1])
         imports = [onnx.helper.make_opsetid(*entry) for entry in ({"": 13} | dict(self.opsets)).items()]
         model = onnx.ModelProto(
@@ -138,7 +134,7 @@ class Region:
             tensor, fact = self.constants.get(name), self.fact(name)
             if tensor is None:
                 contents = None if fact.value is None else tuple(fact.value.ravel().tolist())
-                boundary.append((fact.type_name, fact.shape, contents))
+                boundary.append((fact.type_name, fact.shape, contents, fact.range))
                 continue
             boundary.append((tensor.data_type, tuple(tensor.dims)))
             if math.prod(tensor.dims) <= contents_up_to:
@@ -146,6 +142,31 @@ class Region:
                 nameless.name = ""
                 digest.update(nameless.SerializeToString())
         return digest.digest(), tuple(boundary), tuple(self.outputs), tuple(sorted(self.opsets.items()))
+
+
+def _size_names(dims: Sequence[Dim]) -> Callable[[Dim], str]:
+    """A runtime that follows sizes must know how they hang together, wherever it can tell each from the inputs."""
+    numbers: dict[Dim, str] = {}
+
+    def numbered(dim: Dim) -> str:
+        return numbers.setdefault(dim, f"size{len(numbers)}")
+
+    def is_linear(dim: Dim) -> bool:
+        terms = [(factor, term) for factor, term in algebra.terms(dim) if term != 1]
+        return (
+            len(terms) == 1
+            and algebra.atoms(dim) == [terms[0][1]]
+            and terms[0][0] > 0
+            and algebra.at_least(terms[0][1], 0)
+        )
+
+    told = {algebra.atoms(dim)[0] for dim in dims if not isinstance(dim, int) and is_linear(dim)}
+
+    def name_of(dim: Dim) -> str:
+        is_told = told.issuperset(algebra.atoms(dim)) and algebra.denominator(dim) == 1
+        return algebra.formula(dim, numbered) if is_told else numbered(dim)
+
+    return name_of
 
 
 class Extractor:
@@ -195,7 +216,10 @@ def _newest_opsets(nodes: Sequence[Snapshot]) -> dict[str, int]:
 def _used(
     opsets: Mapping[str, int], nodes: Sequence[onnx.NodeProto], functions: Sequence[onnx.FunctionProto]
 ) -> dict[str, int]:
-    used = {"", *(node.domain for node in _nested([*nodes, *(n for function in functions for n in function.node)]))}
+    used = {
+        "",
+        *(node.domain for node in nested_nodes([*nodes, *(n for function in functions for n in function.node)])),
+    }
     return {domain: opset for domain, opset in opsets.items() if domain in used}
 
 
@@ -231,7 +255,7 @@ def _renamed(node: Snapshot, names: Mapping[str, str], extractor: Extractor, *, 
         own = iter(wires)
         side[:] = [name and extractor.name(next(own).value) for name in side]
     captured = {wire.name: names[wire.name] for wire in node.captured}
-    for owner in _nested([proto]):
+    for owner in nested_nodes([proto]):
         for body in (attribute.g for attribute in owner.attribute if attribute.HasField("g")):
             del body.value_info[:]
             for inner in body.node:
@@ -245,22 +269,22 @@ def _renamed(node: Snapshot, names: Mapping[str, str], extractor: Extractor, *, 
     return proto
 
 
-def _nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
-        yield from _nested(inner for attribute in node.attribute for inner in attribute.g.node)
+        yield from nested_nodes(inner for attribute in node.attribute for inner in attribute.g.node)
 
 
 def _called(model: Model, nodes: Sequence[onnx.NodeProto]) -> list[onnx.FunctionProto]:
     found: dict[Scope, onnx.FunctionProto] = {}
-    pending = list(_nested(nodes)) if model.functions else []
+    pending = list(nested_nodes(nodes)) if model.functions else []
     while pending:
         node = pending.pop()
         function = model.functions.get((node.domain, node.op_type, node.overload))
         if function is not None and function not in found:
             found[function] = commit_scope(function)
             del found[function].value_info[:]
-            pending += _nested(found[function].node)
+            pending += nested_nodes(found[function].node)
     return list(found.values())[::-1]
 
 

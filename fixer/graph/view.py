@@ -23,6 +23,8 @@ from .facts import OVERRIDABLE, UNKNOWN, Fact
 
 FaultKind = Literal["operator", "form", "type", "operand", "rank", "axis", "shape"]
 FunctionKey = tuple[str, str, str]
+Place = tuple[str, str, str]
+"""A node's label, its operator and the path of its scope."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,8 @@ class Node(gs.Node):  # type: ignore[misc]
     stored_attrs: dict[str, tuple[Any, onnx.AttributeProto]]
     overload = ""
     made_by = ""
+    origin: Place | None = None
+    """For a node that we made, the user's node that it stands for."""
     read_as = 0
     """Another opset that the node is written in, until it or the model is converted."""
     previous: Node | None = None
@@ -200,6 +204,11 @@ class Node(gs.Node):  # type: ignore[misc]
     def label(self) -> str:
         """The node's name, or that of its first output where it has none."""
         return self.name or next((value.name for value in self.outputs if value), "")
+
+    @property
+    def place(self) -> Place:
+        """As the user's own model has it."""
+        return self.origin or (self.label, self.op, self.scope.path)
 
 
 @dataclass(eq=False)
@@ -327,6 +336,8 @@ class Model:
         self.calls: Counter[FunctionKey] = Counter()
         self.freeings: list[Any] = []
         """The plans by which traced sizes were freed, for the check of their rows."""
+        self.solved_conditions: list[Condition] | None = None
+        """Set once the inputs are declared in solved form. Inference then reads a name such as `past+length`."""
         self.opset_limits: dict[str, int] = {}
         """The opsets that a demand has set, and that no repair may pass."""
         self.possible_opsets: dict[str, tuple[int, int]] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Hashable
 
@@ -10,6 +11,7 @@ import onnx
 from ..graph.view import Scope
 from ..sizes import algebra, expressions
 from ..sizes.algebra import Dim, Expr
+from ..sizes.solving import lower_bounds
 
 PLACEHOLDERS = frozenset({"none", "null", "?", "-1", "*", "unk", "unknown", "dynamic", "dyn"})
 
@@ -32,9 +34,13 @@ class Symbols:
         """Expressions that are the size of an axis, and so never negative."""
         self._inner: dict[Hashable, Expr] = {}
         self._uses: Counter[str] = Counter()
+        self._reads_names = False
+        self._lowest: dict[Expr, int] = {}
 
     def start(self, main: Scope) -> None:
         self.inputs, self.named = {}, {}
+        self._reads_names = main.model.solved_conditions is not None
+        self._lowest = lower_bounds(main.model.solved_conditions or ())
         infos = [port.info for port in main.inputs if port.info]
         self._uses = Counter(dim.dim_param for info in infos for dim in info.type.tensor_type.shape.dim)
 
@@ -46,6 +52,17 @@ class Symbols:
 
     def of_input(self, dim: onnx.TensorShapeProto.Dimension, place: str) -> Expr:
         name = dim.dim_param
+        if self._reads_names and not name.isidentifier():
+            free = {word: algebra.input_symbol(word) for word in re.findall(r"[A-Za-z_][\w.]*", name)}
+            if free and (size := expressions.parse(name, free)) is not None:
+                self.named |= {**free, name: size}
+                self.inputs |= dict.fromkeys(free.values())
+                return size
+        if self._lowest and (lowest := self._lowest.get(algebra.input_symbol(name))):
+            # Counted from its bound, a size decides the minima and maxima that it meets.
+            symbol = algebra.derived_symbol(algebra.sub(algebra.input_symbol(name), lowest - 1))
+            self.inputs[symbol], self.named[name] = None, algebra.add(symbol, lowest - 1)
+            return self.named[name]
         if name and name != "?" and not (is_placeholder(name) and self._uses[name] > 1):
             symbol = self.named[name] = algebra.input_symbol(name)
         else:

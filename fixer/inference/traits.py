@@ -10,6 +10,12 @@ from collections.abc import Iterable
 class Trait(enum.Flag):
     NO_SUM = enum.auto()
     """No result adds up several elements. The spec leaves the order of a sum open, and so whether it overflows."""
+    ONLY_ADDS = enum.auto()
+    """Its sums have no products in them, so large integers do not overflow."""
+    TAKES_MASKS = enum.auto()
+    """Minus infinity leaves an element out."""
+    ORDERS = enum.auto()
+    """It picks or sorts by scores, so rounding decides where they nearly tie."""
     MOVES_ELEMENTS = enum.auto()
     """Its result holds the elements of its data, so what reads the result tells what they are for."""
     NARROWS = enum.auto()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import itertools
 import math
 from collections.abc import Hashable, Sequence
@@ -18,7 +20,7 @@ from ..graph.schemas import Schema
 from ..graph.view import Fault, Model, Node, Scope, Value
 from ..sizes import algebra
 from ..sizes.algebra import Dim
-from . import attribute_values, contracts, operators
+from . import attribute_values, contracts, operators, ranges
 from .call import HANDLERS, Broken, Call, Undecided
 from .fallback import ask_onnx
 from .symbols import Symbols
@@ -26,6 +28,7 @@ from .symbols import Symbols
 # Handlers index into attributes and shapes that an untrusted model chose.
 _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
 _TOO_MANY = "nested loops or function calls multiply past the limit on inferred nodes"
+_RANGED_TYPES = (dtypes.INT32, dtypes.INT64)
 _DEPENDS_ON_SIZES = ("rank", "axis", "shape")
 
 
@@ -70,7 +73,10 @@ class Inference:
         self.symbols.start(main)
         for port in main.inputs:
             if port.info is not None and (port.value.weight is None or not self._trust_defaults):
-                port.value.fact = self._input_fact(port.info)
+                port.value.fact = fact = self._input_fact(port.info)
+                with contextlib.suppress(*_MALFORMED):
+                    if fact.dtype in _RANGED_TYPES:
+                        port.value.fact = dataclasses.replace(fact, range=ranges.of_input(port.value))
         self._read_weights(main)
 
     def _size_with_calls(self, root: Scope, known: dict[Scope, int], depth: int) -> int:
@@ -138,6 +144,8 @@ class Inference:
         for index, value in enumerate(node.outputs):
             fact = results[index] if index < len(results) else UNKNOWN
             self.record(value, "fact", self._completed(call, fact, types[index] if index < len(types) else 0, marks))
+            if value.fact.value is None and value.fact.dtype in _RANGED_TYPES and not marks & FAULTY:
+                self._give_range(node, index)
         if fault is not None or node.fault is not None:
             self.record(node, "fault", fault)
         if call.conditions or node.conditions:
@@ -149,6 +157,12 @@ class Inference:
         kind = "tensor" if dtype and fact.kind == "unknown" else fact.kind
         shape = fact.shape and self._bounded(call, fact.shape)
         return Fact(dtype, shape, fact.value, marks | fact.marks, kind, fact.element, fact.items)
+
+    def _give_range(self, node: Node, index: int) -> None:
+        value = node.outputs[index]
+        with contextlib.suppress(*_MALFORMED):
+            if found := ranges.within_type(ranges.of_result(node, index, ranges.of), value.fact.dtype):
+                self.record(value, "fact", dataclasses.replace(value.fact, range=found))
 
     def _bounded(self, call: Call, shape: facts.Shape) -> facts.Shape | None:
         if len(shape) > limits.RANK:

@@ -78,7 +78,10 @@ class AtOpset(Demand, BaseRule):
             obstacle = convert.node_obstacle(node, opset) if node.read_as else None
         except Inapplicable as reason:
             obstacle = str(reason)
-        return None if obstacle is None else self.failure(FailureKind.UNKNOWN, obstacle, node)
+        if obstacle is None:
+            return None
+        is_absent = schemas.find(node.op, node.domain, opset) is None
+        return self.failure(FailureKind.OPERATOR if is_absent else FailureKind.UNKNOWN, obstacle, node)
 
 
 class Without(Demand):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -32,6 +32,7 @@ from .narrowing import Culprit, Narrowing
 from .probing import Probe
 
 _BLAMED_PER_CULPRIT = 4
+_SMALL_MODEL = 100
 
 
 class Effort(enum.IntEnum):
@@ -40,7 +41,9 @@ class Effort(enum.IntEnum):
     NONE = 0
     WORKAROUNDS = 1
     """Its limits, its declared objections and its own rules apply."""
-    EVERY_NODE = 2
+    SOLVED_SIZES = 2
+    """So do its rules that rewrite the sizes of the whole model."""
+    EVERY_NODE = 3
     """Each kind of node is probed alone."""
 
 
@@ -59,6 +62,8 @@ class TargetState:
     runtime: Runtime
     load_only: bool
     effort: Effort = Effort.NONE
+    is_blocked: bool = False
+    """It names a node that fails alone and has no lowering."""
     probe: Probe | None = None
     blamed: Blamed | None = None
     latest: tuple[Version, TargetRun] | None = None
@@ -101,6 +106,16 @@ class Fitting:
     def can_run(self, runtime: Runtime) -> bool:
         return self._options.verify != "static" and runtime.is_installed
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether a demand refuses the latest version, or a target fails on it."""
+        runs = (
+            target.latest[1]
+            for target in self.targets
+            if target.latest and target.runtime is not self._runtimes.baseline
+        )
+        return self.candidate.outcome.is_refused or any(run.fails for run in runs)
+
     def _add_stated_demands(self) -> bool:
         """Those that need no run of the whole model. Whether there are any."""
         options, demands = self._options, len(self.legalizer.demands)
@@ -134,6 +149,9 @@ class Fitting:
         refusing = [target for target in failing if self.result_in(target).fails]
         return (
             self._try_workarounds(refusing)
+            or self._try_named_operators(refusing)
+            or self._try_solved_sizes(refusing)
+            or self._try_named_nodes(refusing)
             or self._try_every_node(refusing)
             or any(self._try_narrowing(target) for target in failing)
         )
@@ -175,10 +193,63 @@ class Fitting:
         fresh = [target for target in targets if target.effort < Effort.WORKAROUNDS]
         for target in fresh:
             self._turn_on_workarounds(target)
+        if self.candidate.outcome.solution.multiples and self._try_solved_sizes(fresh):
+            # Lowerings are much plainer in solved sizes, so those come first.
+            return True
         return bool(fresh) and self._mend()
 
+    def _try_solved_sizes(self, targets: Sequence[TargetState]) -> bool:
+        fresh = [t for t in targets if t.effort < Effort.SOLVED_SIZES and self._fails_on_sizes(t)]
+        rules = self._workarounds(target.runtime for target in fresh)
+        sweeping = [rule for rule in self._rules if rule.is_sweeping and rule.target in {t.runtime.name for t in fresh}]
+        if not sweeping:
+            return False
+        for target in fresh:
+            target.effort = Effort.SOLVED_SIZES
+        earlier = self.candidate.result
+        naming = [rule for rule in rules if isinstance(rule, ModelRule) and rule.order <= Phase.SPECIFIC]
+        solving = [rule for rule in sweeping if isinstance(rule, ModelRule)]
+        self._rewriter.mend(in_order([*naming, *solving]), keeps_notes=True)
+        self._rewriter.mend(in_order(sweeping), keeps_notes=True)
+        self._mend()
+        return self.candidate.result is not earlier
+
+    def _fails_on_sizes(self, target: TargetState) -> bool:
+        """Whether sizes that are not numbers may be what it fails on."""
+        failure = self.result_in(target).worst
+        is_dynamic = any(value.fact.static_shape is None for value in self._model.main.definitions())
+        return is_dynamic and failure is not None and failure.kind is not FailureKind.WRONG_VALUES
+
+    def _named_nodes(self, targets: Sequence[TargetState]) -> Iterator[tuple[TargetState, Failure, Node]]:
+        """In a small model, trying every node is as quick, and finds more."""
+        for target in targets if self._model.calls.total() > _SMALL_MODEL else ():
+            failure = self.result_in(target).worst
+            if failure is not None and failure.node is not None and not failure.node.removed:
+                yield target, failure, failure.node
+
+    def _try_named_operators(self, targets: Sequence[TargetState]) -> bool:
+        """Probe the node that the runtime names, and if it fails alone, all of its operator."""
+        has_objection = False
+        for target, _, node in self._named_nodes(targets):
+            assert target.probe is not None
+            if node.op not in target.probe.covered_operators:
+                target.probe.covered_operators.add(node.op)
+                has_objection |= target.probe.objection(node) is not None
+        return has_objection and self._mend()
+
+    def _try_named_nodes(self, targets: Sequence[TargetState]) -> bool:
+        """Blame a node that fails only in this model, and those like it. Where nothing can replace it, give up."""
+        for target, failure, node in self._named_nodes(targets):
+            assert target.blamed is not None
+            if self._blocks(node, target):
+                target.is_blocked = True
+            elif node not in target.blamed.nodes and not node.made_by:
+                target.blamed.nodes |= dict.fromkeys(_nodes_like(node), failure)
+                return self._mend()
+        return False
+
     def _try_every_node(self, targets: Sequence[TargetState]) -> bool:
-        fresh = [target for target in targets if target.effort < Effort.EVERY_NODE]
+        fresh = [target for target in targets if target.effort < Effort.EVERY_NODE and not target.is_blocked]
         for target in fresh:
             assert target.probe is not None
             target.effort, target.probe.covers_all_nodes = Effort.EVERY_NODE, True
@@ -190,7 +261,7 @@ class Fitting:
         assert failure is not None and target.blamed is not None
         target.narrowed = self._narrow_down(target, failure)
         culprit = target.narrowed.culprit
-        if target.narrowed.is_final or (culprit is not None and culprit.is_drift):
+        if target.is_blocked or target.narrowed.is_final or (culprit is not None and culprit.is_drift):
             return False
         last, *before = culprit.nodes[::-1][:_BLAMED_PER_CULPRIT] if culprit else [None]
         for node in dict.fromkeys(filter(None, [last, failure.node, *before])):
@@ -250,13 +321,13 @@ class Fitting:
 
     def _workarounds(self, runtimes: Iterable[Runtime]) -> list[BaseRule]:
         names = {runtime.name for runtime in runtimes}
-        return [rule for rule in self._rules if rule.is_workaround and rule.target in names]
+        return [rule for rule in self._rules if rule.is_workaround and not rule.is_sweeping and rule.target in names]
 
     def _with_workarounds(self, runtime: Runtime, proto: onnx.ModelProto) -> onnx.ModelProto:
         if not (rules := self._workarounds([runtime])):
             return proto
         model = build(proto, self.candidate.executor.stored.filled)
-        model.opset_limits = dict(self._model.opset_limits)
+        model.opset_limits, model.solved_conditions = dict(self._model.opset_limits), []
         options = dataclasses.replace(self._options, verify="static")
         return commit(model) if Rewriter(model, options, self._runtimes).mend(rules).repairs else proto
 
@@ -291,3 +362,12 @@ def _stays_on(rule: BaseRule) -> bool:
 def _wrong_value(failure: Failure) -> Hashable:
     mismatch = failure.mismatch
     return failure.sample, mismatch and (mismatch.index, mismatch.largest)
+
+
+def _nodes_like(node: Node) -> list[Node]:
+    """Those of the same operator on the same types and shapes, as the layers of a network have."""
+
+    def form(each: Node) -> object:
+        return [(str(value.fact), value.producer and value.producer.op) for value in each.inputs]
+
+    return [other for other in node.scope if other.op == node.op and form(other) == form(node)]

@@ -19,7 +19,7 @@ from ..rewriter.rule import BaseRule, Phase, Problem, Repair, Rule
 from . import older
 from .demands import AtOpset, Blamed, Demand, Insistence, Valid
 from .lowering import Lowering
-from .search import Objection, Obstacles, Plan, Search, Toolbox
+from .search import Allowance, Objection, Obstacles, Plan, Search, Toolbox
 
 # Before this a Constant holds only floats, so no lowering is tried.
 _OLDEST_WITH_INTEGERS = 9
@@ -122,19 +122,26 @@ class Legalizer(Rule):
     def _plan(
         self, node: Node, context: Context, demand: Demand, failure: Failure, may_rise: bool
     ) -> tuple[Plan | None, Obstacles]:
-        """Safe lowerings first, then unsafe ones. The obstacles are those of the safe ones."""
+        """Each resort is tried only where the first search came upon it. The obstacles are those of the safe ones."""
         is_usual_type = isinstance(demand, Blamed) and all(value.fact.dtype == dtypes.FLOAT for value in node.inputs)
         # A wider type would mostly just move wrong values further out.
         retypes_first = failure.kind is not FailureKind.WRONG_VALUES and not is_usual_type
-        search = partial(Search, self._toolbox, context, node, retypes_first=retypes_first)
-        safe, unsafe = search(unsafe=False, jointly=True), search(unsafe=True, jointly=True)
-        for attempt in (safe, unsafe):
+        search = partial(Search, self._toolbox, context, node, failure, retypes_first=retypes_first)
+        plain = search(Allowance())
+        plan, obstacles = plain.plan(), plain.obstacles
+        if plan or (may_rise and self._at_opset in obstacles.demands):
+            return plan, obstacles
+        is_about_context = isinstance(demand, Blamed) and failure.kind is not FailureKind.WRONG_VALUES
+        resorts = {
+            Allowance(doubles=True): obstacles.needs_doubles and not is_about_context,
+            Allowance(unsafe=True): obstacles.has_unsafe_lowering,
+            # Narrowing may still find the one to blame among them.
+            Allowance(failing_together=True): obstacles.failed_jointly,
+        }
+        for attempt in (search(allowance) for allowance, may_help in resorts.items() if may_help):
             if (plan := attempt.plan()) or (may_rise and self._at_opset in attempt.obstacles.demands):
-                return plan, safe.obstacles
-        if safe.obstacles.failed_jointly or unsafe.obstacles.failed_jointly:
-            # Nodes that are legal alone are the last resort. Narrowing may still find the one to blame.
-            return search(unsafe=False, jointly=False).plan(), safe.obstacles
-        return None, safe.obstacles
+                break
+        return plan, obstacles
 
     def _newer_opset(self, node: Node, context: Context, failure: Failure, obstacles: Obstacles) -> Problem | None:
         has_own_lowering = any(lowering.operators and lowering.suits(node) for lowering in self._toolbox.lowerings)
@@ -164,7 +171,9 @@ class Legalizer(Rule):
         narrows = bool(caution) and demand.computes_in_float32
         meaning = first.meaning and partial(first.meaning, _frozen(node))
         apply = partial(plan.apply, node)
-        repair = Repair(_summary(node, plan), apply, "" if narrows else caution, meaning=meaning, narrows=narrows)
+        repair = Repair(
+            _summary(node, plan) + _price(plan), apply, "" if narrows else caution, meaning=meaning, narrows=narrows
+        )
         return Problem(wording.of_failure(failure), repair, note=demand.insistence is Insistence.NOTES, by=first)
 
 
@@ -182,6 +191,11 @@ def _summary(node: Node, plan: Plan) -> str:
     if not operators:
         return "use its value"
     return f"write it with {', '.join(operators[:_SHOWN_OPERATORS])}{', ...' * (len(operators) > _SHOWN_OPERATORS)}"
+
+
+def _price(plan: Plan) -> str:
+    doubles = "; it computes in double, as nothing else is exact" * plan.adds_doubles
+    return doubles + (f"; that takes memory for {plan.outgrowing.fact}" if plan.outgrowing else "")
 
 
 class _Named(BaseRule):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from ..errors import Inapplicable
+from ..failures import FailureKind
 from ..graph import schemas
 from ..graph.view import Node, Value
 from ..rewriter.rule import BaseRule
 
 _T = TypeVar("_T")
+_OF_TYPES = (FailureKind.TYPE, FailureKind.WRONG_VALUES)
 Results = Value | Sequence[Value | None]
 
 
@@ -24,6 +26,7 @@ class Lowering(BaseRule):
     unsafe: ClassVar[str]
     retypes: ClassVar[bool]
     recurses: ClassVar[bool]
+    kinds: ClassVar[frozenset[FailureKind]]
     write: ClassVar[Callable[..., Results]]
     meaning: ClassVar[Callable[..., Any] | None]
 
@@ -44,6 +47,7 @@ def lowering(
     order: int = BaseRule.order,
     is_foreign: bool = False,
     cures: Sequence[str] = (),
+    kinds: Iterable[FailureKind] | None = None,
 ) -> Callable[[Callable[..., Results]], type[Lowering]]:
     """Make a lowering of a function that takes a builder and a node, and returns the node's results.
 
@@ -51,7 +55,8 @@ def lowering(
     function's name, with hyphens, is the lowering's. Each of `variants` is tried in turn, as a third argument.
     `meaning(node, *arrays)` says in numpy what an operator computes that nothing can run. `retypes` marks one that
     keeps the operator and changes its types, and `recurses` one that may be applied to its own nodes. `cures` are
-    error messages, as for a rule.
+    error messages, as for a rule. `kinds` are the failures that it may cure; it is also tried where the kind is not
+    known.
     """
     for op in operators.split() if domain in schemas.STANDARD_DOMAINS and not is_foreign else ():
         if not schemas.history(op, domain):
@@ -70,6 +75,9 @@ def lowering(
             "recurses": recurses,
             "order": order,
             "cures": tuple(cures),
+            "kinds": frozenset(
+                [FailureKind.UNKNOWN, *((_OF_TYPES if retypes else FailureKind) if kinds is None else kinds)]
+            ),
             "write": staticmethod(write),
             "meaning": meaning and staticmethod(meaning),
         }

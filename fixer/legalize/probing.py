@@ -17,7 +17,7 @@ from ..graph.snapshots import snapshot, wire_into
 from ..graph.upstream import is_fill, upstream
 from ..graph.view import Node, Value
 from ..inference.operators import Trait, any_has_sums, any_has_trait, has_trait
-from ..runtimes.runtime import Runs, Runtime
+from ..runtimes.runtime import Feeds, Runs, Runtime
 from ..runtimes.worker import RunError
 from ..verify import compare, noise, tolerances
 from ..verify.candidate import Candidate
@@ -25,6 +25,7 @@ from ..verify.compare import Partly
 from ..verify.executor import Executor
 from ..verify.region_inputs import MILD, Case, Cases, Values
 from ..verify.target_runs import miscomputed, stopped
+from . import trials
 from .demands import Demand, Insistence
 
 _CONTEXT_NODES = 200
@@ -44,20 +45,29 @@ class Probe(Demand):
         self.name, self.runtime_name = runtime.target.refusal, runtime.name
         self.computes_in_float32 = runtime.target.computes_in_float32(runtime)
         self.covers_all_nodes = False
-        """Until the whole model has failed, only new nodes and suspects are probed."""
+        """Until then, only new nodes and those of `covered_operators` are probed."""
+        self.covered_operators = set(runtime.target.suspects)
+        self._absent: dict[tuple[str, str], Failure] = {}
+        """The operators that it lacks in every form."""
 
     def objection(self, node: Node) -> Failure | None:
-        is_due = self.covers_all_nodes or node.made_by or node.op in self._runtime.target.suspects
-        results = [value for value in node.outputs if value]
+        if absent := self._absent.get((node.domain, node.op)):
+            return dataclasses.replace(absent, node=node)
+        is_due = self.covers_all_nodes or node.op in self.covered_operators or (node.made_by and not _is_size(node))
+        read = [value for value in node.outputs if value.outputs or value.exports]
+        results = [value for value in (node.outputs if node.made_by or not read else read) if value]
         # A sequence is probed with the node that reads it.
         if not is_due or node.op == "Constant" or any(value.fact.kind != "tensor" for value in results):
             return None
-        return self.joint_objection([node], results)
+        if node.op in self._runtime.target.suspects and (cause := self._runtime.target.objection(node, self._runtime)):
+            return self.failure(FailureKind.UNKNOWN, cause, node)
+        failure = self.joint_objection([node], results)
+        if failure and failure.kind is FailureKind.OPERATOR and not node.bodies and not self._context([node]):
+            self._absent[node.domain, node.op] = failure
+        return failure
 
     def joint_objection(self, nodes: Sequence[Node], results: Sequence[Value]) -> Failure | None:
-        read = [value for node in nodes for value in (*node.inputs, *node.captured)]
-        context = upstream(read, _is_special_to_runtimes, set(nodes), _CONTEXT_NODES)
-        taken = [snapshot(node) for node in (*context, *nodes) if node.op != "Constant"]
+        taken = [snapshot(node) for node in (*self._context(nodes), *nodes) if node.op != "Constant"]
         region = Extractor(nodes[0].scope.model).extract(taken, list(map(wire_into, results)), bare_bodies=False)
         region = region.part(region.outputs)
         if any(region.fact(name).shape is None and not region.fact(name).element for name in region.inputs):
@@ -66,10 +76,20 @@ class Probe(Demand):
         if key not in self._answers:
             conditions = [condition for node in taken for condition in node.conditions]
             is_suspect = any(node.op in self._runtime.target.suspects for node in nodes)
-            cases = Cases([region], conditions).plain([*MILD, *[Values.LARGE] * is_suspect])
-            self._answers[key] = self._failure(region, cases, is_suspect=is_suspect) if cases else None
+            cases = Cases([region], conditions).plain([*MILD, *[Values.LARGE, Values.TAILS] * is_suspect])
+            failure = self._failure(region, cases, is_suspect=is_suspect) if cases else None
+            self._answers[key] = failure and trials.classified(failure, region, cases[0].feeds, self.takes)
         failure = self._answers[key]
         return failure and dataclasses.replace(failure, node=nodes[-1])
+
+    def _context(self, nodes: Sequence[Node]) -> list[Node]:
+        read = [value for node in nodes for value in (*node.inputs, *node.captured)]
+        return upstream(read, _is_special_to_runtimes, set(nodes), _CONTEXT_NODES)
+
+    def takes(self, region: Region, feeds: Feeds) -> bool:
+        model = self._prepare(region.model(declare_outputs=True))
+        runs = self._executor.run_model(self._runtime, model, [feeds], optimize=True, load_only=self._load_only)
+        return runs.error(0) is None
 
     def _failure(self, region: Region, cases: Sequence[Case], *, is_suspect: bool) -> Failure | None:
         executor, runtime, feeds = self._executor, self._runtime, [case.feeds for case in cases]
@@ -138,3 +158,10 @@ def _is_special_to_runtimes(value: Value) -> bool:
 def _is_rounding(node: Node) -> bool:
     chosen = [value.producer for value in node.inputs[1:]] if node.is_op("Where") else [node]
     return all(each is not None and has_trait(each.op, Trait.ROUNDS) for each in chosen)
+
+
+def _is_size(node: Node) -> bool:
+    """A size is probed with the node that reads it."""
+    return all(
+        value.fact.value is not None and value.fact.numbers is None and not value.exports for value in node.outputs
+    )

@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 
 from ..errors import WriteError
+from ..files.staging import staged
 from ..graph import dtypes
 from ..graph.region import Region
 from ..runtimes.runner_files import runner_files
@@ -84,6 +85,18 @@ def write(folder: Path, candidate: Candidate, runtime: Runtime, narrowing: Narro
         "its weights are random" if is_random else "it holds weights of the model" if count else "it holds no weights"
     )
     return f"{folder} holds a model of {counted(len(culprit.nodes), 'node')} that fails; {weights}"
+
+
+def write_unverified(folder: Path, candidate: Candidate) -> str:
+    """The whole model, as far as it was mended. Returns a sentence on it."""
+    path = folder / "unverified.onnx"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise WriteError(f"cannot write the reproducer {folder}: {error.strerror}") from error
+    with staged(candidate.executor.stored, path) as stage:
+        stage.prepare(candidate.result.proto).publish()
+    return f"{path} is the whole model as far as it was mended, and has not passed verification"
 
 
 def _flat(samples: list[dict[str, Any]]) -> dict[str, Any]:

@@ -6,19 +6,24 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import onnx
+
 from .. import limits
 from ..errors import Inapplicable
-from ..failures import Failure
+from ..failures import Failure, FailureKind
 from ..graph.edit import Checkpoint, Edit
 from ..graph.view import Node, Value
 from ..report import wording
 from ..rewriter.context import Context
 from ..rewriter.repairs import guarded
-from . import older
+from . import costs, older
 from .builder import Builder
 from .demands import Demand
 from .lowering import Lowering
 
+_OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
+_CHEAP_FACTOR = 24
+_NODES_TO_WRITE_TWICE = 2000
 Objection = tuple[Demand, Failure]
 Path = tuple[tuple[Lowering, str], ...]
 """The lowerings that led to a node, each with the operator that it replaced."""
@@ -32,6 +37,9 @@ class Plan:
     nodes: list[tuple[Node, list[Value]]]
     """Each with its inputs."""
     results: list[Value]
+    adds_doubles: bool
+    outgrowing: Value | None
+    """A tensor that grows faster with the sizes than any of the node's own."""
 
     def apply(self, node: Node, edit: Edit) -> None:
         edit.before(node)
@@ -78,16 +86,44 @@ class Obstacles:
     demands: dict[Demand, None] = field(default_factory=dict)
     """Those that objected to what a lowering wrote."""
     needed_opset: int = 0
+    needs_doubles: bool = False
+    has_unsafe_lowering: bool = False
     failed_jointly: bool = False
     """The nodes of a lowering were legal one by one, and not together."""
 
 
+@dataclass(frozen=True)
+class Allowance:
+    """What a search may resort to. Each is allowed only where nothing was found without it."""
+
+    doubles: bool = False
+    """In a node that has none."""
+    unsafe: bool = False
+    failing_together: bool = False
+    """Nodes that are legal one by one."""
+
+
+class _Costly(Exception):
+    """The nodes of an attempt cost so much that the others come first."""
+
+    def __init__(self, work: float) -> None:
+        self.work = work
+
+
 class Search:
     def __init__(
-        self, toolbox: Toolbox, context: Context, node: Node, *, unsafe: bool, jointly: bool, retypes_first: bool
+        self,
+        toolbox: Toolbox,
+        context: Context,
+        node: Node,
+        failure: Failure,
+        allowance: Allowance,
+        *,
+        retypes_first: bool,
     ) -> None:
-        self._toolbox, self._node = toolbox, node
-        self._unsafe, self._jointly, self._retypes_first = unsafe, jointly, retypes_first
+        self._toolbox, self._node, self._failure = toolbox, node, failure
+        self._allowance, self._retypes_first = allowance, retypes_first
+        self._may_have_doubles = allowance.doubles or costs.has_doubles([node])
         self._edit = Edit(context.model, "", node, lambda _: None)
         self._edit.infer = context.infer
         self._budget = limits.LOWERINGS_PER_NODE
@@ -95,18 +131,21 @@ class Search:
 
     def plan(self) -> Plan | None:
         """The graph is as it was afterwards."""
-        written = self._replacement(self._node, ())
+        written = self._replacement(self._node, self._failure.kind, ())
         if written is None:
             return None
-        nodes = [(made, list(made.inputs)) for made in written.checkpoint.new_nodes()]
+        new, old = written.checkpoint.new_nodes(), [self._node]
+        cost, adds_doubles = costs.estimate(new), costs.has_doubles(new) and not costs.has_doubles(old)
+        outgrowing = cost.largest if cost.outgrows(costs.estimate(old)) else None
+        nodes = [(made, list(made.inputs)) for made in new]
         for made, _ in nodes:
             made.made_by = written.lowerings[0].name
             made.inputs.clear()
             made.scope.unlink(made)
-        return Plan(written.lowerings, nodes, written.results)
+        return Plan(written.lowerings, nodes, written.results, adds_doubles, outgrowing)
 
-    def _attempts(self, node: Node, path: Path) -> Iterator[_Attempt]:
-        suited = [lowering for lowering in self._toolbox.lowerings if self._may_use(lowering, node, path)]
+    def _attempts(self, node: Node, kind: FailureKind, path: Path) -> Iterator[_Attempt]:
+        suited = [each for each in self._toolbox.lowerings if kind in each.kinds and self._may_use(each, node, path)]
         # Another type alone is the smallest change, so it comes first.
         first = [(lowering, False) for lowering in suited if lowering.retypes and self._retypes_first]
         for lowering, lowers_further in (*first, *((lowering, True) for lowering in suited)):
@@ -115,26 +154,54 @@ class Search:
 
     def _may_use(self, lowering: Lowering, node: Node, path: Path) -> bool:
         is_circle = (lowering, node.op) in path and not lowering.recurses
-        is_spent = lowering.name in self._toolbox.spent.get(node, ())
-        return lowering.suits(node) and not is_circle and not is_spent and (self._unsafe or not lowering.unsafe)
+        if not lowering.suits(node) or is_circle or lowering.name in self._toolbox.spent.get(node, ()):
+            return False
+        self.obstacles.has_unsafe_lowering |= bool(lowering.unsafe)
+        return self._allowance.unsafe or not lowering.unsafe
 
-    def _replacement(self, node: Node, path: Path) -> _Written | None:
-        """Put legal nodes before the node, by the first lowering that leads to such."""
-        for attempt in self._attempts(node, path) if len(path) < limits.LOWERING_DEPTH else ():
-            if self._budget <= 0:
-                break
-            lowering, checkpoint = attempt.lowering, self._edit.checkpoint(node)
+    def _replacement(self, node: Node, kind: FailureKind, path: Path) -> _Written | None:
+        """Put legal nodes before the node. A cheap lowering is taken at once, and otherwise the cheapest."""
+        postponed: list[tuple[float, _Attempt]] = []
+        own = costs.estimate([node])
+        for attempt in self._attempts(node, kind, path) if len(path) < limits.LOWERING_DEPTH else ():
             try:
-                results = guarded(lowering, node, self._write, attempt, node)
-                self._budget -= len(path) < 2
-                used = self._legalize(checkpoint, results, (*path, (lowering, node.op)), attempt.lowers_further)
-            except Inapplicable as reason:
-                if str(reason) and not path and not lowering.retypes:
-                    self.obstacles.reasons[str(reason)] = None
-                self._edit.rollback(checkpoint)
-            else:
-                return _Written([lowering, *used], results, checkpoint)
-        return None
+                if written := self._tried(attempt, node, path, own):
+                    return written
+            except _Costly as costly:
+                postponed.append((costly.work, attempt))
+        postponed.sort(key=lambda pair: pair[0])
+        return next(filter(None, (self._tried(attempt, node, path, None) for _, attempt in postponed)), None)
+
+    def _tried(self, attempt: _Attempt, node: Node, path: Path, own: costs.Estimate | None) -> _Written | None:
+        """Raises _Costly where its nodes cost far more than `own`."""
+        if self._budget <= 0:
+            return None
+        lowering, checkpoint = attempt.lowering, self._edit.checkpoint(node)
+        try:
+            results = guarded(lowering, node, self._write, attempt, node)
+            self._screen(checkpoint, own)
+            self._budget -= len(path) < 2
+            used = self._legalize(checkpoint, results, (*path, (lowering, node.op)), attempt.lowers_further)
+        except Inapplicable as reason:
+            if str(reason) and not path and not lowering.retypes:
+                self.obstacles.reasons[str(reason)] = None
+            self._edit.rollback(checkpoint)
+            return None
+        except _Costly:
+            self._edit.rollback(checkpoint)
+            raise
+        return _Written([lowering, *used], results, checkpoint)
+
+    def _screen(self, checkpoint: Checkpoint, own: costs.Estimate | None) -> None:
+        """What the new nodes show without asking any runtime."""
+        nodes = checkpoint.new_nodes()
+        if not self._may_have_doubles and costs.has_doubles(nodes):
+            self.obstacles.needs_doubles = True
+            raise Inapplicable
+        if own is not None and len(nodes) < _NODES_TO_WRITE_TWICE:
+            cost = costs.estimate(nodes)
+            if cost.outgrows(own) or cost.work > _CHEAP_FACTOR * own.work:
+                raise _Costly(cost.work * cost.growth)
 
     def _write(self, attempt: _Attempt, node: Node) -> list[Value]:
         self._edit.rule = attempt.lowering.name
@@ -144,7 +211,11 @@ class Search:
         for output, result in zip(node.outputs, results):
             if not result and self._edit.is_read(output):
                 raise Inapplicable(f"nothing else gives its output {output.name!r}")
-        return [result or Value("", node.scope) for result in results[: len(node.outputs)]]
+        is_dead = not any(map(self._edit.is_read, node.outputs))
+        return [
+            result if result and (is_dead or self._edit.is_read(output) or output.claims) else Value("", node.scope)
+            for output, result in zip(node.outputs, results)
+        ]
 
     def _legalize(
         self, checkpoint: Checkpoint, results: list[Value], path: Path, lowers_further: bool
@@ -154,20 +225,29 @@ class Search:
         with self._edit.reserving(given):
             self._edit.prune(checkpoint)
             for made in checkpoint.new_nodes():
+                self._drop_unread_outputs(made)
                 used += self._legalize_node(made, checkpoint.node, path, lowers_further)
             self._edit.prune(checkpoint)
             for made in checkpoint.new_nodes():
                 self._edit.infer(made)
-            if len(path) == 1 and self._jointly:
+            if len(path) == 1 and not self._allowance.failing_together:
                 self._require_legal_together(checkpoint, given, path)
         return used
+
+    def _drop_unread_outputs(self, made: Node) -> None:
+        """A runtime may get an optional output wrong that nobody asks for."""
+        schema = made.schema
+        while schema and len(made.outputs) > 1 and not self._edit.is_read(made.outputs[-1]):
+            if schema.raw.outputs[-1].option != _OPTIONAL or len(made.outputs) - 1 not in schema.output_counts:
+                return
+            made.outputs.pop()
 
     def _legalize_node(self, made: Node, replaced: Node, path: Path, lowers_further: bool) -> list[Lowering]:
         self._edit.infer(made)
         objection = self._toolbox.objection(made)
         if objection is None:
             return self._restate_bodies(made, path)
-        if written := self._replacement(made, path) if lowers_further else None:
+        if written := self._replacement(made, objection[1].kind, path) if lowers_further else None:
             self._edit.before(made).replace(made, *written.results)
             return written.lowerings
         demand, failure = objection
@@ -196,7 +276,7 @@ class Search:
             if not inner.read_as:
                 used += self._restate_bodies(inner, path)
                 continue
-            written = self._replacement(inner, path)
+            written = self._replacement(inner, FailureKind.UNKNOWN, path)
             if written is None:
                 raise Inapplicable(f"{path[-1][0].name} needs {inner.op}, which this opset cannot say")
             used += written.lowerings

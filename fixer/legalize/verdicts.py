@@ -16,7 +16,7 @@ from ..sizes import algebra
 from ..text import counted
 from ..verify.log import Log
 from ..verify.target_runs import TargetRun
-from . import reproducer
+from . import reproducer, trials
 from .fitting import Fitting, Narrowed, TargetState
 from .narrowing import Culprit, Narrowing
 
@@ -35,6 +35,24 @@ class Verdicts:
             runtime, outcome = target.runtime, self._outcome(target)
             version = runtime.version if outcome != "not tried" else ""
             self._log.targets[runtime.name] = TargetStatus(runtime.name, version, outcome, bool(target.effort))
+        if self._fitting.has_failed:
+            self._write_unverified(self._folder)
+
+    def record_unfinished(self) -> None:
+        """Where each target failed last. Nothing more is run."""
+        for target in self._fitting.targets:
+            failure = target.latest and target.latest[1].fails and target.latest[1].worst
+            if failure:
+                place = failure.node.place if failure.node else ()
+                rule, message = target.runtime.target.refusal, wording.of_failure(failure)
+                finding = Finding(rule, "refused", message, "a cure was still being looked for", *place)
+                self._log.add_finding(finding, summary=wording.summary_of(failure))
+        self._write_unverified(self._folder)
+
+    def _write_unverified(self, folder: Path | None) -> None:
+        if folder is not None and self._candidate.result is not self._candidate.original:
+            said = reproducer.write_unverified(folder, self._candidate)
+            self._log.add_finding(Finding("reproducer", "note", said, "do not deploy it"))
 
     def _outcome(self, target: TargetState) -> Outcome:
         runtime, log = target.runtime, self._log
@@ -107,7 +125,7 @@ class Verdicts:
         return next((each for each in inner if each in self._fitting.legalizer.unresolved), node)
 
     def _refusal(self, target: TargetState, failure: Failure, culprit: Culprit | None, node: Node | None) -> Finding:
-        rule, advice = target.runtime.target.refusal, self._advice(target)
+        rule, advice = target.runtime.target.refusal, self._advice(target, culprit)
         message = wording.of_failure(culprit.failure if culprit else failure)
         if node is None:
             return Finding(rule, "refused", f"{message}; no part of the model fails by itself", advice)
@@ -115,20 +133,25 @@ class Verdicts:
             message += f"; that takes {len(culprit.nodes)} nodes together, so the model is sensitive to rounding here"
             advice = "export this part in a form that is less so, or pass --tolerance if the outputs are good enough"
         message += f" [{culprit.description if culprit and node.removed else wording.of_node(node)}]"
-        place, unresolved = (node.label, node.op, node.scope.path), self._fitting.legalizer.unresolved.get(node)
+        place, unresolved = node.place, self._fitting.legalizer.unresolved.get(node)
         if unresolved and (repair := unresolved.problem.repair) and (by := unresolved.problem.by):
             return Finding(by.name, "unsafe", message, f"pass --unsafe to {repair.summary}", *place, repair.unsafe)
         if unresolved and unresolved.conflicting_target:
             message += f"; {wording.of_conflict(target.runtime.name, unresolved.conflicting_target)}"
         return Finding(rule, "refused", message, advice, *place)
 
-    def _advice(self, target: TargetState) -> str:
-        steps = ["export the node in another way", f"try a newer {target.runtime.name}"]
-        if symbols := list(self._candidate.outcome.symbols.inputs):
-            steps.insert(0, f"fix the dynamic sizes, as with --pin {symbols[0]}=1")
-        return ", or ".join(steps) + (
-            "" if self._folder else "; --reproducer FOLDER writes the smallest model that fails"
-        )
+    def _advice(self, target: TargetState, culprit: Culprit | None) -> str:
+        advice = f"export the node in another way, or try a newer {target.runtime.name}"
+        if culprit is not None and target.probe is not None and self._has_dynamic_inputs(culprit):
+            failure = trials.classified(culprit.failure, culprit.region, culprit.feeds[-1], target.probe.takes)
+            if failure.kind is FailureKind.DYNAMIC_SIZE:
+                advice = "give the inputs the sizes that you use, with --pin or --shape: at fixed sizes this part runs"
+        return advice + ("" if self._folder else "; --reproducer FOLDER writes the smallest model that fails")
+
+    def _has_dynamic_inputs(self, culprit: Culprit) -> bool:
+        """Whether pinning the model's inputs would fix every size that the part reads."""
+        shapes = [culprit.region.fact(name).shape for name in culprit.region.inputs]
+        return bool(culprit.feeds) and all(s is not None and all(map(algebra.on_inputs, s)) for s in shapes)
 
 
 def _may_be_the_inputs(failure: Failure, node: Node | None) -> bool:
@@ -136,7 +159,7 @@ def _may_be_the_inputs(failure: Failure, node: Node | None) -> bool:
     sample = failure.sample
     if failure.step is not Step.RUN or sample is None or sample.given:
         return False
-    if failure.kind is FailureKind.OPERATOR or failure.with_optimizer:
+    if failure.kind in (FailureKind.OPERATOR, FailureKind.TYPE) or failure.with_optimizer:
         return False
     if node is None or node.bodies or node.function or node.scope.parent:
         return True

@@ -41,6 +41,7 @@ def _file(entry: Entry) -> dict[str, Any]:
         ],
         "conditions": list(result.conditions) if result else [],
         "interface_changes": list(result.interface_changes) if result else [],
+        "cost": result and result.cost and dataclasses.asdict(result.cost),
         "verification": result and dataclasses.asdict(result.verification) | {"passed": result.verification.passed},
     }
 

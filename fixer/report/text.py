@@ -13,7 +13,7 @@ Line = list[tuple[str, str]]
 """Pieces of text, each with a rich style."""
 
 _SHOWN_OF_A_KIND = 3
-_SHOWN_REFUSALS = 20
+_SHOWN_OUTPUTS = 20
 _SHOWN_CONDITIONS = 6
 _STYLES = {"repaired": "green", "repairable": "yellow", "refused": "red", "unsafe": "red", "note": "cyan"}
 _NEXT = {"repaired": "done", "repairable": "repair"}
@@ -29,17 +29,19 @@ def lines(entry: Entry, *, verbose: bool = False, quiet: bool = False) -> Iterat
             more = len(result.conditions) - len(shown)
             yield [("needs      ", "cyan"), ("; ".join(shown) + (f"; and {more} more" if more else ""), "")]
         yield from _verification(result.verification, brief=entry.checking and not verbose)
+        if result.cost is not None and not entry.checking:
+            yield [("cost       ", "dim"), (wording.of_cost(result.cost), "")]
     if not quiet or entry.exit_code:
         yield [(f"{entry.source}: ", "bold"), (closing(entry), "red" if entry.exit_code else "green")]
 
 
 def _findings(entry: Entry, result: Record, *, verbose: bool) -> Iterator[Line]:
-    groups: dict[tuple[str, str], list[Finding]] = {}
-    for finding in result.findings:
-        groups.setdefault((entry.status_of(finding), finding.rule), []).append(finding)
-    for (status, rule), group in groups.items():
-        limit = _SHOWN_REFUSALS if group[0].remains else _SHOWN_OF_A_KIND
-        shown = group if verbose or len(group) <= limit + 2 else group[:limit]
+    groups: dict[tuple[str, str, str], list[Finding]] = {}
+    for finding in sorted(result.findings, key=lambda finding: not finding.remains):
+        operator = finding.operator if finding.remains else ""
+        groups.setdefault((entry.status_of(finding), finding.rule, operator), []).append(finding)
+    for (status, rule, _), group in groups.items():
+        shown = group if verbose or len(group) <= _SHOWN_OF_A_KIND + 2 else group[:_SHOWN_OF_A_KIND]
         for finding in shown:
             yield [(f"{status:<11}", _STYLES[status]), (rule, "bold"), (f" at {place_of(finding)}", "")]
             yield [("    found: ", "dim"), (finding.message, "")]
@@ -89,7 +91,7 @@ def figure(number: float | None, form: str = ".3g") -> str:
 
 
 def _divergence(divergence: Divergence) -> Iterator[Line]:
-    for drift in divergence.outputs[:_SHOWN_REFUSALS]:
+    for drift in divergence.outputs[:_SHOWN_OUTPUTS]:
         figures = f"largest error {figure(drift.largest_difference)}, relative error {figure(drift.relative_error)}"
         yield [("output     ", "cyan"), (f"{drift.value!r}: {figures}, cosine {figure(drift.cosine, '.6f')}", "")]
     for place, drift in enumerate(divergence.culprits):

@@ -8,6 +8,7 @@ from ..failures import Failure, Step
 
 if TYPE_CHECKING:
     from ..graph.view import Node
+    from ..results import Cost
     from ..verify.compare import Mismatch
     from ..verify.inputs import Sample
     from ..verify.log import Compared
@@ -74,3 +75,18 @@ def of_minor_failure(failure: Failure) -> str:
 
 def of_absent_runtime(name: str) -> str:
     return f"{name} is not installed, so it was not run and that target was not checked"
+
+
+def of_cost(cost: Cost) -> str:
+    parts = [
+        f"{cost.nodes_before:,} to {cost.nodes_after:,} nodes",
+        f"{cost.bytes_before:,} to {cost.bytes_after:,} bytes",
+    ]
+    if cost.seconds_after is not None:
+        before = "" if cost.seconds_before is None else f"{_milliseconds(cost.seconds_before)} to "
+        parts.append(f"{before}{_milliseconds(cost.seconds_after)} ms a run")
+    return ", ".join(parts)
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:,.0f}" if seconds >= 0.1 else f"{seconds * 1000:.3g}"

@@ -20,7 +20,8 @@ from ..runtimes import targets
 from ..runtimes.installed import Runtimes
 from ..runtimes.runtime import Runtime
 from ..sizes.algebra import Expr
-from ..sizes.conditions import Condition
+from ..sizes.conditions import Condition, strongest
+from ..sizes.solving import Solution, solve
 
 
 class Context(ReleasedContext):
@@ -58,6 +59,11 @@ class Context(ReleasedContext):
     def fault_at(self, node: Node, opset: int) -> Fault | None:
         """The node's fault if it were written in another opset."""
         return fault_at(self._inference, node, opset)
+
+    @cached_property
+    def solution(self) -> Solution:
+        """What the conditions of a whole sweep leave free, and the other sizes in those terms."""
+        return solve(strongest([c for c in self.conditions if c.on_inputs]), list(self.symbols.inputs))
 
     @cached_property
     def claims(self) -> Declarations:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 from .. import limits
 from ..errors import LimitError
@@ -17,7 +17,7 @@ from ..options import Options
 from ..results import Finding
 from ..runtimes.installed import Runtimes
 from ..sizes.conditions import Condition, strongest
-from ..sizes.solving import Solution, solve
+from ..sizes.solving import Solution
 from .context import Context
 from .contributed import Contributed
 from .functions import Copies
@@ -39,9 +39,15 @@ class Outcome:
     context: Context
     has_lowerings: bool = False
 
-    @cached_property
+    @property
     def solution(self) -> Solution:
-        return solve(self.conditions, list(self.symbols.inputs))
+        return self.context.solution
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """What the model needs of its inputs' sizes, in the simplest form."""
+        conditions = self.model.solved_conditions or self.solution.conditions
+        return tuple(dict.fromkeys(str(condition) for condition in conditions if condition.certain))
 
     @property
     def repairs(self) -> list[Finding]:
@@ -99,7 +105,7 @@ class Rewriter:
             ledger.open, repairs = dict(structural), len(ledger.repaired)
             context = self.context()
             sweep = Sweep(self._inference, node_rules, context, ledger, self._copies)
-            sweep.run(partial(_report, self._progress, number))
+            sweep.run(partial(self._report, number))
             self._copies.drop_uncalled(called)
             ledger.settle()
             if ledger.wanted_opsets:
@@ -109,8 +115,13 @@ class Rewriter:
                 self._copies.merge()
                 return self.outcome(context, sweep.faulty)
         raise LimitError(
-            f"the repairs did not settle in {limits.SWEEPS} sweeps; the last was by {ledger.repaired[-1].rule!r}"
+            f"the repairs did not settle in {limits.SWEEPS} sweeps, which is a fault of the rule "
+            f"{ledger.repaired[-1].rule!r} and not of the model"
         )
+
+    def _report(self, sweep: int, share: float) -> None:
+        self.runtimes.deadline.check()
+        self._progress(f"sweep {sweep}, {share:.0%} of the nodes")
 
     def _depends_on_its_call(self, node: Node) -> bool:
         """Whether converting a node of a function needs the attributes or the shapes of one call."""
@@ -128,10 +139,6 @@ class Rewriter:
             declared = min(root.opsets.get(domain, opset) for root in self.model.roots)
             message = f"the opset of {domain or 'the default domain'} is {declared}, too old for the model"
             self.ledger.apply(rule, Problem(message, repair), None)
-
-
-def _report(progress: Callable[[str], None], sweep: int, share: float) -> None:
-    progress(f"sweep {sweep}, {share:.0%} of the nodes")
 
 
 def _scan(stage: str, rules: Sequence[BaseRule], context: Context, ledger: Ledger) -> bool:

@@ -179,5 +179,5 @@ def _restamped(whole: Draft, edit: Edit, opsets: Mapping[Scope, Mapping[str, int
 def _place(problem: Problem, node: Node | None) -> tuple[str, str, str]:
     node = problem.node or node
     if node is not None:
-        return node.label, node.op, node.scope.path
+        return node.place
     return problem.subject, "", problem.scope.path if problem.scope else ""

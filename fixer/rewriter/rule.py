@@ -89,6 +89,8 @@ class BaseRule:
     """Lower goes first."""
     is_workaround: ClassVar[bool] = False
     """It fires only in a model that its target does not already run rightly."""
+    is_sweeping: ClassVar[bool] = False
+    """A workaround that rewrites the whole model's sizes. It waits until the smaller ones have not been enough."""
     is_lowering: ClassVar[bool] = False
     """It writes a valid node in another way, at the word of the legalizer."""
     cures: ClassVar[tuple[str, ...]] = ()

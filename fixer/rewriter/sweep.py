@@ -16,7 +16,7 @@ from .functions import Copies
 from .repairs import Ledger, guarded
 from .rule import Problem, Rule
 
-_NODES_PER_UPDATE = 2000
+_NODES_PER_UPDATE = 500
 
 
 class _SharedFunction(Exception):

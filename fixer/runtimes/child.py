@@ -12,12 +12,14 @@ import runpy
 import signal
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+_TIMED_RUNS, _SECONDS_OF_REPEATS = 4, 0.02
 OWN_FAILURE = 70
 """The exit status where this program fails, and not the runtime."""
 
@@ -94,6 +96,16 @@ class Service:
 
     def run(self, feeds: dict[str, Any]) -> Any:
         return self._run(feeds)
+
+    def timed_run(self, feeds: dict[str, Any]) -> tuple[Any, float]:
+        """The outputs of the first run, and the time of the quickest. A short run is repeated, as the first is cold."""
+        times: list[float] = []
+        outputs = []
+        while not times or (len(times) < _TIMED_RUNS and sum(times) < _SECONDS_OF_REPEATS):
+            start = time.perf_counter()
+            outputs.append(self._run(feeds))
+            times.append(time.perf_counter() - start)
+        return outputs[0], min(times)
 
 
 def _listen(requests: queue.SimpleQueue[Any]) -> None:

@@ -7,6 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 
+from ..deadline import Deadline
 from . import targets
 from .runtime import Runtime, Target
 from .worker import ChildLost, RunError, Worker
@@ -33,27 +34,27 @@ def _idle_like(target: Target, python: str | None) -> list[Worker] | None:
     return None if _idle_workers is None else _idle_workers[os.getpid(), target.runner_path, python]
 
 
-def _runtime(target: Target, python: str | None = None) -> Runtime:
-    idle = _idle_like(target, python)
-    return Runtime(target, python, idle.pop() if idle else None)
-
-
 class Runtimes:
     """Each starts on first use."""
 
     def __init__(self, pythons: Mapping[str, str] | None = None) -> None:
         self._pythons = pythons or {}
-        self.baseline = _runtime(targets.baseline())
+        self.deadline = Deadline()
+        self.baseline = self._runtime(targets.baseline())
         self.beside = Runtime(targets.baseline())
         """A second process of the baseline's runtime, for runs side by side."""
-        self.reference = _runtime(targets.Reference())
+        self.reference = self._runtime(targets.Reference())
         self._targets: dict[str, Runtime] = {}
+
+    def _runtime(self, target: Target, python: str | None = None) -> Runtime:
+        idle = _idle_like(target, python)
+        return Runtime(target, python, idle.pop() if idle else None, self.deadline)
 
     def of(self, name: str) -> Runtime:
         if name == self.baseline.name and name not in self._pythons:
             return self.baseline
         if name not in self._targets:
-            self._targets[name] = _runtime(targets.named(name), self._pythons.get(name))
+            self._targets[name] = self._runtime(targets.named(name), self._pythons.get(name))
         return self._targets[name]
 
     @property

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from .. import limits
+from ..deadline import Deadline
 from ..errors import InternalError, UsageError
 from ..failures import FailureKind
 from ..text import one_line
@@ -123,6 +124,8 @@ class Runs:
     runtime: Runtime
     load_error: RunError | None = None
     results: list[list[Any] | RunError] = field(default_factory=list)
+    seconds: dict[int, float] = field(default_factory=dict)
+    """By index, how long each run took, if it was timed."""
 
     def outputs(self, index: int) -> list[Any] | None:
         found = self.results[index] if index < len(self.results) else None
@@ -142,7 +145,10 @@ class Runs:
 
 
 class Runtime:
-    def __init__(self, target: Target, python: str | None = None, worker: Worker | None = None) -> None:
+    def __init__(
+        self, target: Target, python: str | None = None, worker: Worker | None = None, deadline: Deadline | None = None
+    ) -> None:
+        self.deadline = deadline or Deadline()
         self.target, self.python, self.name = target, python, target.name
         self.worker = worker or Worker(target.runner_path, python)
         self._preloaded: tuple[Path, bool] | None = None
@@ -229,7 +235,11 @@ class Runtime:
                 break
             is_loaded = True
             try:
-                runs.results += [] if each is None else [self._ask("run", each, seconds=budget.seconds)]
+                if each is not None and request.get("timed"):
+                    outputs, runs.seconds[len(runs.results)] = self._ask("timed_run", each, seconds=budget.seconds)
+                    runs.results.append(outputs)
+                elif each is not None:
+                    runs.results.append(self._ask("run", each, seconds=budget.seconds))
             except RunError as error:
                 runs.results.append(error)
             if runs.is_over_limit:
@@ -237,9 +247,11 @@ class Runtime:
         return runs
 
     def _ask(self, method: str, *arguments: object, seconds: float = limits.RUN_SECONDS) -> Any:
+        self.deadline.check()
         try:
-            return self.worker.ask(method, *arguments, seconds=seconds)
+            return self.worker.ask(method, *arguments, seconds=min(seconds, self.deadline.remaining))
         except RunError as error:
+            self.deadline.check()
             if self.target.is_out_of_memory(str(error)):
                 raise over_memory() from None
             raise

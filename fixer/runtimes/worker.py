@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import pickle
 import signal
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +20,7 @@ from ..errors import UsageError
 
 _KEPT_OUTPUT_BYTES = 1 << 16
 _SECONDS_TO_EXIT = 5
+_SECONDS_BETWEEN_LOOKS = 0.2
 # No runtime ends itself with one of these.
 _FROM_OUTSIDE = {-getattr(signal, name) for name in ("SIGKILL", "SIGTERM", "SIGHUP") if hasattr(signal, name)}
 
@@ -37,6 +40,25 @@ class ChildLost(Exception):
     """The child ended through no fault of the runtime or the model."""
 
 
+class _Watchdog:
+    """Kills a child that is past its time. One thread serves all requests, as starting one takes longer than most."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self.deadline, self.has_expired = math.inf, False
+        self._process, self._ended = process, threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        while not self._ended.wait(_SECONDS_BETWEEN_LOOKS):
+            if time.monotonic() > self.deadline:
+                self.has_expired = True
+                self._process.kill()
+                return
+
+    def end(self) -> None:
+        self._ended.set()
+
+
 class Worker:
     """Serves one request at a time. Both ends of the pipe are our own code, so pickle is safe on it."""
 
@@ -44,6 +66,7 @@ class Worker:
         self._runner, self._python = runner, python
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
+        self._watchdog: _Watchdog | None = None
         self.answers: dict[Any, Any] = {}
         """What was learnt about the runtime. It outlives a crash."""
 
@@ -67,6 +90,7 @@ class Worker:
             except OSError as error:
                 self.close()
                 raise UsageError(f"cannot start {self._python or sys.executable}: {error.strerror}") from error
+            self._watchdog = _Watchdog(self._process)
         return self._process
 
     def ask(self, method: str, *arguments: object, seconds: float = limits.RUN_SECONDS) -> Any:
@@ -74,17 +98,10 @@ class Worker:
         # It imports numpy, which can wait until the child has been started.
         from . import child
 
-        process, expired = self.start(), threading.Event()
-        assert process.stdin is not None and self._log is not None
+        process, watchdog = self.start(), self._watchdog
+        assert process.stdin is not None and self._log is not None and watchdog is not None
         self._log.truncate(0)
-
-        def stop() -> None:
-            expired.set()
-            process.kill()
-
-        timer = threading.Timer(seconds, stop)
-        timer.daemon = True
-        timer.start()
+        watchdog.deadline = time.monotonic() + seconds
         try:
             child.send(process.stdin, (method, arguments))
             succeeded, reply = child.receive(process.stdout)
@@ -92,7 +109,7 @@ class Worker:
             if self._process is not process:
                 raise RunError("another thread has ended it") from None
             status, printed = self._ending(process)
-            if expired.is_set():
+            if watchdog.has_expired:
                 raise RunLimit(f"it ran past the limit of {seconds:.0f} s") from None
             if status is None or status == child.OWN_FAILURE or status in _FROM_OUTSIDE:
                 raise ChildLost(
@@ -106,7 +123,7 @@ class Worker:
             self.close()
             raise
         finally:
-            timer.cancel()
+            watchdog.deadline = math.inf
         if succeeded:
             return reply
         message, is_out_of_memory = reply
@@ -128,6 +145,8 @@ class Worker:
 
     def close(self) -> None:
         process, self._process = self._process, None
+        if self._watchdog is not None:
+            self._watchdog.end()
         if process is not None:
             process.kill()
             with contextlib.suppress(OSError), process:

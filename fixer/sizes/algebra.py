@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -76,6 +76,25 @@ def on_inputs(dim: Dim) -> bool:
 def text(dim: Dim) -> str:
     """sympy's printer is slow, and a model repeats a few sizes many times."""
     return str(dim)
+
+
+def formula(dim: Dim, name_of: Callable[[Expr], str] = text) -> str:
+    """A polynomial as a dimension's name, in the form that `expressions.parse` and runtimes read."""
+    parts = []
+    for coefficient, monomial in sorted(terms(dim), key=lambda term: (term[1] == 1, term[0] < 0, text(term[1]))):
+        words = [str(coefficient)] * (coefficient != 1 or monomial == 1) + [name_of(a) for a in _atoms_of(monomial)]
+        parts.append("*".join(words))
+    return "+".join(parts).replace("+-", "-")
+
+
+def atoms(dim: Dim) -> list[Expr]:
+    """The symbols, quotients and extremes that the polynomial is made of."""
+    return list(dict.fromkeys(atom for _, monomial in terms(dim) for atom in _atoms_of(monomial)))
+
+
+def _atoms_of(monomial: Expr) -> list[Expr]:
+    powers = (factor.as_base_exp() for factor in sympy.Mul.make_args(monomial) if factor != 1)
+    return [base for base, power in powers for _ in range(power)]
 
 
 def plain(dim: Dim) -> Dim:
@@ -150,6 +169,9 @@ def _floordiv_by_number(a: Dim, b: int) -> Dim:
             rest.append((coefficient, monomial))
     if all(monomial == 1 for _, monomial in rest):
         return plain(whole)
+    if all(coefficient < 0 for coefficient, monomial in rest if monomial != 1):
+        # Exporters write a ceiling in this way.
+        return sub(whole, ceildiv(total(-coefficient * monomial for coefficient, monomial in rest), b))
     common = math.gcd(b, *(c for c, monomial in rest if monomial != 1))
     top, b = sympy.Add(*(c // common * monomial for c, monomial in rest)), b // common
     for coefficient, monomial in terms(top):

@@ -24,8 +24,6 @@ class Solution:
 
     multiples: Mapping[Expr, Dim] = field(default_factory=dict)
     """Dimensions of the inputs in terms of the free sizes: `past + length`, or `32*(height/32)`."""
-    sizes: Mapping[Expr, Dim] = field(default_factory=dict)
-    """The same, with each free size counted from its lower bound."""
     conditions: Sequence[Condition] = ()
     """All that the model needs, in the simplest form."""
 
@@ -38,6 +36,24 @@ class Solution:
             symbol: algebra.evaluate(self.multiples.get(symbol, symbol), free) or wish
             for symbol, wish in wishes.items()
         }
+
+    def simplified(self, dim: Dim) -> Dim:
+        """With each minimum and maximum decided that the conditions decide."""
+        extremes = () if isinstance(dim, int) else dim.atoms(operations.Min, operations.Max)
+        for extreme in sorted(extremes, key=lambda each: (algebra.complexity(each), str(each))):
+            operands, is_max = [algebra.plain(part) for part in extreme.args], isinstance(extreme, operations.Max)
+            for one in operands:
+                if all(self._is_at_least(*((one, other) if is_max else (other, one))) for other in operands):
+                    return self.simplified(algebra.substitute(dim, {extreme: one}))
+        return dim
+
+    def _is_at_least(self, larger: Dim, smaller: Dim) -> bool:
+        bounds = [condition for condition in self.conditions if condition.certain and condition.relation == ">="]
+        from_bounds = {symbol: symbol + bound - 1 for symbol, bound in lower_bounds(bounds).items()}
+        gap = algebra.sub(larger, smaller)
+        return algebra.at_least(algebra.substitute(gap, from_bounds), 0) or any(
+            algebra.at_least(gap, algebra.sub(bound.left, bound.right)) for bound in bounds
+        )
 
 
 def solve(conditions: Sequence[Condition], symbols: Sequence[Expr]) -> Solution:
@@ -52,7 +68,7 @@ def solve(conditions: Sequence[Condition], symbols: Sequence[Expr]) -> Solution:
     multiples = dict(solver.replaced)
     solver.shift_to_lower_bounds()
     uncertain = [condition for condition in conditions if not condition.certain]
-    return Solution(multiples, solver.replaced, strongest([*solver.solved, *solver.unsolved(), *uncertain]))
+    return Solution(multiples, strongest([*solver.solved, *solver.unsolved(), *uncertain]))
 
 
 class _Solver:
@@ -118,7 +134,7 @@ class _Solver:
         """Find the smallest number for each dimension whose multiples meet the conditions on remainders."""
         periodic = [c for c in self._open.values() if c.relation != ">=" and not c.pin]
         longest = {symbol: _period(symbol, periodic) for symbol in self._free}
-        bounds = _lower_bounds(list(self._open.values()))
+        bounds = lower_bounds(list(self._open.values()))
         met = [condition for condition in periodic if _holds_at_multiples(condition, longest, bounds)]
         one_way, other_way = (
             _shortest(dict(order), met, bounds) for order in (longest.items(), reversed(longest.items()))
@@ -133,7 +149,7 @@ class _Solver:
                 self._replace(symbol, size, Condition("%", symbol, period))
 
     def shift_to_lower_bounds(self) -> None:
-        for symbol, bound in _lower_bounds(list(self._open.values())).items():
+        for symbol, bound in lower_bounds(list(self._open.values())).items():
             size = algebra.add(algebra.derived_symbol(algebra.sub(symbol, bound - 1)), bound - 1)
             self._replace(symbol, size, Condition(">=", symbol, bound))
 
@@ -168,7 +184,7 @@ def _cases(dim: Dim) -> Iterator[Dim]:
         yield from _cases(algebra.substitute(dim, {outermost: algebra.plain(operand)}))
 
 
-def _lower_bounds(conditions: Sequence[Condition]) -> dict[Expr, int]:
+def lower_bounds(conditions: Sequence[Condition]) -> dict[Expr, int]:
     bounds = (c for c in strongest(list(conditions)) if c.relation == ">=" and isinstance(c.right, int))
     return {bound.left: bound.right for bound in bounds if algebra.is_input_symbol(bound.left)}
 

@@ -6,7 +6,7 @@ import contextlib
 import math
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -57,6 +57,7 @@ class _Record:
     load_error: RunError | None = None
     is_loaded: bool = False
     results: dict[Sample, list[Any] | RunError] = field(default_factory=dict)
+    seconds: dict[Sample, float] = field(default_factory=dict)
 
     def results_on(self, chosen: Sequence[Sample]) -> list[list[Any] | RunError]:
         """They end early where a run went past a limit, or the runtime did not load the model again."""
@@ -101,10 +102,17 @@ class Executor:
         if not is_over and (missing or not record.is_loaded):
             self.progress(f"running in {runtime.name}")
             feeds = [sample.feeds for sample in missing]
-            runs = self.run_feeds(process or runtime, version, feeds, seeds=seeds, optimize=optimize)
+            runs = self.run_feeds(
+                process or runtime, version, feeds, seeds=seeds, optimize=optimize, timed=not optimize
+            )
+            record.seconds.update({missing[index]: seconds for index, seconds in runs.seconds.items()})
             record.load_error, record.is_loaded = runs.load_error, True
             record.results.update(zip(missing, runs.results))
         return Runs(runtime, record.load_error, record.results_on(chosen))
+
+    def seconds(self, runtime: Runtime, version: Version) -> Mapping[Sample, float]:
+        """How long the runs took that were made so far, with the optimizer off."""
+        return self._records.get(version, {}).get((runtime, False), _Record()).seconds
 
     def run_feeds(
         self, runtime: Runtime, version: Version, feeds: Sequence[Feeds], *, seeds: bool, **request: Any

@@ -41,7 +41,7 @@ class Log:
     divergence: Divergence | None = None
 
     def refuse(self, rule: str, message: str, advice: str, node: Node | None = None, *, summary: str = "") -> None:
-        place = (node.label, node.op, node.scope.path) if node else ()
+        place = node.place if node else ()
         self.add_finding(Finding(rule, "refused", message, advice, *place), summary=summary)
 
     def add_finding(self, finding: Finding, *, summary: str = "") -> None:

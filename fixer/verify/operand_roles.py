@@ -33,8 +33,9 @@ _COUNTED = (
 
 @dataclass(frozen=True)
 class Role:
-    kind: Literal["index", "distinct index", "count", "positive", "scales", "flag", "divisor", "cast"]
+    kind: Literal["index", "distinct index", "offset", "count", "positive", "scales", "flag", "divisor", "cast"]
     bounds: tuple[Dim, ...] = ()
+    is_signed: bool = True
 
     def draw(self, random: np.random.Generator, shape: tuple[int, ...], sizes: samples.Sizes, *, negative: bool) -> Any:
         """None where the role only narrows the usual values."""
@@ -43,7 +44,10 @@ class Role:
             return random.integers(-bound * negative, bound, shape)
         if self.kind == "distinct index":
             # Writing twice to one element has no defined result, so indices repeat as late as they can.
-            return np.resize(random.permutation(bound), math.prod(shape)).reshape(shape)
+            indices = np.resize(random.permutation(bound), math.prod(shape)).reshape(shape)
+            return indices - bound * (negative and self.is_signed and bool(self.bounds))
+        if self.kind == "offset":
+            return random.integers(-2, 3, shape)
         if self.kind == "scales":
             return np.where(np.arange(math.prod(shape)).reshape(shape) < 2, 1, random.choice([0.5, 0.7, 1.5, 2], shape))
         if self.kind == "positive":
@@ -92,7 +96,9 @@ def _index_role(node: onnx.NodeProto, region: Region) -> Role:
     else:
         axis = -1 if op == "ArrayFeatureExtractor" else attrs.get("axis", attrs.get("gather_axis", 0))
         bounds = shape[axis:][:1]
-    return Role("index" if op in ("Gather", "GatherElements", "GatherND") else "distinct index", tuple(bounds))
+    joins = any(attribute.name == "reduction" and attribute.s != b"none" for attribute in node.attribute)
+    may_repeat = joins or op in ("Gather", "GatherElements", "GatherND")
+    return Role("index" if may_repeat else "distinct index", tuple(bounds), is_signed=op != "ArrayFeatureExtractor")
 
 
 def _role_without_schema(op: str, index: int, fact: Fact) -> Role | None:
@@ -103,6 +109,8 @@ def _role_without_schema(op: str, index: int, fact: Fact) -> Role | None:
 
 
 def _role_by_name(op: str, formal: str, fact: Fact) -> Role | None:
+    if (op, formal) == ("Trilu", "k"):
+        return Role("offset")
     if formal == "scales":
         return Role("scales")
     if formal.endswith(("_scale", "var", "ratio", "threshold")):

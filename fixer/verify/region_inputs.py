@@ -9,21 +9,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 
-from ..graph import dtypes, schemas
+from ..graph import dtypes
 from ..graph.dtypes import Array
-from ..graph.facts import Fact
+from ..graph.facts import Fact, Range
 from ..graph.region import Region, symbols_of
 from ..inference.operators import Trait, any_has_sums, any_has_trait, has_trait
 from ..sizes import algebra, samples
 from ..sizes.conditions import Condition
+from .landmarks import Landmarks, landmarks_of, sizes_of
 from .operand_roles import Role, roles_of
 
 _MOST_ELEMENTS = 1 << 24
 _FEW_ELEMENTS = 1 << 18
 _DRAWS = 48
 _REPEATS = 8
+_THOUSANDS = 4099
+_LARGEST_SIZE = 1 << 15
 
 
 class Values(enum.Enum):
@@ -36,6 +38,10 @@ class Values(enum.Enum):
     INFINITE = "infinities"
     HIGHEST = "the largest integers throughout"
     MISSING = "missing values"
+    MASKED = "a mask of minus infinity"
+    TINY = "tiny numbers"
+    TAILS = "numbers far out in the tails"
+    LANDMARKS = "its own constants and their neighbours"
 
 
 MILD = (Values.ORDINARY, Values.POSITIVE, Values.TIES)
@@ -62,7 +68,8 @@ class Cases:
         self._symbols = list(dict.fromkeys(s for fact in self._facts.values() for s in symbols_of(fact)))
         self._random = np.random.default_rng(0)
         self._sums = any_has_sums(self._region.operators)
-        self._landmarks = _landmarks(self._region)
+        self._multiplies = not all(has_trait(op, Trait.NO_SUM | Trait.ONLY_ADDS) for op in self._region.operators)
+        self._regions, self._landmarks = regions, landmarks_of(self._region)
 
     def plain(self, kinds: Sequence[Values]) -> list[Case]:
         """One case of each kind, at two sizes in turn."""
@@ -71,7 +78,8 @@ class Cases:
 
     def thorough(self, *, mild: bool = False, landmarks: bool = True) -> list[Case]:
         """`mild` keeps to values of ordinary size. `landmarks` also tries the region's own constants."""
-        self._landmarks = self._landmarks if landmarks else {}
+        own, written = (landmarks_of(region) for region in (self._regions[0], self._regions[-1]))
+        self._landmarks = own + written if landmarks else Landmarks()
         usual, odd = (self._sizes(samples.spread(self._symbols, smallest)) for smallest in (2, 5))
         cases = [*self._cases(usual, Values.ORDINARY, 1)]
         for kind in self._kinds_of_values(mild=mild):
@@ -84,12 +92,19 @@ class Cases:
         return cases + list(self._empty_cases(usual))
 
     def _kinds_of_values(self, *, mild: bool) -> list[Values]:
-        kinds = list(MILD)
+        kinds, operators = list(MILD), self._region.operators
+        has_floats = any(fact.dtype in dtypes.FLOATS for fact in self._facts.values())
         if not mild:
             kinds += [Values.LARGE, Values.SMALL, Values.EXTREME]
+        if not mild and has_floats:
+            kinds += [Values.TINY, Values.TAILS]
+        if not mild and self._landmarks:
+            kinds.append(Values.LANDMARKS)
         if not mild and not self._sums:
             kinds.append(Values.INFINITE)
-        if any_has_trait(self._region.operators, Trait.READS_NAN):
+        if not mild and any_has_trait(operators, Trait.TAKES_MASKS):
+            kinds.append(Values.MASKED)
+        if any_has_trait(operators, Trait.READS_NAN) or (has_floats and not mild and not self._sums):
             kinds.append(Values.MISSING)
         return kinds
 
@@ -99,6 +114,9 @@ class Cases:
             yield from (dict.fromkeys(symbols, 1), samples.spread(symbols, 12))
         for symbol in symbols[-3:]:
             yield from (samples.spread(symbols, 2) | {symbol: size} for size in (1, 301))
+            yield dict.fromkeys(symbols, 1) | {symbol: _THOUSANDS}
+        for size in sizes_of(self._regions) if symbols else ():
+            yield dict.fromkeys(symbols, size)
 
     def _empty_cases(self, usual: samples.Sizes | None) -> Iterator[Case]:
         if usual is None or any_has_trait(self._region.operators, Trait.UNDEFINED_WHEN_EMPTY):
@@ -128,7 +146,7 @@ class Cases:
         if fact.element is not None:
             items = [self._array(fact.element.dtype or dtypes.FLOAT, shape, kind, None, sizes) for _ in range(2)]
             return items if fact.kind == "sequence" else items[0]
-        array = self._array(fact.dtype, shape, kind, self._roles.get(name), sizes)
+        array = self._array(fact.dtype, shape, kind, self._roles.get(name), sizes, fact.range)
         if fact.value is not None and fact.value.shape == shape:
             for place, item in enumerate(fact.value.flat):
                 known = item if item is None or isinstance(item, int | float) else _number(item, sizes)
@@ -136,23 +154,33 @@ class Cases:
         return array
 
     def _array(
-        self, dtype: int, shape: tuple[int, ...], kind: Values, role: Role | None, sizes: samples.Sizes
+        self,
+        dtype: int,
+        shape: tuple[int, ...],
+        kind: Values,
+        role: Role | None,
+        sizes: samples.Sizes,
+        allowed: Range | None = None,
     ) -> Array:
         random = self._random
         if dtype == dtypes.STRING:
-            return np.asarray(random.choice([*self._landmarks.get("text", ()), "a", "other"], shape)).astype(object)
+            return np.asarray(random.choice([*self._landmarks.texts, "a", "other"], shape)).astype(object)
         if dtype == dtypes.BOOL:
             return np.asarray(random.random(shape) < (0.9 if kind in (Values.HIGHEST, Values.POSITIVE) else 0.5))
-        if role is not None and (drawn := role.draw(random, shape, sizes, negative=kind is Values.TIES)) is not None:
+        is_signed = kind in (Values.TIES, Values.EXTREME) and (allowed is None or allowed.low < 0)
+        if role is not None and (drawn := role.draw(random, shape, sizes, negative=is_signed)) is not None:
             return dtypes.converted(np.asarray(drawn), dtype)
         # What a number past an integer's range is cast to is not defined.
         kind = (
             Values.POSITIVE if role is not None and role.kind == "cast" and kind not in (*MILD, Values.SMALL) else kind
         )
         array = self._integers(dtype, shape, kind) if dtype in dtypes.INTEGERS else self._floats(dtype, shape, kind)
-        if kind is Values.TIES and (marks := self._landmarks.get("number")):
-            marked = dtypes.converted(np.asarray(random.choice(marks, shape)), dtype)
-            array = np.where(random.random(shape) < 0.4, marked, array)
+        if kind in (Values.TIES, Values.LANDMARKS) and self._landmarks.numbers:
+            marked = self._landmarks.drawn(random, shape, dtype, neighbours=kind is Values.LANDMARKS)
+            array = np.where(random.random(shape) < (0.4 if kind is Values.TIES else 0.9), marked, array)
+        if allowed is not None:
+            low, high = (int(math.copysign(_LARGEST_SIZE, end) if math.isinf(end) else end) for end in allowed)
+            array = np.clip(array, low, high)
         if role is not None and role.kind == "divisor" and dtype in dtypes.INTEGERS:
             # Dividing by 0, or the lowest integer by -1, stops the process.
             array = np.where((array == 0) | (array == -1), np.asarray(3, array.dtype), array)
@@ -162,9 +190,13 @@ class Cases:
         limits = np.iinfo(dtypes.to_numpy(dtype))
         low, high = int(limits.min), int(limits.max)
         if self._sums and limits.bits > 16:
-            low, high = max(low, -1000), 1000
+            # Runtimes differ on a sum that overflows, and some add integers as doubles.
+            reach = 1000 if self._multiplies else 1 << min(limits.bits - 10, 36)
+            low, high = max(low, -reach), reach + 1
         if kind in (Values.EXTREME, Values.HIGHEST):
-            edges = [n for n in (low, low + 1, -1, 0, 1, 2**24 + 1, 2**31, 2**53 + 1, high - 1) if low <= n < high]
+            edges = [
+                n for n in (low, low + 1, -1, 0, 1, 2**24 + 1, 2**31, 2**32 + 3, 2**53 + 1, high - 1) if low <= n < high
+            ]
             chosen = np.array([high, *edges] if kind is Values.EXTREME else [high], limits.dtype)
             return np.asarray(self._random.choice(chosen, shape))
         reach = {Values.LARGE: 100_000, Values.TIES: 2}.get(kind, 9)
@@ -185,6 +217,14 @@ class Cases:
             array = random.uniform(0.1, 3, shape)
         elif kind is Values.TIES:
             array = random.integers(-5, 6, shape) / 2
+        elif kind is Values.TINY:
+            array = np.sign(array) * 10 ** random.uniform(-3 if is_half else -9, -2, shape)
+        elif kind is Values.TAILS:
+            array = np.sign(array) * 2 ** random.uniform(1, 3 if is_half else 6.8, shape)
+        elif kind is Values.MASKED:
+            # The first of each row stays, as a row that is all masked has no defined result.
+            is_first = np.indices(shape)[-1] == 0 if shape else True
+            array = np.where(is_first | (random.random(shape) < 0.6), array, -np.inf)
         elif kind in (Values.LARGE, Values.SMALL):
             array *= 1e-2 if kind is Values.SMALL else 8 if is_half and self._sums else 200
         elif special.get(kind):
@@ -201,25 +241,3 @@ def _number(item: algebra.Expr, sizes: samples.Sizes) -> float | None:
     scale = algebra.denominator(item)
     whole = algebra.evaluate(algebra.mul(item, scale), sizes)
     return whole if whole is None or scale == 1 else whole / scale
-
-
-def _landmarks(region: Region) -> dict[str, list[Any]]:
-    """The thresholds, bounds and keys that the region compares its inputs with."""
-    found: list[Any] = []
-    for node in region.nodes:
-        if node.domain == schemas.ML or has_trait(node.op_type, Trait.NO_SUM):
-            found += [item for attribute in node.attribute for item in _attribute_landmarks(attribute)]
-            constants = (region.fact(name).numbers for name in node.input[1:])
-            found += [item for known in constants if known is not None and known.size <= 16 for item in known.flat]
-    numbers = [item for item in found if not isinstance(item, str) and abs(float(item)) < 1e6]
-    return {"number": numbers, "text": [item for item in found if isinstance(item, str)]}
-
-
-def _attribute_landmarks(attribute: onnx.AttributeProto) -> list[Any]:
-    if not attribute.name.startswith(("keys", "cats", "classes", "nodes_values", "nodes_splits", "replaced")):
-        return [attribute.f] if attribute.HasField("f") else []
-    items: list[Any] = [*attribute.floats[:256], *attribute.ints[:256]]
-    items += [text.decode(errors="replace") for text in attribute.strings[:256]]
-    if attribute.HasField("t") and len(attribute.t.raw_data) != 24:
-        items += onnx.numpy_helper.to_array(attribute.t).ravel()[:256].tolist()
-    return items

@@ -31,6 +31,7 @@ class SizeChooser:
         named = {algebra.text(symbol): symbol for symbol in self.symbols}
         dims = {name: size for name, size in options.usual_dims.items() if name in named} | dict(options.dims)
         self.fixed: samples.Sizes = {}
+        self._solution = outcome.solution
         self.conditions = [*outcome.conditions, *_told_by_names(outcome)]
         self.is_bound = bool(dims)
         for name, size in dims.items():
@@ -47,6 +48,13 @@ class SizeChooser:
                 self.conditions.append(Condition("==", named[name], meant))
 
     def near(self, wishes: samples.Sizes, also: Sequence[Condition] = ()) -> samples.Sizes | None:
+        solved = self._solution.near(wishes | self.fixed)
+        if (
+            all(condition.met_by(solved) for condition in (*self.conditions, *also))
+            and self.fixed.items() <= solved.items()
+        ):
+            return solved
+        wishes = solved
         # A size that is a sum of others is chosen after them.
         sums = {condition.left for condition in self.conditions if condition.relation == "==" and not condition.certain}
         wishes = dict(sorted(wishes.items(), key=lambda wish: wish[0] in sums))

@@ -6,10 +6,11 @@ import functools
 
 import numpy as np
 
-from fixer.plugin import Builder, Form, Node, Size, Value, dtypes, known, lowering, require, step_down
+from fixer.plugin import Builder, Form, Node, Phase, Size, Value, dtypes, known, lowering, ranges, require, step_down
 
 from ..formulas import along
 
+_CAST_LIKE = 15
 _MATCHED_ELEMENTS = 1 << 26
 _JOINS = {
     "add": ("Add", "Sum", 0.0),
@@ -23,6 +24,8 @@ def _from_front(op: Builder, indices: Value, size: Size) -> Value:
     """As int64, with the negative ones counted from the end."""
     if (numbers := indices.constant) is not None and isinstance(size, int):
         return op.constant(np.where(numbers < 0, numbers + size, numbers), dtypes.INT64)
+    if ranges.of(indices).low >= 0:
+        return op.cast(indices, dtypes.INT64)
     indices, count = op.cast(indices, dtypes.INT64), op.squeeze(op.vector([size]), [0])
     return op.Add(indices, op.Mul(op.cast(op.Less(indices, 0), dtypes.INT64), count))
 
@@ -80,6 +83,22 @@ def plain_gather(op: Builder, node: Node, form: str) -> Value:
         rows = op.Gather(op.reshape(op.move_axis(data, axis, 0), [sizes[axis], op.product(rest)]), places)
         taken = op.move_axis(op.reshape(rows, [op.size(places, 0), *rest]), 0, axis)
     return op.reshape(taken, [*sizes[:axis], *op.sizes(indices), *sizes[axis + 1 :]])
+
+
+@lowering("GatherND ScatterND", order=Phase.SPECIFIC)
+def indices_from_front(op: Builder, node: Node) -> list[Value]:
+    """The negative indices of a GatherND or a ScatterND are counted from the front.
+
+    example: (float[3,4] x) => (y) <int64[2,2] i = {-1, 0, 1, -2}> { y = GatherND(x, i) }
+    """
+    data, indices, *updates = node.inputs
+    require(ranges.of(indices).low < 0)
+    sizes = op.sizes(data)[node.attr("batch_dims", 0) :][: op.static(indices, -1)]
+    if (numbers := indices.constant) is not None and all(isinstance(size, int) for size in sizes):
+        return op.copy(node, [data, op.constant(numbers % np.array(sizes, np.int64)), *updates])
+    ends = op.CastLike(op.vector(sizes), indices) if node.opset >= _CAST_LIKE else op.vector(sizes)
+    # The Abs changes nothing, and shows that no index is negative.
+    return op.copy(node, [data, op.Abs(op.Where(op.Less(indices, 0), op.Add(indices, ends), indices)), *updates])
 
 
 @lowering("GatherElements GatherND")

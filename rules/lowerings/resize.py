@@ -24,7 +24,7 @@ from fixer.plugin import (
     step_down,
 )
 
-from ..formulas import along
+from ..formulas import along, cubic_weights
 from ..size_writer import SizeWriter, spaced
 
 
@@ -188,12 +188,13 @@ def resize_by_repeats(op: Builder, node: Node) -> Value:
 
 @lowering("Resize")
 def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
-    """A nearest or linear Resize of dynamic axes computes the indices that it gathers.
+    """A Resize of dynamic axes computes the indices that it gathers, and their weights.
 
     example: (float[1,2,h,w] x) => (y) <int64[4] s = {1, 2, 7, 3}> { y = Resize<mode = "linear">(x, , , s) }
+    example: (float[1,2,h,w] x) => (y) <int64[4] s = {1, 2, 7, 3}> { y = Resize<mode = "cubic">(x, , , s) }
     """
     x, mode, result = node.inputs[0], node.attr("mode"), op.shape(node.outputs[0])
-    require(node.opset >= 11 and mode != "cubic" and not node.attr("antialias"))
+    require(node.opset >= 11 and not node.attr("antialias") and not (mode == "cubic" and node.attr("exclude_outside")))
     require(node.attr("keep_aspect_ratio_policy", "stretch") == "stretch")
     require(op.dtype(x) in dtypes.FLOATS or mode == "nearest")
     scales, sizes, rank = _operand(node, "scales"), _operand(node, "sizes"), op.rank(x)
@@ -222,6 +223,11 @@ def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
             rounding = node.attr("nearest_mode")
             shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
             x = taken((op.Ceil if rounding in ("ceil", "round_prefer_floor") else op.Floor)(op.Add(sources, shift)))
+        elif mode == "cubic":
+            below = op.Floor(sources)
+            weights = cubic_weights(op, op.cast(op.Sub(sources, below), op.dtype(x)), node.attr("cubic_coeff_a"))
+            taps = [op.Mul(taken(op.Add(below, step)), along(op, w, axis, rank)) for step, w in enumerate(weights, -1)]
+            x = functools.reduce(op.Add, taps)
         else:
             below = op.Floor(sources)
             share = along(op, op.cast(op.Sub(sources, below), op.dtype(x)), axis, rank)

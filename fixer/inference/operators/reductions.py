@@ -78,3 +78,8 @@ def loss(call: Call) -> list[Fact]:
 
 
 declare(Trait.NO_SUM, "ArgMax ArgMin ReduceMax ReduceMin")
+
+
+declare(Trait.ONLY_ADDS, "ReduceSum ReduceMean ReduceL1 CumSum Sum Mean")
+declare(Trait.TAKES_MASKS, "Softmax LogSoftmax ReduceLogSumExp ReduceMax")
+declare(Trait.ORDERS, "TopK NonMaxSuppression")

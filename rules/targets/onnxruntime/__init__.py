@@ -33,7 +33,7 @@ class OnnxRuntime(Target):
         unknown = re.search(r"(\S+):\S+\(-?\d+\) is not a registered function/op", message)
         is_custom = unknown is not None and not unknown[1].startswith(("ai.onnx.ml", "ai.onnx.preview", "error"))
         node = next(filter(None, named.groups()), "") if named else ""
-        kind = FailureKind.OPERATOR if lacks_kernel else FailureKind.UNKNOWN
+        kind = FailureKind.TYPE if lacks_kernel else FailureKind.UNKNOWN
         return Complaint(one_line(message, 600), node, is_custom, kind)
 
     def objection(self, node: Node, runtime: Runtime) -> str | None:

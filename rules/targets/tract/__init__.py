@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from fixer.target import Complaint, Target, one_line
+from fixer.target import Complaint, FailureKind, Target, one_line
 
 if TYPE_CHECKING:
     from fixer.plugin import Node, Runtime
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class Tract(Target):
     name = "tract"
     module = "tract"
-    suspects = ("ReduceLogSumExp",)
+    suspects = ("ReduceLogSumExp", "Softplus", "GatherND", "ScatterND")
     implies = ("onnxruntime",)
 
     def read_error(self, message: str) -> Complaint:
@@ -24,7 +24,8 @@ class Tract(Target):
         sentence = ": ".join(re.sub(r"^\d+: ", "", line) for line in lines if line not in ("", "Caused by:"))
         if unknown := re.search(r"Unimplemented\((\w+)\)", message):
             sentence = f"it has no operator {unknown[1]} ({sentence})"
-        return Complaint(one_line(sentence, 1000), named[-1] if named else "")
+        kind = FailureKind.OPERATOR if unknown else FailureKind.UNKNOWN
+        return Complaint(one_line(sentence, 1000), named[-1] if named else "", kind=kind)
 
     def objection(self, node: Node, runtime: Runtime) -> str | None:
         from .objections import objection

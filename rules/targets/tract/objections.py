@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fixer.plugin import Node, dtypes
+from fixer.plugin import Node, dtypes, ranges
 
 from ... import einsum
 from ...padding import amounts
@@ -113,3 +113,14 @@ def _slice(node: Node) -> str | None:
     if any(cut.step != 1 and not isinstance(cut.size, int) for cut in found):
         return "it has a step on a dynamic axis, which tract does not take"
     return "it ends past its axis, and tract does not cut the end" if any(cut.is_overlong for cut in found) else None
+
+
+@_to("NonMaxSuppression")
+def _suppression(node: Node) -> str | None:
+    has_scalar = any(value and value.fact.rank == 0 for value in node.inputs[2:])
+    return "its count or a threshold is a scalar, and tract wants a vector" if has_scalar else None
+
+
+@_to("GatherND ScatterND")
+def _negative_indices(node: Node) -> str | None:
+    return "its indices may be negative, on which tract stops" if ranges.of(node.inputs[1]).low < 0 else None

@@ -20,7 +20,7 @@ class ScalarOperand(Rule):
     target = "tract"
     is_workaround = True
     order = Phase.OPERANDS
-    operators = ("Clip", "CumSum", "NonMaxSuppression", "OneHot", "Pad", "Range", "STFT", "Trilu")
+    operators = ("Clip", "CumSum", "OneHot", "Pad", "Range", "STFT", "Trilu")
     faults = (None,)
     cures = ("Impossible to unify 1 with 0",)
 
