@@ -4,18 +4,10 @@ from __future__ import annotations
 
 from fixer.plugin import Builder, Node, Value, known, require
 
+from .counting import stays_true
 from .formulas import flipped
 
 _TURNS = 2000
-
-
-def _stays_true(node: Node) -> bool:
-    body = node.attrs["body"]
-    given, verdict = node.input(1), body.outputs[0].value
-    while verdict.producer is not None and verdict.producer.is_op("Identity", "Cast"):
-        verdict = verdict.producer.inputs[0]
-    is_kept = verdict is body.inputs[1].value or (verdict.constant is not None and verdict.constant.all())
-    return given is None or (given.constant is not None and bool(given.constant.all()) and is_kept)
 
 
 def unrolled_loop(op: Builder, node: Node) -> list[Value]:
@@ -23,7 +15,7 @@ def unrolled_loop(op: Builder, node: Node) -> list[Value]:
     body, limit, states = node.attrs["body"], node.input(0), list(node.inputs[2:])
     count = _TURNS + 1 if limit is None or limit.constant is None else int(limit.constant.item())
     require(limit is None or limit.constant is not None, "its count is not constant")
-    is_counted, verdict = _stays_true(node), node.input(1) or op.constant(True)
+    is_counted, verdict = stays_true(node), node.input(1) or op.constant(True)
     require(not is_counted or count <= _TURNS, "it has too many turns")
     rows: list[list[Value]] = []
     while len(rows) < count and (is_counted or known(verdict.constant, "its condition").all()):

@@ -163,7 +163,7 @@ def _size_names(dims: Sequence[Dim]) -> Callable[[Dim], str]:
     told = {algebra.atoms(dim)[0] for dim in dims if not isinstance(dim, int) and is_linear(dim)}
 
     def name_of(dim: Dim) -> str:
-        is_told = told.issuperset(algebra.atoms(dim)) and algebra.denominator(dim) == 1
+        is_told = told.issuperset(term for _, term in algebra.terms(dim) if term != 1) and algebra.denominator(dim) == 1
         return algebra.formula(dim, numbered) if is_told else numbered(dim)
 
     return name_of

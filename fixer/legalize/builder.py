@@ -105,6 +105,17 @@ class Builder:
         self._settle()
         return results
 
+    def with_body(
+        self, op: str, inputs: Sequence[Value], like: Node, body: onnx.GraphProto, **attrs: Any
+    ) -> list[Value]:
+        """A node with the outputs of `like`, and a body that may read what the bodies of `like` read."""
+        made = self._edit.before(self._before).add_node(op, inputs, attrs, outputs=len(like.outputs))
+        captured = {value.name: value for value in like.captured}
+        made.attrs["body"] = self._body(body, captured, made, "body", like.scope.root.opsets, None)
+        results = list(made.outputs)
+        self._settle()
+        return results
+
     def constant(self, values: Any, dtype: int | None = None) -> Value:
         array = np.asarray(values)
         if array.size > limits.LOWERED_ELEMENTS:

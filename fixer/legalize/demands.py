@@ -44,6 +44,9 @@ class Demand:
         """To nodes that are each legal alone."""
         return None
 
+    def look_ahead(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
+        """It will be asked about each of these nodes, and may find out about all at once."""
+
     def failure(self, kind: FailureKind, cause: str, node: Node) -> Failure:
         return Failure(kind, self.runtime_name or self.name, cause, node=node)
 

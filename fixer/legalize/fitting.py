@@ -22,6 +22,7 @@ from ..rewriter.repairs import guarded
 from ..rewriter.rule import BaseRule, ModelRule, Phase, Problem, Rule
 from ..runtimes.installed import Runtimes
 from ..runtimes.runtime import Runtime
+from ..runtimes.targets import SPEC
 from ..verify.candidate import Candidate
 from ..verify.executor import Version
 from ..verify.target_runs import TargetRun, run_in_target
@@ -94,6 +95,7 @@ class Fitting:
         used = {domain for (domain, _, _), count in self._model.calls.items() if count}
         self._once_used_domains = used | set(self._options.without)
         self._is_probing = False
+        self._nodes_at_first = sum(node.op != "Constant" for node in self._model.nodes())
 
     def run(self) -> Candidate:
         if self._add_stated_demands():
@@ -152,9 +154,20 @@ class Fitting:
             or self._try_named_operators(refusing)
             or self._try_solved_sizes(refusing)
             or self._try_named_nodes(refusing)
-            or self._try_every_node(refusing)
+            or (self._is_small and self._try_every_node(refusing))
             or any(self._try_narrowing(target) for target in failing)
+            or self._try_every_node([target for target in refusing if self._fails_on_a_kernel(target)])
         )
+
+    @property
+    def _is_small(self) -> bool:
+        """Then trying every node is as quick as following the runtime's errors, and finds more."""
+        return self._nodes_at_first <= _SMALL_MODEL
+
+    def _fails_on_a_kernel(self, target: TargetState) -> bool:
+        """Whether probes of single nodes may find what narrowing did not."""
+        culprit = target.narrowed and target.narrowed.culprit
+        return not culprit or culprit.failure.kind is FailureKind.WRONG_VALUES
 
     def _failing_targets(self) -> list[TargetState]:
         runnable = [target for target in self.targets if self.can_run(target.runtime)]
@@ -221,21 +234,24 @@ class Fitting:
         return is_dynamic and failure is not None and failure.kind is not FailureKind.WRONG_VALUES
 
     def _named_nodes(self, targets: Sequence[TargetState]) -> Iterator[tuple[TargetState, Failure, Node]]:
-        """In a small model, trying every node is as quick, and finds more."""
-        for target in targets if self._model.calls.total() > _SMALL_MODEL else ():
+        for target in () if self._is_small else targets:
             failure = self.result_in(target).worst
             if failure is not None and failure.node is not None and not failure.node.removed:
                 yield target, failure, failure.node
 
     def _try_named_operators(self, targets: Sequence[TargetState]) -> bool:
-        """Probe the node that the runtime names, and if it fails alone, all of its operator."""
-        has_objection = False
-        for target, _, node in self._named_nodes(targets):
-            assert target.probe is not None
-            if node.op not in target.probe.covered_operators:
-                target.probe.covered_operators.add(node.op)
-                has_objection |= target.probe.objection(node) is not None
-        return has_objection and self._mend()
+        covered = [self._covers_operator(target, node) for target, _, node in self._named_nodes(targets)]
+        return any(covered) and self._mend()
+
+    def _covers_operator(self, target: TargetState, node: Node) -> bool:
+        """If the node fails alone, all of its operator are probed from now on. Whether that is new."""
+        assert target.probe is not None
+        if node.op in target.probe.covered_operators:
+            return False
+        target.probe.covered_operators.add(node.op)
+        if target.probe.objection(node) is None:
+            target.probe.covered_operators.remove(node.op)
+        return node.op in target.probe.covered_operators
 
     def _try_named_nodes(self, targets: Sequence[TargetState]) -> bool:
         """Blame a node that fails only in this model, and those like it. Where nothing can replace it, give up."""
@@ -263,10 +279,17 @@ class Fitting:
         culprit = target.narrowed.culprit
         if target.is_blocked or target.narrowed.is_final or (culprit is not None and culprit.is_drift):
             return False
+        if (
+            culprit is not None
+            and not self._is_small
+            and self._covers_operator(target, culprit.nodes[-1])
+            and self._mend()
+        ):
+            return True
         last, *before = culprit.nodes[::-1][:_BLAMED_PER_CULPRIT] if culprit else [None]
         for node in dict.fromkeys(filter(None, [last, failure.node, *before])):
             if node not in target.blamed.nodes:
-                target.blamed.nodes[node] = culprit.failure if culprit else failure
+                target.blamed.nodes |= dict.fromkeys(_nodes_like(node), culprit.failure if culprit else failure)
                 if self._mend() or self.candidate.outcome.is_refused:
                     return True
         return False
@@ -320,7 +343,7 @@ class Fitting:
             self._apply(stamps.to_ir_version(self._model, newest, f"{runtime} stops at {newest}"))
 
     def _workarounds(self, runtimes: Iterable[Runtime]) -> list[BaseRule]:
-        names = {runtime.name for runtime in runtimes}
+        names = {name for runtime in runtimes for name in (runtime.name, SPEC)}
         return [rule for rule in self._rules if rule.is_workaround and not rule.is_sweeping and rule.target in names]
 
     def _with_workarounds(self, runtime: Runtime, proto: onnx.ModelProto) -> onnx.ModelProto:

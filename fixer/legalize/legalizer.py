@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -53,6 +54,7 @@ class Legalizer(Rule):
         self._at_opset, self._valid = AtOpset(), Valid()
         self.demands = list(demands)
         self.unresolved: dict[Node, Unresolved] = {}
+        self._stay_illegal: dict[Node | None, Objection] = {}
         self._spent: dict[Node, frozenset[str]] = {}
 
     @cached_property
@@ -67,7 +69,7 @@ class Legalizer(Rule):
             return None
         objection = self._objection(node)
         if objection is None:
-            return self._restated(node) if node.read_as else None
+            return self._restated(node) if node.read_as else self._absorbing(node, context)
         demand, failure = objection
         is_left_to_the_run = demand.insistence is Insistence.LEAVES_TO_THE_RUN
         if is_left_to_the_run and node in self.unresolved and self.unresolved[node].failure == failure:
@@ -75,6 +77,7 @@ class Legalizer(Rule):
         problem, obstacles = self._lowered(node, context, demand, failure)
         if problem.repair is not None and (context.unsafe or not problem.repair.unsafe):
             return problem
+        self._stay_illegal[node] = objection
         if is_left_to_the_run:
             self.unresolved[node] = Unresolved(failure, problem, self._conflicting_target(demand, obstacles))
         return None if is_left_to_the_run or demand is self._valid else problem
@@ -82,6 +85,20 @@ class Legalizer(Rule):
     def _restated(self, node: Node) -> Problem:
         repair = Repair("write it as that opset has it", lambda edit: older.restate(edit, node))
         return Problem(f"the model goes to opset {node.scope.root.opsets.get(node.domain)}", repair, by=self._at_opset)
+
+    def _absorbing(self, node: Node, context: Context) -> Problem | None:
+        """A legal node is lowered where that does away with an earlier one that stays illegal."""
+        for lowering in self._toolbox.lowerings if self._stay_illegal else ():
+            find = type(lowering).absorbs
+            earlier = find(node) if find and lowering.suits(node) else None
+            if earlier in self._stay_illegal:
+                demand, failure = self._stay_illegal[earlier]
+                toolbox = dataclasses.replace(
+                    self._toolbox, lowerings=[lowering, *(o for o in self._toolbox.lowerings if not o.suits(node))]
+                )
+                if plan := Search(toolbox, context, node, failure, Allowance(), retypes_first=False).plan():
+                    return self._planned(node, failure, plan, demand)
+        return None
 
     def _objection(self, node: Node) -> Objection | None:
         for demand in (self._valid, self._at_opset, *self.demands):

@@ -29,6 +29,7 @@ class Lowering(BaseRule):
     kinds: ClassVar[frozenset[FailureKind]]
     write: ClassVar[Callable[..., Results]]
     meaning: ClassVar[Callable[..., Any] | None]
+    absorbs: ClassVar[Callable[[Node], Node | None] | None]
 
     def suits(self, node: Node) -> bool:
         return not self.operators or (node.op in self.operators and node.domain == self.domain and not node.function)
@@ -48,6 +49,7 @@ def lowering(
     is_foreign: bool = False,
     cures: Sequence[str] = (),
     kinds: Iterable[FailureKind] | None = None,
+    absorbs: Callable[[Node], Node | None] | None = None,
 ) -> Callable[[Callable[..., Results]], type[Lowering]]:
     """Make a lowering of a function that takes a builder and a node, and returns the node's results.
 
@@ -56,7 +58,8 @@ def lowering(
     `meaning(node, *arrays)` says in numpy what an operator computes that nothing can run. `retypes` marks one that
     keeps the operator and changes its types, and `recurses` one that may be applied to its own nodes. `cures` are
     error messages, as for a rule. `kinds` are the failures that it may cure; it is also tried where the kind is not
-    known.
+    known. `absorbs(node)` finds an earlier node that the lowering makes needless; it is then also tried where a
+    demand objects to that one.
     """
     for op in operators.split() if domain in schemas.STANDARD_DOMAINS and not is_foreign else ():
         if not schemas.history(op, domain):
@@ -78,6 +81,7 @@ def lowering(
             "kinds": frozenset(
                 [FailureKind.UNKNOWN, *((_OF_TYPES if retypes else FailureKind) if kinds is None else kinds)]
             ),
+            "absorbs": absorbs and staticmethod(absorbs),
             "write": staticmethod(write),
             "meaning": meaning and staticmethod(meaning),
         }

@@ -18,7 +18,7 @@ from ..graph.region import Region, reads
 from ..graph.view import Node
 from ..report import wording
 from ..runtimes.runtime import Feeds, Runtime
-from ..verify import compare, noise
+from ..verify import compare, noise, ties
 from ..verify.candidate import Candidate
 from ..verify.compare import ANY, Tolerance
 from ..verify.target_runs import miscomputed, stopped, tolerance_in
@@ -179,7 +179,9 @@ class Narrowing:
         rerun = partial(executor.run_region, executor.runtimes.evaluators[0], region)
         found = compare.outputs(got, expected, self._tolerance, noise=partial(noise.measured, rerun, feeds[-1]))
         wrong = compare.first_mismatch(found)
-        return wrong and miscomputed(runtime, repr(region.outputs[wrong[0]]), wrong[1])
+        if wrong is None or ties.explain(executor, region, runtime, feeds[-1], self._tolerance):
+            return None
+        return miscomputed(runtime, repr(region.outputs[wrong[0]]), wrong[1])
 
     def _restore_dimension_names(self, model: onnx.ModelProto) -> None:
         """A runtime may hold the declarations in a subgraph against the names of the inputs."""

@@ -49,10 +49,14 @@ class Probe(Demand):
         self.covered_operators = set(runtime.target.suspects)
         self._absent: dict[tuple[str, str], Failure] = {}
         """The operators that it lacks in every form."""
+        self._passed: dict[Node, tuple[Value, ...]] = {}
+        """The nodes that it takes, each with the inputs that it had then."""
 
     def objection(self, node: Node) -> Failure | None:
         if absent := self._absent.get((node.domain, node.op)):
             return dataclasses.replace(absent, node=node)
+        if self._passed.get(node) == tuple(node.inputs) and not node.bodies:
+            return None
         is_due = self.covers_all_nodes or node.op in self.covered_operators or (node.made_by and not _is_size(node))
         read = [value for value in node.outputs if value.outputs or value.exports]
         results = [value for value in (node.outputs if node.made_by or not read else read) if value]
@@ -65,6 +69,12 @@ class Probe(Demand):
         if failure and failure.kind is FailureKind.OPERATOR and not node.bodies and not self._context([node]):
             self._absent[node.domain, node.op] = failure
         return failure
+
+    def look_ahead(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
+        if not any(
+            (node.domain, node.op) in self._absent or node.op in self._runtime.target.suspects for node in nodes
+        ):
+            self.joint_objection(nodes, results)
 
     def joint_objection(self, nodes: Sequence[Node], results: Sequence[Value]) -> Failure | None:
         taken = [snapshot(node) for node in (*self._context(nodes), *nodes) if node.op != "Constant"]
@@ -80,6 +90,8 @@ class Probe(Demand):
             failure = self._failure(region, cases, is_suspect=is_suspect) if cases else None
             self._answers[key] = failure and trials.classified(failure, region, cases[0].feeds, self.takes)
         failure = self._answers[key]
+        if failure is None:
+            self._passed |= {node: tuple(node.inputs) for node in nodes}
         return failure and dataclasses.replace(failure, node=nodes[-1])
 
     def _context(self, nodes: Sequence[Node]) -> list[Node]:

@@ -213,7 +213,7 @@ class Search:
                 raise Inapplicable(f"nothing else gives its output {output.name!r}")
         is_dead = not any(map(self._edit.is_read, node.outputs))
         return [
-            result if result and (is_dead or self._edit.is_read(output) or output.claims) else Value("", node.scope)
+            result if result and (is_dead or self._edit.is_read(output)) else Value("", node.scope)
             for output, result in zip(node.outputs, results)
         ]
 
@@ -224,8 +224,8 @@ class Search:
         given, used = [value for value in results if value], list[Lowering]()
         with self._edit.reserving(given):
             self._edit.prune(checkpoint)
+            self._prepare(checkpoint.new_nodes(), given)
             for made in checkpoint.new_nodes():
-                self._drop_unread_outputs(made)
                 used += self._legalize_node(made, checkpoint.node, path, lowers_further)
             self._edit.prune(checkpoint)
             for made in checkpoint.new_nodes():
@@ -233,6 +233,13 @@ class Search:
             if len(path) == 1 and not self._allowance.failing_together:
                 self._require_legal_together(checkpoint, given, path)
         return used
+
+    def _prepare(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
+        for made in nodes:
+            self._drop_unread_outputs(made)
+        is_runnable = not any(made.read_as or made.fault or made.bodies for made in nodes)
+        for demand in self._toolbox.demands if len(nodes) > 1 and is_runnable else ():
+            demand.look_ahead(nodes, results)
 
     def _drop_unread_outputs(self, made: Node) -> None:
         """A runtime may get an optional output wrong that nobody asks for."""

@@ -88,7 +88,7 @@ class BaseRule:
     order: ClassVar[int] = Phase.GENERAL
     """Lower goes first."""
     is_workaround: ClassVar[bool] = False
-    """It fires only in a model that its target does not already run rightly."""
+    """It fires only in a model that its target does not already run rightly. Without a target, it serves all."""
     is_sweeping: ClassVar[bool] = False
     """A workaround that rewrites the whole model's sizes. It waits until the smaller ones have not been enough."""
     is_lowering: ClassVar[bool] = False

@@ -8,6 +8,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,9 +19,9 @@ from ..graph.view import Value
 from ..results import Comparison
 from ..runtimes.runtime import Runtime
 from ..sizes import algebra
-from . import compare, noise
+from . import compare, noise, ties
 from .candidate import Candidate
-from .compare import ANY, Difference, Tolerance
+from .compare import ANY, Difference, Mismatch, Tolerance
 from .executor import Version
 from .inputs import Sample
 from .log import Compared
@@ -77,7 +78,12 @@ def compare_with(
     wanted = [ANY if value in random else output for value, output in zip(candidate.outputs, baseline.outputs)]
     rerun = partial(candidate.run_feeds, baseline.runtime, baseline.version)
     found = compare.outputs(got, wanted, tolerance, noise=partial(noise.measured, rerun, sample.feeds))
-    return recorded(candidate, f"the result in {runtime}", baseline.title, sample, found, random)
+    subject, is_other_runtime = f"the result in {runtime}", runtime is not baseline.runtime
+    may_be_ties = is_other_runtime and compare.first_mismatch(found) is not None
+    if may_be_ties and ties.explain(candidate.executor, candidate.region, runtime, sample.feeds, tolerance):
+        found = [None if isinstance(each, Mismatch) else each for each in found]
+        return dataclasses.replace(recorded(candidate, subject, baseline.title, sample, found), has_ties=True)
+    return recorded(candidate, subject, baseline.title, sample, found, random)
 
 
 def recorded(

@@ -20,6 +20,8 @@ class Compared:
     mismatch: Mismatch | None = None
     random_outputs: tuple[Value, ...] = ()
     """Only their shapes and types were compared."""
+    has_ties: bool = False
+    """It matches but for the order of scores that nearly tie."""
 
 
 @dataclass
@@ -56,6 +58,8 @@ class Log:
     def add(self, compared: Compared) -> None:
         self.comparisons.append(compared.comparison)
         baseline = compared.comparison.baseline
+        if compared.has_ties:
+            self.notes.append(f"{compared.comparison.subject} orders scores that nearly tie otherwise than {baseline}")
         for value in compared.random_outputs:
             self.notes.append(f"{value.name!r} is random, so only its shape and type were compared with {baseline}")
 

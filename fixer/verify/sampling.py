@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -21,6 +22,8 @@ from .log import Log
 from .side_by_side import run_ahead
 
 _OTHER_SIZES = (8, 32, 64, 224)
+_ORDERED_SIZES = 7
+_SMALL_SIZE = 16
 _SMALL_MODEL = 1 << 26
 _LARGE_INPUT = 1 << 24
 
@@ -46,6 +49,9 @@ class SizeChooser:
                 self.fixed[named[name]] = meant
             else:
                 self.conditions.append(Condition("==", named[name], meant))
+
+    def is_free(self, symbol: Expr) -> bool:
+        return symbol not in self._solution.multiples
 
     def near(self, wishes: samples.Sizes, also: Sequence[Condition] = ()) -> samples.Sizes | None:
         solved = self._solution.near(wishes | self.fixed)
@@ -123,6 +129,8 @@ def _with_better_samples(candidate: Candidate, useful: Sequence[Sample], others:
 def _usual(outcome: Outcome, chooser: SizeChooser) -> list[Sample]:
     symbols = chooser.symbols
     chosen = [chooser.near(samples.spread(symbols, 2)), chooser.near(samples.spread(symbols[::-1], 5))]
+    if len(symbols) > 1:
+        chosen += _in_other_orders(chooser, [sizes for sizes in chosen if sizes])
     if outcome.same_results_if:
         chosen.append(chooser.near(samples.spread(symbols, 2), outcome.same_results_if))
     smallest = chooser.near(dict.fromkeys(symbols, 1))
@@ -141,6 +149,15 @@ def _usual(outcome: Outcome, chooser: SizeChooser) -> list[Sample]:
     if smallest is not None and smallest not in found:
         made.append(inputs.generate(outcome, smallest, len(made), is_edge=True))
     return made
+
+
+def _in_other_orders(chooser: SizeChooser, chosen: Sequence[samples.Sizes]) -> list[samples.Sizes | None]:
+    """A runtime may take fewer edges than nodes, and not more. Of two free sizes, each should be the larger once."""
+    free = [symbol for symbol in chooser.symbols if symbol not in chooser.fixed and chooser.is_free(symbol)]
+    for one, other in itertools.permutations(free[:_ORDERED_SIZES], 2):
+        if chosen and all(sizes[one] <= sizes[other] <= _SMALL_SIZE for sizes in chosen):
+            return [chooser.near(chosen[0] | {one: chosen[0][other] + 1})]
+    return []
 
 
 def _extra(candidate: Candidate, made: Sequence[Sample]) -> Iterator[Sample]:
@@ -162,8 +179,12 @@ def _empty(candidate: Candidate, sizes: samples.Sizes) -> Iterator[Sample]:
     outcome = candidate.outcome
     if any_has_trait(outcome.model.operators, Trait.UNDEFINED_WHEN_EMPTY):
         return
-    for symbol in list(sizes)[:2]:
-        empty = sizes | {symbol: 0}
+    # An empty cache is the first step of every decoder, and the sizes that follow from it change too.
+    summed = {
+        part for size in outcome.solution.multiples.values() for part in algebra.symbols_in(size) if part in sizes
+    }
+    for symbol in dict.fromkeys([*list(sizes)[:2], *(symbol for symbol in sizes if symbol in summed)]):
+        empty = outcome.solution.near(sizes | {symbol: 0}) if symbol in summed else sizes | {symbol: 0}
         if str(symbol) not in candidate.options.dims and all(c.met_by(empty) for c in outcome.conditions if c.certain):
             yield inputs.generate(outcome, empty, 0, is_edge=True)
 

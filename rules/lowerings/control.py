@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from fixer.plugin import Builder, Node, Phase, Scope, Value, known, lowering, require
+import numpy as np
+import onnx
+from onnx import numpy_helper
 
+from fixer.plugin import Builder, Node, Phase, Scope, Value, dtypes, known, lowering, node_proto, require
+
+from ..branches import branch_for_some
 from ..control.layout import steps
+from ..counting import outside, source_of, step_of, trip_count
 from ..size_writer import reversed_along
 from ..unrolling import unrolled_loop, unrolled_scan
 
@@ -22,6 +28,23 @@ def constant_if(op: Builder, node: Node) -> list[Value]:
         = e () => (b) { b = Abs(x) }> }
     """
     return op.inline(known(next((body for body in node.bodies if body.guard == 1), None), "its condition"), [])
+
+
+@lowering("If")
+def unguarded_branch(op: Builder, node: Node) -> list[Value]:
+    """An If that gives an empty tensor for an empty input is replaced by its other branch, which must then do the same.
+
+    torchvision's detectors have this around NonMaxSuppression.
+
+    example: (float[n] x) => (y) <int64 z = {0}> { k = Size(x) c = Equal(k, z) y = If(c) <then_branch = t () => (a) {
+        a = Constant<value = float[0] {}>() }, else_branch = e () => (b) { b = Abs(x) }> }
+    """
+    branch = branch_for_some(node)
+    require(branch)
+    assert branch is not None
+    results = op.inline(branch, [])
+    require(all(result.fact.size is None for result in results))
+    return results
 
 
 def _always_runs(body: Scope) -> bool:
@@ -54,6 +77,48 @@ def unrolled_turns(op: Builder, node: Node) -> list[Value]:
         float[4] item) => (r, each) { r = Add(s, item) each = Neg(r) }>(start, x) }
     """
     return unrolled_loop(op, node) if node.op == "Loop" else unrolled_scan(op, node)
+
+
+@lowering("Loop", order=Phase.SPECIFIC)
+def loop_as_range(op: Builder, node: Node) -> list[Value]:
+    """A Loop that only adds a step to a whole number, and lists what it passes, is a Range.
+
+    example: (float[n] x) => (last, y) <int64 a = {2}, int64 d = {3}, bool go = {1}> { k = Size(x) last, y = Loop(k, go,
+        a) <body = b (int64 i, bool c, int64 s) => (bool d2, int64 r, int64 each) { d2 = Identity(c) r = Add(s, d) each
+        = Identity(s) }> }
+    """
+    body = node.attrs["body"]
+    require(len(node.inputs) == 3 and len(node.outputs) == 2 and op.dtype(node.inputs[2]) in dtypes.INTEGERS)
+    state, start = body.inputs[2].value, node.inputs[2]
+    step = step_of(state, body.outputs[1].value)
+    require(step and source_of(body.outputs[2].value) is state and op.rank(start) == 0)
+    step, count = outside(op, known(step, "its step"), body), trip_count(op, node)
+    offsets = op.Mul(op.cast(op.Range(0, count, 1), op.dtype(start)), step)
+    return [op.Add(start, op.Mul(op.cast(count, op.dtype(start)), step)), op.Add(start, offsets)]
+
+
+@lowering("Loop")
+def loop_as_scan(op: Builder, node: Node) -> list[Value]:
+    """A Loop whose count is known when it starts, such as one that maps over an axis, scans the numbers of its turns.
+
+    example: (float[n,4] x) => (y) <bool go = {1}> { s = Shape<end = 1>(x) k = Squeeze(s) y = Loop(k, go) <body = b
+        (int64 i, bool c) => (bool d, float[4] each) { d = Identity(c) row = Gather(x, i) each = Softmax(row) }> }
+    """
+    body, states = node.attrs["body"], node.inputs[2:]
+    for state, before, after in zip(states, body.inputs[2:], body.outputs[1:]):
+        require(
+            state.fact.kind == "tensor" and op.shape(state) == before.value.fact.shape == after.value.fact.shape,
+            "its state changes its shape",
+        )
+    numbers = op.Range(0, trip_count(op, node), 1)
+    graph = node_proto(node, [value.name for value in node.inputs]).attribute[0].g
+    turn, going_on, *carried = graph.input
+    graph.node.insert(
+        0, onnx.helper.make_node("Constant", [], [going_on.name], value=numpy_helper.from_array(np.array(True)))
+    )
+    scan = onnx.helper.make_graph(graph.node, graph.name, [*carried, turn], graph.output[1:], graph.initializer)
+    require(body.inputs[0].value.fact.rank == 0 and body.inputs[1].value.fact.rank == 0)
+    return op.with_body("Scan", [*states, numbers], node, scan, num_scan_inputs=1)
 
 
 @lowering("Scan", order=Phase.SPECIFIC)

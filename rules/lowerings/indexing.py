@@ -9,8 +9,11 @@ import numpy as np
 from fixer.plugin import Builder, Form, Node, Phase, Size, Value, dtypes, known, lowering, ranges, require, step_down
 
 from ..formulas import along
+from ..masks import filling, mask_of, search_of_masked_fill
 
 _CAST_LIKE = 15
+# Enough for 2^28 updates of one row, whose indices alone take 2 GiB.
+_DOUBLINGS = 28
 _MATCHED_ELEMENTS = 1 << 26
 _JOINS = {
     "add": ("Add", "Sum", 0.0),
@@ -101,6 +104,25 @@ def indices_from_front(op: Builder, node: Node) -> list[Value]:
     return op.copy(node, [data, op.Abs(op.Where(op.Less(indices, 0), op.Add(indices, ends), indices)), *updates])
 
 
+@lowering("ScatterND", order=Phase.FORM, absorbs=search_of_masked_fill)
+def masked_fill(op: Builder, node: Node) -> Value:
+    """A ScatterND that writes one number at the indices that NonZero finds in a mask is a Where.
+
+    example: (float[n,4] x) => (y) <float v = {7}, float z = {0}> { m = Greater(x, z) f = NonZero(m)
+        i = Transpose(f) s = Shape<start = 1>(f) u = Expand(v, s) y = ScatterND(x, i, u) }
+    """
+    require(search_of_masked_fill(node))
+    data, mask, number = (
+        node.inputs[0],
+        known(mask_of(node.inputs[1]), "the mask"),
+        known(filling(node.inputs[2]), "it"),
+    )
+    # A mask that is smaller than the data would index its corner, where a Where would broadcast it.
+    require(op.shape(mask) == op.shape(data)[: op.rank(mask)], "its mask may have another shape than its data")
+    spread = op.unsqueeze(op.cast(mask, dtypes.BOOL), range(op.rank(mask), op.rank(data)))
+    return op.Where(spread, op.reshape(number, []), data)
+
+
 @lowering("GatherElements GatherND")
 def flat_gather(op: Builder, node: Node) -> Value:
     """GatherElements and GatherND become a Gather from the flattened data.
@@ -166,6 +188,31 @@ def scatter_by_matching(op: Builder, node: Node) -> Value:
         )
         result = op.node(pair, rows, op.reduce(kind, spread, [0], keep=False))
     return op.reshape(result, op.sizes(node.inputs[0]))
+
+
+@lowering("ScatterElements ScatterND")
+def scatter_by_sorting(op: Builder, node: Node) -> Value:
+    """A scatter with a reduction sorts its updates by row, joins those of a row by doubling, and writes the last.
+
+    example: (float[5,4] x, int64[n,1] i, float[n,4] u) => (y) { y = ScatterND<reduction = "max">(x, i, u) }
+    """
+    require(node.attr("reduction", "none") in _JOINS)
+    rows, places, updates = _scattered_rows(op, node)
+    pair, count, rank = _JOINS[node.attr("reduction")][0], op.size(places, 0), op.rank(rows)
+    places, order = op.TopK(places, op.vector([count]), largest=0, outputs=2)
+    joined, numbers = op.Gather(updates, order), op.arange(count)
+    for power in range((count - 1).bit_length() if isinstance(count, int) else _DOUBLINGS):
+        is_inside = op.Greater(numbers, (1 << power) - 1)
+        earlier = op.Where(is_inside, op.Sub(numbers, 1 << power), numbers)
+        is_same_row = op.And(is_inside, op.Equal(op.Gather(places, earlier), places))
+        joined = op.Where(along(op, is_same_row, 0, rank), op.node(pair, joined, op.Gather(joined, earlier)), joined)
+    # All but the last update of a row go to a spare row, so that no row is written twice.
+    spare = op.vector([op.size(rows, 0)])
+    is_last = op.Not(op.Equal(places, op.concat([op.slice(places, 0, 1), spare], 0)))
+    padded = op.concat([rows, op.slice(rows, 0, 0, 1)], 0)
+    written = op.unsqueeze(op.Where(is_last, places, spare), [1])
+    result = op.ScatterND(padded, written, op.node(pair, op.Gather(rows, places), joined))
+    return op.reshape(op.slice(result, 0, 0, -1), op.sizes(node.inputs[0]))
 
 
 @lowering("TensorScatter")

@@ -115,3 +115,24 @@ def quantized_in_floats(op: Builder, node: Node) -> Value:
         )
         real = op.Mul(sums, along(op, op.Reshape(op.Mul(x_scale, w_scale), [-1]), 1, op.rank(sums)))
     return requantized(op, real, y_scale, y_zero, op.dtype(y_zero))
+
+
+def _lookup(node: Node) -> Node | None:
+    lookup = node.inputs[0].producer
+    return lookup if lookup and lookup.is_op("Gather") and lookup.inputs[0].stored_tensor is not None else None
+
+
+@lowering("DequantizeLinear", absorbs=_lookup, variants=(dtypes.BY_NAME["int8"], dtypes.FLOAT16, dtypes.FLOAT))
+def retyped_table(op: Builder, node: Node, dtype: int) -> Value:
+    """A uint8 table that is gathered from and then dequantized is stored in another type that holds its levels.
+
+    example: (uint8[4,3] w, int64[n] i) => (y) <float s = {0.5}, uint8 z = {128}> { q = Gather(w, i) y =
+        DequantizeLinear(q, s, z) }
+    """
+    lookup, scale, zero = _lookup(node), node.inputs[1], node.input(2)
+    require(lookup and dtypes.name(op.dtype(node.inputs[0])) == "uint8" and scale.fact.size == 1)
+    assert lookup is not None
+    table = op.constant(op.array(lookup.inputs[0]).astype(np.int16) - 128, dtype)
+    (rows,) = op.copy(lookup, [table, lookup.inputs[1]])
+    centred = op.Add(op.cast(rows, dtypes.FLOAT), 128 - int(op.array(zero).item() if zero else 0))
+    return op.cast(op.Mul(centred, op.cast(op.reshape(scale, []), dtypes.FLOAT)), op.dtype(node.outputs[0]))

@@ -6,12 +6,15 @@ import itertools
 
 import numpy as np
 
-from fixer.plugin import Builder, Form, Node, Phase, Value, dtypes, lowering, require, step_down
+from fixer.plugin import Builder, Form, Node, Phase, Value, dtypes, lowering, ranges, require, step_down
 
 from ..casting import SELECTING, WIDER
 
 # These read the bits of a type, or its range.
 _BOUND_TO_TYPE = ("BitCast", "BitShift", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "CastLike")
+
+
+_MOVING = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Gather", "Expand", "Tile", "Identity")
 
 
 def _types(node: Node) -> list[int]:
@@ -24,11 +27,44 @@ def _computed_in(op: Builder, node: Node, found: int, dtype: int) -> list[Value]
     assert schema is not None
     indices = [i for i, v in enumerate(node.inputs) if v.fact.dtype == found and dtype in schema.input(i).dtypes]
     require(indices and all(value.fact.kind == "tensor" for value in node.outputs if value))
-    inputs = [op.cast(v, dtype) if i in indices else node.input(i) for i, v in enumerate(node.inputs)]
+    inputs = [_converted(op, v, dtype) if i in indices else node.input(i) for i, v in enumerate(node.inputs)]
     results = op.copy(node, inputs)
     if node.is_op("ReduceMax", "ReduceMin") and found not in dtypes.FLOATS and not node.inputs[0].fact.size:
         results = [_within(op, results[0], found, is_lower=node.op == "ReduceMax")]
     return [op.cast(result, op.dtype(output)) if output else result for result, output in zip(results, node.outputs)]
+
+
+def _converted(op: Builder, value: Value, dtype: int) -> Value:
+    """Where the node before was changed to this type too, its result is taken as it is."""
+    cast, found = value.producer, value.fact.dtype
+    if cast is None or not (cast.made_by and cast.is_op("Cast")) or cast.inputs[0].fact.dtype != dtype:
+        return op.cast(value, dtype)
+    inner = cast.inputs[0]
+    has_range = inner.fact.range is not None and found in dtypes.INTEGERS
+    fits = has_range and ranges.within_type(inner.fact.range, found) is not None
+    return inner if dtypes.holds(found, dtype) or fits else op.cast(value, dtype)
+
+
+def _mover(cast: Node) -> Node | None:
+    node = cast.inputs[0].producer
+    return node if node is not None and node.is_op(*_MOVING) else None
+
+
+@lowering("Cast", absorbs=_mover, order=Phase.LAST_RESORT)
+def cast_first(op: Builder, node: Node) -> Value:
+    """A Cast goes in front of the nodes that only move its elements, for a target that takes their type nowhere else.
+
+    example: (uint8[n,4] x) => (y) { t = Transpose(x) y = Cast<to = 1>(t) }
+    """
+    movers, value = [], node.inputs[0]
+    while value.producer is not None and value.producer.is_op(*_MOVING):
+        movers.append(value.producer)
+        value = value.producer.inputs[0]
+    require(movers and value.stored_tensor is None)
+    (value,) = op.copy(node, [value])
+    for mover in reversed(movers):
+        (value,) = op.copy(mover, [value, *(each or None for each in mover.inputs[1:])])
+    return value
 
 
 def _within(op: Builder, extreme: Value, dtype: int, *, is_lower: bool) -> Value:

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Condition, Context, Edit, Node, Problem, Repair, Rule, algebra
+from typing import ClassVar
+
+from fixer.plugin import Condition, Context, Dim, Edit, Node, Problem, Repair, Rule, algebra
 
 from ..axes import unit_axes, without_axes
 
@@ -17,7 +19,10 @@ class SqueezeAxes(Rule):
     name = "squeeze-axes"
     operators = ("Squeeze",)
     faults = (None,)
-    cures = ("does not match input rank",)
+    cures: ClassVar[tuple[str, ...]] = ("does not match input rank",)
+
+    def is_meant(self, dim: Dim) -> bool:
+        return algebra.on_inputs(dim)
 
     def match(self, node: Node, context: Context) -> Problem | None:
         data, output = node.inputs[0].fact, node.outputs[0]
@@ -27,7 +32,7 @@ class SqueezeAxes(Rule):
         dynamic = [
             axis
             for axis, dim in enumerate(data.shape)
-            if dim != 1 and not algebra.at_least(dim, 2) and algebra.on_inputs(dim)
+            if dim != 1 and not algebra.at_least(dim, 2) and self.is_meant(dim)
         ]
         kept = context.trial({output: without_axes(data, units)})
         dropped = [context.trial({output: without_axes(data, [*units, axis])}) for axis in dynamic]

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from fixer.plugin import Node, dtypes, ranges
 
 from ... import einsum
+from ...branches import branch_for_some
+from ...masks import search_of_masked_fill
 from ...padding import amounts
 from ...slicing import cuts
 
@@ -60,6 +62,8 @@ def _sequence(node: Node) -> str | None:
 
 @_to("If")
 def _decided_if(node: Node) -> str | None:
+    if branch_for_some(node):
+        return "one of its branches gives an empty tensor, and tract wants both to give the same shapes"
     if any(body.guard == 1 for body in node.bodies):
         return "its condition is the same in every run, and tract wants both branches to give the same shapes"
     return None
@@ -122,5 +126,12 @@ def _suppression(node: Node) -> str | None:
 
 
 @_to("GatherND ScatterND")
-def _negative_indices(node: Node) -> str | None:
+def _indices(node: Node) -> str | None:
     return "its indices may be negative, on which tract stops" if ranges.of(node.inputs[1]).low < 0 else None
+
+
+@_to("NonZero")
+def _search(node: Node) -> str | None:
+    scatters = [scatter for reader in node.outputs[0].readers for scatter in reader.outputs[0].readers]
+    is_for_a_fill = any(scatter.is_op("ScatterND") and search_of_masked_fill(scatter) for scatter in scatters)
+    return "its count becomes the size of a fill, which tract cannot follow" if is_for_a_fill else None

@@ -1,0 +1,72 @@
+"""Tells whether two runs differ only in how a TopK or a NonMaxSuppression settled scores that nearly tie.
+
+The baseline is run again on the other run's own choices. Those must be fair by the baseline's scores, and lead to the
+other run's outputs.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..files.protos import copied
+from ..graph.region import Region
+from ..inference.operators import Trait, has_trait
+from ..runtimes.runtime import Feeds, Runtime
+from . import compare
+from .compare import Tolerance
+from .executor import Executor
+
+
+def explain(executor: Executor, region: Region, runtime: Runtime, feeds: Feeds, tolerance: Tolerance) -> bool:
+    ordering = [node for node in region.nodes if has_trait(node.op_type, Trait.ORDERS)]
+    sorts = [node for node in ordering if node.op_type == "TopK" and len(node.output) == 2 and all(node.output)]
+    scores = [node.input[1] for node in ordering if node.op_type != "TopK" and node.input[1] not in region.inputs]
+    choices = list(dict.fromkeys([*(node.output[1] for node in sorts), *scores]))
+    if not choices:
+        return False
+    seen = region.part([*region.outputs, *choices])
+    found = executor.run_model(runtime, seen.model(declare_outputs=True), [feeds], optimize=True).outputs(0)
+    if found is None:
+        return False
+    got = dict(zip(seen.outputs, found))
+    inner = [*map(_own, choices), *(name for node in sorts for name in (node.input[0], node.output[0]))]
+    replay = _with_inputs_for(region, choices).part([*region.outputs, *inner])
+    (replayed,) = executor.evaluate(replay, [{**feeds, **{name: got[name] for name in choices}}])
+    if replayed is None:
+        return False
+    wanted = dict(zip(replay.outputs, replayed))
+    pairs = [(got[name], wanted[name]) for name in region.outputs] + [
+        (got[name], wanted[_own(name)]) for name in scores
+    ]
+    for node in sorts:
+        chosen = _chosen_scores(node, wanted[node.input[0]], got[node.output[1]])
+        if chosen is None:
+            return False
+        pairs.append((chosen, wanted[node.output[0]]))
+    return compare.first_mismatch(compare.outputs([a for a, _ in pairs], [b for _, b in pairs], tolerance)) is None
+
+
+def _own(name: str) -> str:
+    return f"{name}/own"
+
+
+def _with_inputs_for(region: Region, names: Sequence[str]) -> Region:
+    """The readers of these values read inputs. What their producers give has another name."""
+    nodes = [copied(node) if set(names).intersection(node.output) else node for node in region.nodes]
+    for node in (node for node, old in zip(nodes, region.nodes) if node is not old):
+        node.output[:] = [_own(name) if name in names else name for name in node.output]
+    return dataclasses.replace(region, nodes=nodes)
+
+
+def _chosen_scores(node: onnx.NodeProto, scores: Any, indices: Any) -> Any:
+    """None unless the indices are distinct and in range."""
+    axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), -1)
+    if indices.ndim != scores.ndim or ((indices < 0) | (indices >= scores.shape[axis])).any():
+        return None
+    is_distinct = np.diff(np.sort(indices, axis), axis=axis).all()
+    return np.take_along_axis(scores, indices, axis) if is_distinct else None
