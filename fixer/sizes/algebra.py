@@ -75,7 +75,7 @@ def on_inputs(dim: Dim) -> bool:
 @_cached
 def text(dim: Dim) -> str:
     """sympy's printer is slow, and a model repeats a few sizes many times."""
-    return str(in_input_dimensions(dim))
+    return dim if isinstance(dim, str) else str(in_input_dimensions(dim))
 
 
 def formula(dim: Dim, name_of: Callable[[Expr], str] = text) -> str:

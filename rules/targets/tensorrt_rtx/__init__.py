@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fixer.target import Complaint, Target, one_line
 
 if TYPE_CHECKING:
-    from fixer.plugin import Runtime
+    from fixer.plugin import Node, Runtime
 
 
 class TensorRtRtx(Target):
@@ -22,3 +22,9 @@ class TensorRtRtx(Target):
     def read_error(self, message: str) -> Complaint:
         named = re.search(r"with name: (.+?) and operator", message)
         return Complaint(one_line(message, 1000), named[1] if named else "")
+
+    def objection(self, node: Node, runtime: Runtime) -> str | None:
+        inner = [value for value in node.inputs if not (node.is_op("Cast") and value.is_input)]
+        inner += [value for value in node.outputs if not (node.is_op("Cast") and value.exports) and value.outputs]
+        has_bytes = any(value.fact.type_name == "tensor(uint8)" for value in inner) and not node.is_op("Constant")
+        return "TensorRT takes uint8 only at the Cast of an input or an output" if has_bytes else None
