@@ -127,7 +127,10 @@ def choose_inputs(work: Work, candidate: Candidate) -> Candidate:
 
 
 def check_each_rewrite(work: Work, candidate: Candidate) -> Candidate:
-    check_rewrites(candidate.executor, work.rewriter.ledger.distinct_rewrites(), work.log)
+    ledger = work.rewriter.ledger
+    if rewrites := ledger.distinct_rewrites():
+        check_rewrites(candidate.executor, rewrites, candidate.outcome.solution, work.log)
+    work.log.whole_model_rewrites = ledger.checked_on_the_whole
     return candidate
 
 
@@ -279,7 +282,7 @@ def _saved(work: Work, candidate: Candidate, interface_changes: tuple[str, ...])
         stored.label,
         None if ready is None else job.destination,
         tuple(findings),
-        candidate.outcome.needs,
+        (*candidate.outcome.needs, *dict.fromkeys(work.log.needs)),
         verification,
         functools.partial(stored.whole, proto),
         functools.cache(hashes),

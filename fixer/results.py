@@ -123,6 +123,8 @@ class Verification:
     unchecked_rewrites: int = 0
     targets: tuple[TargetStatus, ...] = ()
     divergence: Divergence | None = None
+    whole_model_rewrites: int = 0
+    """Those that only the runs of the whole model check. The other two counts leave them out."""
 
     @property
     def passed(self) -> bool:
@@ -138,7 +140,7 @@ class Record:
     """The file that was written."""
     findings: tuple[Finding, ...]
     conditions: tuple[str, ...]
-    """What the model needs of its inputs' sizes."""
+    """What the model needs of its inputs' sizes, and of their values where integers are narrowed."""
     verification: Verification
     _model: Callable[[], onnx.ModelProto] = field(compare=False)
     _hashes: Callable[[], tuple[str | None, str | None]] = field(compare=False)

@@ -13,6 +13,7 @@ from ..graph.commit import commit
 from ..graph.edit import Edit
 from ..graph.facts import Fact, Shape
 from ..graph.view import Model, Node, Value
+from ..inference.operators import Trait, has_trait
 from ..inference.trial import undone
 from ..inference.walker import Inference
 from ..sizes import algebra
@@ -20,24 +21,23 @@ from ..sizes.algebra import Dim, Expr
 from ..sizes.conditions import Condition
 from . import patches
 from .factors import Factor, Factors, quotient
+from .mixing import Mixing, slides
 from .patches import Patch, Site
+from .row_patches import of_rows
 from .sizes_at_run_time import SizeWriter
 
 # From here on there is a Range, and a Slice takes computed bounds.
 _OPSET_FOR_NODES = 11
 _STEPS_PER_NODE = 30
-_ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "TopK")
-_FROM_AN_AXIS = ("LayerNormalization", "RMSNormalization")
-_BATCH_FIRST = ("Conv", "Pool", "Normalization", "LRN")
 _LENGTH = re.compile(r"seq|len|time|frame|token|step|height|width|sample|^[tlshw]$", re.IGNORECASE)
 
 
 class Stuck(Exception):
     """The node works at the traced size only."""
 
-    def __init__(self, node: Node, reason: str) -> None:
+    def __init__(self, node: Node, reason: str, *, mixes: bool = False) -> None:
         super().__init__(reason)
-        self.node = node
+        self.node, self.mixes = node, mixes
 
 
 @dataclass
@@ -48,8 +48,6 @@ class Freeing:
     """Where each input has the batch."""
     patches: Mapping[Node, Patch]
     factors: Mapping[Value, Factors]
-    mixer: Node | None
-    """The first node that seems to mix the rows of the batch."""
     before: onnx.ModelProto | None = None
     pinned: dict[Expr, int] = field(default_factory=dict)
     """Sizes that are freed only to be pinned at another number."""
@@ -83,20 +81,30 @@ def batch_among(symbols: Sequence[Expr], shapes: Mapping[Value, Shape]) -> Expr 
 
 
 def plan(inference: Inference, shapes: Mapping[Value, Shape], traced: Mapping[Expr, int]) -> Freeing:
-    """`shapes` are those that the inputs shall have. Raises Stuck, and changes nothing."""
+    """`shapes` are those that the inputs shall have. Raises Stuck, and changes nothing.
+
+    A leading dimension is a batch, whatever its name, unless the graph treats it as a length.
+    """
+    leading = (symbol for symbol in traced if any(shape[:1] == (symbol,) for shape in shapes.values()))
+    named = batch_among(list(traced), shapes)
+    batch = next(leading, None) if named is None else named
+    try:
+        with undone(inference):
+            return _Planner(inference, shapes, traced, batch).search()
+    except Stuck as stuck:
+        # Several positions that a model mixes are a length. One that it mixes with nothing may be either.
+        if batch is None or batch == named or (traced[batch] == 1 and stuck.mixes and not slides(stuck.node)):
+            raise
     with undone(inference):
-        planner = _Planner(inference, shapes, traced)
-        try:
-            return planner.search(allows_mixing=False)
-        except Stuck:
-            # What seems to mix rows may still be right, so the runs decide.
-            return planner.search(allows_mixing=True)
+        return _Planner(inference, shapes, traced, None).search()
 
 
 class _Planner:
-    def __init__(self, inference: Inference, shapes: Mapping[Value, Shape], traced: Mapping[Expr, int]) -> None:
-        self._inference, self._shapes, self._sizes = inference, shapes, traced
-        self._batch = batch_among(list(traced), shapes)
+    def __init__(
+        self, inference: Inference, shapes: Mapping[Value, Shape], traced: Mapping[Expr, int], batch: Expr | None
+    ) -> None:
+        self._inference, self._shapes, self._sizes, self._batch = inference, shapes, traced, batch
+        self._mixing = None if batch is None else Mixing(inference, batch, self._rows)
         self._nodes = list(inference.model.main)
         for value, shape in shapes.items():
             inference.record(value, "fact", value.fact.with_shape(traced.get(dim, dim) for dim in shape))
@@ -112,33 +120,33 @@ class _Planner:
                 Factor(axis, 1, dim, traced[dim]) for axis, dim in enumerate(shape) if dim in traced
             )
 
-    def search(self, *, allows_mixing: bool) -> Freeing:
+    def search(self) -> Freeing:
         """Where a node is stuck, the latest node before it that had another way takes that."""
-        taken: list[tuple[Patch, bool]] = []
+        taken: list[Patch] = []
         skips: dict[int, int] = {}
         stuck: Stuck | None = None
+        furthest = -1
         budget = _STEPS_PER_NODE * len(self._nodes) + 1000
         while len(taken) < len(self._nodes):
             index, budget = len(taken), budget - 1
             node = self._nodes[index]
-            if found := next(itertools.islice(self._ways(node, allows_mixing), skips.get(index, 0), None), None):
+            if found := next(itertools.islice(self._ways(node), skips.get(index, 0), None), None):
                 taken.append(found)
                 continue
-            if index not in skips and (stuck is None or index > self._nodes.index(stuck.node)):
-                stuck, sources = Stuck(node, self._reason(node)), _sources(node)
+            if index not in skips and index > furthest:
+                furthest = index
+                stuck, sources = self._stuck_at(node), _sources(node)
             assert stuck is not None
-            open_ways = (i for i in reversed(range(index)) if taken[i][0].is_guess and self._nodes[i] in sources)
+            open_ways = (i for i in reversed(range(index)) if taken[i].is_guess and self._nodes[i] in sources)
             if budget < 0 or (back := next(open_ways, None)) is None:
                 raise stuck
             skips = {i: count for i, count in skips.items() if i < back} | {back: skips.get(back, 0) + 1}
             del taken[back:]
         axes = {v.name: shape.index(self._batch) for v, shape in self._shapes.items() if self._batch in shape}
-        mixer = next((node for node, (_, mixes) in zip(self._nodes, taken) if mixes), None)
-        chosen = {node: patch for node, (patch, _) in zip(self._nodes, taken)}
-        return Freeing(self._sizes, self._batch, axes, chosen, dict(self._found), mixer)
+        return Freeing(self._sizes, self._batch, axes, dict(zip(self._nodes, taken)), dict(self._found))
 
-    def _ways(self, node: Node, allows_mixing: bool) -> Iterator[tuple[Patch, bool]]:
-        """Each patch with which the node works, and whether it mixes rows. The facts are those of the last one."""
+    def _ways(self, node: Node) -> Iterator[Patch]:
+        """Each patch with which the node works and mixes no rows. The facts are those of the last one."""
         site = Site(node, self._traced, self._found, list(self._shapes), self._batch)
         works = self._works(node, Patch())
         is_reshape = node.is_op("Reshape", "Flatten") and self._found.get(node.inputs[0])
@@ -147,18 +155,17 @@ class _Planner:
             native = node.outputs[0].fact.shape if works else None
             is_computed = node.inputs[-1].fact.numbers is None and len(node.inputs) > 1
             options = itertools.chain(patches.reshapes(site, native), [Patch()] * (works and is_computed))
-        elif works and not self._mixes(node) and not self._is_cut_short(node):
-            yield Patch(), False
+        elif works and not self._mixer(node) and not self._is_cut_short(node):
+            yield Patch()
             return
         else:
-            options = itertools.chain(
-                patches.of_parameters(site), patches.of_index_tables(site), patches.of_constants(site)
-            )
+            families = of_rows, patches.of_parameters, patches.of_index_tables, patches.of_constants
+            options = itertools.chain.from_iterable(family(site) for family in families)
         for patch in filter(None, options):
-            if self._works(node, patch) and not self._mixes(node):
-                yield patch, False
-        if works and not is_reshape and self._works(node, Patch()) and (allows_mixing or not self._mixes(node)):
-            yield Patch(), self._mixes(node)
+            if self._works(node, patch) and not self._mixer(node):
+                yield patch
+        if works and not is_reshape and self._works(node, Patch()) and not self._mixer(node):
+            yield Patch()
 
     def _works(self, node: Node, patch: Patch) -> bool:
         record, own = self._inference.record, {value: value.fact for value in patch.operands}
@@ -185,6 +192,8 @@ class _Planner:
 
     def _factors(self, node: Node, output: Value) -> Factors:
         freed, traced = output.fact.shape or (), self._traced.get(output, output.fact).shape or ()
+        if self._is_spread(output):
+            traced = (1,) * (len(freed) - len(traced)) + traced
         found: list[Factor] = []
         for axis, (dim, old) in enumerate(zip(freed, traced) if len(freed) == len(traced) else ()):
             if isinstance(dim, int) or algebra.symbols_in(dim).isdisjoint(self._sizes):
@@ -219,43 +228,34 @@ class _Planner:
         shapes = self._traced[data].shape, self._traced[output].shape, data.fact.shape, output.fact.shape
         return any(a == b and c != d for a, b, c, d in zip(*(shape or () for shape in shapes)))
 
-    def _rows(self, value: Value) -> list[Factor]:
-        return [f for f in self._found.get(value, ()) if self._batch in algebra.symbols_in(f.size)]
+    def _rows(self, value: Value) -> list[tuple[int, Dim]] | None:
+        if value not in self._traced:
+            return None
+        return [(f.axis, f.size) for f in self._found.get(value, ()) if self._batch in algebra.symbols_in(f.size)]
 
-    def _mixes(self, node: Node) -> bool:
-        if self._batch is None or node.is_op("Shape", "Size", "CastLike") or not any(map(self._rows, node.inputs)):
-            return False
-        for value in node.outputs:
-            is_known = value.fact.shape is not None and all(map(algebra.on_inputs, value.fact.shape))
-            if (
-                value
-                and is_known
-                and value.outputs + [node] * value.exports
-                and [f.size for f in self._rows(value)] != [self._batch]
-            ):
-                return True
-            if value and value.fact.shape is None and self._traced[value].shape is not None:
-                return True
-        rank = node.inputs[0].fact.rank or 1
-        for axis in (factor.axis for factor in self._rows(node.inputs[0])):
-            if node.is_op(*_ALONG_AN_AXIS, *_FROM_AN_AXIS):
-                first = node.attr("axis") % rank
-                return bool(axis == first or (axis > first and node.op in _FROM_AN_AXIS))
-            if node.is_op("RNN", "GRU", "LSTM"):
-                return bool(axis == node.attr("layout", 0))
-            if node.is_op("CumSum"):
-                return axis in [each % rank for each in node.integers("axis") or ()]
-            if node.schema and any(part in node.op for part in _BATCH_FIRST):
-                return axis != 0
-        return False
+    def _is_spread(self, value: Value) -> bool:
+        """Whether it has more axes than it had, as a reduction of each row keeps those that it dropped."""
+        freed, traced = value.fact.rank, self._traced.get(value, value.fact).rank
+        return freed is not None and traced is not None and freed > traced
 
-    def _reason(self, node: Node) -> str:
+    def _mixer(self, node: Node) -> Node | None:
+        if self._mixing is None:
+            return None
+        results = [value for value in node.outputs if value]
+        # Only a node that broadcasts can take a value with more axes.
+        misreads = any(map(self._is_spread, node.inputs)) and not has_trait(node.op, Trait.ELEMENTWISE)
+        loses_rank = any(value.fact.shape is None and self._traced[value].shape is not None for value in results)
+        if misreads or any(value.exports and self._is_spread(value) for value in results):
+            return node
+        return node if loses_rank and any(map(self._rows, node.inputs)) else self._mixing.mixer(node)
+
+    def _stuck_at(self, node: Node) -> Stuck:
         self._works(node, Patch())
         if node.fault:
-            return node.fault.message
+            return Stuck(node, node.fault.message)
         if needs := [condition.brief for condition in node.conditions if self._binds(condition)]:
-            return f"it needs {needs[0]}, and nothing says what it means at other sizes"
-        return "it mixes the rows of the batch"
+            return Stuck(node, f"it needs {needs[0]}, and nothing says what it means at other sizes")
+        return Stuck(self._mixer(node) or node, "it mixes the rows of the batch", mixes=True)
 
 
 def _sources(node: Node) -> set[Node]:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import onnx
 
-from .. import limits
 from ..files.protos import copied
 from ..sizes import algebra
 from ..sizes.algebra import Dim
@@ -124,8 +123,8 @@ class Region:
                 info.type.CopyFrom(facts.to_type(self.fact(name), lambda _: None))
         return model
 
-    def signature(self, *, contents_up_to: int = limits.FOLDED_ELEMENTS) -> Hashable:
-        """Equal for regions that compute the same, but for the contents of their larger constants."""
+    def signature(self, *, contents_up_to: float = math.inf, sizes: bool = True) -> Hashable:
+        """Equal for regions that compute the same, but for the contents of their larger constants, or their sizes."""
         digest = hashlib.blake2b()
         for proto in (*self.nodes, *self.functions):
             digest.update(proto.SerializeToString())
@@ -134,7 +133,7 @@ class Region:
             tensor, fact = self.constants.get(name), self.fact(name)
             if tensor is None:
                 contents = None if fact.value is None else tuple(fact.value.ravel().tolist())
-                boundary.append((fact.type_name, fact.shape, contents, fact.range))
+                boundary.append((fact.type_name, fact.shape, contents, fact.range) if sizes else _outline(fact))
                 continue
             boundary.append((tensor.data_type, tuple(tensor.dims)))
             if math.prod(tensor.dims) <= contents_up_to:
@@ -167,6 +166,10 @@ def _size_names(dims: Sequence[Dim]) -> Callable[[Dim], str]:
         return algebra.formula(dim, numbered) if is_told else numbered(dim)
 
     return name_of
+
+
+def _outline(fact: Fact) -> Hashable:
+    return fact.type_name, fact.shape and tuple(dim == 1 for dim in fact.shape), fact.value is None
 
 
 class Extractor:

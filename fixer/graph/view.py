@@ -126,6 +126,8 @@ class Node(gs.Node):  # type: ignore[misc]
     fault: Fault | None = None
     was_mistyped = False
     """A repair has changed the types that it computes in."""
+    is_narrowed = False
+    """A repair has it compute int64 in 32 bits, and no range proves that exact."""
     is_opaque = False
     """Nothing can infer the node, so its outputs are taken as declared."""
     conditions: tuple[Condition, ...] = ()

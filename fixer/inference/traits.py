@@ -10,12 +10,15 @@ from collections.abc import Iterable
 class Trait(enum.Flag):
     NO_SUM = enum.auto()
     """No result adds up several elements. The spec leaves the order of a sum open, and so whether it overflows."""
+    SLIDES = enum.auto()
+    """It moves along an axis in order, so that axis is a length and no batch."""
     ONLY_ADDS = enum.auto()
     """Its sums have no products in them, so large integers do not overflow."""
     TAKES_MASKS = enum.auto()
     """Minus infinity leaves an element out."""
     ORDERS = enum.auto()
     """It picks or sorts by scores, so rounding decides where they nearly tie."""
+    ELEMENTWISE = enum.auto()
     MOVES_ELEMENTS = enum.auto()
     """Its result holds the elements of its data, so what reads the result tells what they are for."""
     NARROWS = enum.auto()

@@ -188,6 +188,8 @@ class Legalizer(Rule):
         narrows = bool(caution) and demand.computes_in_float32
         meaning = first.meaning and partial(first.meaning, _frozen(node))
         apply = partial(plan.apply, node)
+        for made, _ in plan.nodes if caution else ():
+            made.is_narrowed = any(value.fact.dtype == dtypes.INT32 for value in made.outputs)
         repair = Repair(
             _summary(node, plan) + _price(plan), apply, "" if narrows else caution, meaning=meaning, narrows=narrows
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from ..failures import Failure, FailureKind, Step
 from ..graph import dtypes
 from ..graph.facts import FED
 from ..graph.view import Node, Value
+from ..inference import narrow_integers
 from ..report import wording
 from ..results import Finding, TargetStatus
 from ..sizes import algebra
@@ -37,6 +39,29 @@ class Verdicts:
             self._log.targets[runtime.name] = TargetStatus(runtime.name, version, outcome, bool(target.effort))
         if self._fitting.has_failed:
             self._write_unverified(self._folder)
+        else:
+            self._state_narrow_integers()
+
+    def _state_narrow_integers(self) -> None:
+        """Where a target or a repair computes integers in fewer bits, say on which inputs that is exact."""
+        runtimes = [target.runtime for target in self._fitting.targets if target.runtime.is_installed]
+
+        @functools.cache
+        def bits_of(node: Node) -> int | None:
+            limits = [runtime.target.integer_bits(node, runtime) for runtime in runtimes] + [31] * node.is_narrowed
+            return min(filter(None, limits), default=None)
+
+        if not any(map(bits_of, self._candidate.model.nodes())):
+            return
+        narrowing = narrow_integers.needs(self._candidate.model, bits_of)
+        self._log.needs += narrowing.conditions
+        if narrowing.node is not None:
+            message = (
+                f"its integers may outgrow the {bits_of(narrowing.node)} bits that they are computed in, on any input"
+            )
+            self._log.add_finding(
+                Finding("narrow-integers", "note", message, "compare on your own --inputs", *narrowing.node.place)
+            )
 
     def record_unfinished(self) -> None:
         """Where each target failed last. Nothing more is run."""
@@ -80,7 +105,8 @@ class Verdicts:
             log.checks.append(f"loads in {runtime}")
             return "loads"
         optimized = ", with its optimizer off and on" * (runtime is candidate.runtimes.baseline)
-        log.checks.append(f"runs in {runtime} on {counted(run.samples_run, 'input')}{optimized}")
+        unlike = f", {runtime.target.unlike_its_users}" if runtime.target.unlike_its_users else ""
+        log.checks.append(f"runs in {runtime} on {counted(run.samples_run, 'input')}{optimized}{unlike}")
         log.has_run = True
         return "runs"
 

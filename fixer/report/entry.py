@@ -78,8 +78,10 @@ def _assurance(verification: Verification) -> str:
     known = ["compared with a baseline"] * (verification.assurance == "compared")
     if verification.unchecked_rewrites:
         known.append(f"{counted(verification.unchecked_rewrites, 'rewrite')} unchecked")
-    elif verification.checked_rewrites:
-        known.append("each rewrite checked")
+    if verification.whole_model_rewrites:
+        known.append(f"{counted(verification.whole_model_rewrites, 'rewrite')} checked on the whole model only")
+    if verification.checked_rewrites and not verification.unchecked_rewrites:
+        known.append(f"each {'other ' * bool(verification.whole_model_rewrites)}rewrite checked")
     last = {"not run": ["not run"], "run": ["only run"], "checked": ["run"]}.get(verification.assurance, [])
     return ", ".join(known + last)
 

@@ -20,6 +20,7 @@ from .rewrites import Draft, Rewrite, cut
 from .rule import BaseRule, Meaning, ModelRule, Problem, Repair
 
 _T = TypeVar("_T")
+_PARAMETER_ELEMENTS = 16
 
 
 def guarded(rule: BaseRule, node: Node | None, work: Callable[..., _T], *arguments: object) -> _T:
@@ -47,6 +48,8 @@ class Ledger:
         self.open: dict[Finding, None] = {}
         self.same_results_if: list[Condition] = []
         self.has_lowerings = False
+        self.checked_on_the_whole = 0
+        """How many repairs change nodes in a way that no region shows."""
         self.wanted_opsets: dict[str, tuple[int, BaseRule]] = {}
         self.infer: Callable[[Node], None] = lambda _: None
         self.conditions: Iterable[Condition] = ()
@@ -108,6 +111,7 @@ class Ledger:
         self.repaired.append(finding)
         self.same_results_if += repair.same_results_if
         self.has_lowerings |= rule.is_lowering
+        self.checked_on_the_whole += repair.meaning is Meaning.WHOLE_MODEL and bool(edit.made or edit.constants)
         for domain, opset in edit.wanted_opsets.items():
             if domain not in self.wanted_opsets or opset > self.wanted_opsets[domain][0]:
                 self.wanted_opsets[domain] = opset, rule
@@ -133,9 +137,13 @@ class Ledger:
     def distinct_rewrites(self) -> list[Rewrite]:
         """One of each kind, with the number of its like."""
         kinds: dict[Hashable, Rewrite] = {}
+        outlines: dict[Hashable, Rewrite] = {}
         for rewrite in filter(None, self._rewrites.values()):
-            first = kinds.setdefault(rewrite.signature, rewrite)
+            sizes = not rewrite.only_restates
+            first = kinds.setdefault(rewrite.signature(sizes=sizes), rewrite)
             first.count += first is not rewrite
+            outline = rewrite.signature(contents_up_to=_PARAMETER_ELEMENTS, sizes=False)
+            rewrite.is_repeat = outlines.setdefault(outline, rewrite) is not rewrite
         self._rewrites = {}
         return list(kinds.values())
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..graph import dtypes, schemas
 from ..graph.facts import FED, RANDOM
@@ -74,24 +75,27 @@ class Rewrite:
     """The model's own names for the values of the regions."""
     later_nodes: Sequence[Node] = field(repr=False, default=())
     count: int = 1
+    is_repeat: bool = False
+    """An earlier one differs from it only in its weights and sizes, so a few inputs are enough."""
 
     @property
     def is_about_axes(self) -> bool:
         return bool(self.faults & _ABOUT_AXES) or self.repair.meaning is Meaning.SAME_ELEMENTS
 
-    @property
-    def signature(self) -> Hashable:
+    def signature(self, **ignored: Any) -> Hashable:
+        """Equal for rewrites that are alike. The keywords are those of a region's signature."""
         meaning = self.repair.meaning
         stated = meaning if meaning is None or isinstance(meaning, Meaning) else self.finding.action
-        shared = self.before.constants.keys() & self.after.constants.keys()
-        # Weights that both sides merely pass on do not tell like rewrites apart.
-        is_passed_on = len(shared) == len(self.before.constants) and all(
-            self.before.constants[name] is self.after.constants[name] for name in shared
-        )
-        sides = (
-            side.signature(**({"contents_up_to": 64} if is_passed_on else {})) for side in (self.before, self.after)
-        )
+        sides = (side.signature(**ignored) for side in (self.before, self.after))
         return self.finding.rule, stated, self.faults, tuple(self.authors_types.values()), *sides
+
+    @property
+    def only_restates(self) -> bool:
+        """Whether it keeps every operator, as a step between opsets does. Such a one does not depend on sizes."""
+        before, after = (
+            [node.op_type for node in side.nodes if node.op_type != "Constant"] for side in (self.before, self.after)
+        )
+        return self.is_lowering and before == after and self.before.opsets != self.after.opsets
 
 
 def cut(draft: Draft, model: Model, conditions: Iterable[Condition]) -> Rewrite | None:

@@ -60,6 +60,8 @@ class Target:
     """What it defines in the default domain beyond the spec."""
     implies: ClassVar[tuple[str, ...]] = ()
     """Targets that a model for this one must load in too."""
+    unlike_its_users: ClassVar[str] = ""
+    """How our runs differ from those with its default settings. The report says it."""
     is_baseline: ClassVar[bool] = False
     """Whether its values are what the others are held against."""
 
@@ -86,6 +88,14 @@ class Target:
     def computes_in_float32(self, runtime: Runtime) -> bool:
         """Whether it computes doubles in float32 anyway, so that writing that out loses nothing."""
         return False
+
+    def integer_bits(self, node: Node, runtime: Runtime) -> int | None:
+        """The bits, without the sign, in which it computes the node's integers, if their type has more."""
+        return None
+
+    def exact_form(self, model: onnx.ModelProto, runtime: Runtime) -> onnx.ModelProto | None:
+        """For a baseline that may miscompute the model on this machine: the same in a form that it gets right."""
+        return None
 
     def abilities(self, runtime: Runtime) -> Any:
         """What its own rules may ask about the installed runtime, through `context.abilities(name)`."""

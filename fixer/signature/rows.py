@@ -75,17 +75,28 @@ class _Rows:
         counts = list(freeing.pinned.values()) or [2 * self._traced + 1, *[1] * (self._traced > 1)]
         for count in counts:
             sizes = usual.sizes | dict(freeing.traced) | {freeing.batch: count}
-            if not self._compare(self._feeds(sizes, count), count, sizes):
+            if not all(self._compare(feeds, count, sizes) for feeds in self._feeds(sizes, count)):
                 return
 
-    def _feeds(self, sizes: samples.Sizes, count: int) -> Feeds:
-        """Generated rows. Where the model takes only the given ones, those, which then must differ."""
+    def _feeds(self, sizes: samples.Sizes, count: int) -> list[Feeds]:
+        """Generated rows, which take each way of a switch. Where the model takes only the given ones, those."""
         candidate = self._candidate
-        feeds = inputs.generate(candidate.outcome, sizes, 7).feeds
+        seeds = (7, 8) if "If" in candidate.model.operators else (7,)
+        made = [inputs.generate(candidate.outcome, sizes, seed).feeds for seed in seeds]
         given = next((sample.feeds for sample in candidate.samples if sample.given), None)
-        if given is None or candidate.run_feeds(self._runtime, candidate.result, [feeds]).ran:
-            return feeds
-        return self._taken(given, range(count))
+        for choice in (list(map(self._unlike, made)), made):
+            if candidate.run_feeds(self._runtime, candidate.result, choice).ran == len(choice):
+                return list(choice)
+        return list(made) if given is None else [self._taken(given, range(count))]
+
+    def _unlike(self, feeds: Feeds) -> Feeds:
+        """With rows that differ in scale, length and mask, as those of like statistics hide a mean or a maximum."""
+        values = {value.name: value for value in inputs.fed_values(self._candidate.outcome)}
+        axes = self._freeing.input_axes
+        return {
+            name: inputs.unlike_rows(values[name], array, axes[name]) if name in axes else array
+            for name, array in feeds.items()
+        }
 
     def _taken(self, feeds: Feeds, rows: range) -> Feeds:
         axes = self._freeing.input_axes
@@ -104,7 +115,7 @@ class _Rows:
         if error := runs.error(0):
             complaint = runtime.complaint(error)
             message = f"it stops on a batch of {count}: {complaint.cause}"
-            log.refuse("input-shape", message, _ADVICE, candidate.node_named(complaint.node) or self._freeing.mixer)
+            log.refuse("input-shape", message, _ADVICE, candidate.node_named(complaint.node))
             return False
         title, version, wanted = earlier
         found: list[Difference] = []
@@ -123,7 +134,7 @@ class _Rows:
         )
         if wrong is not None:
             output = candidate.outputs[wrong[0] % len(candidate.outputs)]
-            node = next(self._mixers(feeds, parts[0], count, sizes), None) or self._freeing.mixer or output.producer
+            node = next(self._mixers(feeds, parts[0], count, sizes), None) or output.producer
             difference = f"against {title}, {output.name!r} {wording.of_mismatch(wrong[1])}"
             message = f"it mixes the rows of a batch of {count}: {difference}"
             log.refuse("input-shape", message, _ADVICE, node, summary="the rows of the new batch do not match")

@@ -365,21 +365,22 @@ def complexity(dim: Dim) -> int:
 def evaluate(dim: Dim, sizes: Mapping[Expr, int]) -> int | None:
     """The dimension at these sizes, or None where a size is missing or a divisor is 0."""
     try:
-        return _evaluate(dim, sizes)
+        return _compiled(dim)(sizes)
     except (KeyError, ZeroDivisionError):
         return None
 
 
-def _evaluate(dim: Dim, sizes: Mapping[Expr, int]) -> int:
+@_cached
+def _compiled(dim: Dim) -> Callable[[Mapping[Expr, int]], int]:
+    """Walking a sympy expression is slow, and a search for sizes evaluates each many times."""
+    dim = plain(dim)
     if isinstance(dim, int):
-        return dim
+        return lambda _: dim
     if dim.is_Symbol:
-        return sizes[dim] if dim in sizes else _evaluate(_DEFINITIONS[dim], sizes)
-    if dim.is_Integer:
-        return int(dim.p)
-    values = [_evaluate(arg, sizes) for arg in dim.args]
-    if dim.is_Add:
-        return sum(values)
-    if dim.is_Mul:
-        return math.prod(values)
-    return int(values[0] ** values[1] if dim.is_Pow else dim.compute(*values))
+        return lambda sizes: sizes[dim] if dim in sizes else _compiled(_DEFINITIONS[dim])(sizes)
+    parts = [_compiled(part) for part in dim.args]
+    if dim.is_Add or dim.is_Mul:
+        join = sum if dim.is_Add else math.prod
+        return lambda sizes: join([part(sizes) for part in parts])
+    compute = pow if dim.is_Pow else dim.compute
+    return lambda sizes: int(compute(*[part(sizes) for part in parts]))

@@ -37,6 +37,16 @@ class Solution:
             for symbol, wish in wishes.items()
         }
 
+    def at_least(self, wishes: Mapping[Expr, int]) -> dict[Expr, int]:
+        """The wished sizes, each raised to its bound and to its next multiple, with the others that follow."""
+        sizes = {s: max(wish, lower_bounds(self.conditions).get(s, 0)) for s, wish in wishes.items()}
+        for symbol in (symbol for symbol in self.multiples if symbol in sizes):
+            period = next((c.right for c in self.conditions if c.relation == "%" and c.left == symbol), 1)
+            step = algebra.evaluate(period, sizes) or 1
+            sizes[symbol] = -(-sizes[symbol] // step) * step
+            sizes[symbol] = algebra.evaluate(self.multiples[symbol], sizes) or sizes[symbol]
+        return sizes
+
     def simplified(self, dim: Dim) -> Dim:
         """With each minimum and maximum decided that the conditions decide."""
         extremes = () if isinstance(dim, int) else dim.atoms(operations.Min, operations.Max)

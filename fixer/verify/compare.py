@@ -20,6 +20,7 @@ _HUGE, _GAP = 1e4, 100
 _NOISE_FACTOR = 4
 # Operands of about 1 that cancel leave this much to measure an error by.
 _FLOOR = 1e-2
+_SMALLEST, _DIGITS_KEPT = 1e-30, 1e-2
 
 ANY = ...
 """Stands for an output of which nothing is expected."""
@@ -98,6 +99,22 @@ def outputs(
             if _elements_differ([found[place]]) and np.shape(other) == np.shape(got[place]):
                 again = _difference(got[place], _nearer(got[place], expected[place], other), slack[place], tolerance)
                 found[place] = found[place] if isinstance(again, Mismatch) else again
+    return found
+
+
+def small_results(got: Sequence[Any], wanted: Sequence[Any], second_opinion: Sequence[Any]) -> list[Difference]:
+    """Each float32 element by its own magnitude alone, where two opinions on it agree as closely."""
+    found: list[Difference] = []
+    for mine, expected, other in zip(got, wanted, second_opinion):
+        values = expected.values if isinstance(expected, Partly) else expected
+        if getattr(mine, "dtype", None) != np.float32 or not np.shape(mine) == np.shape(values) == np.shape(other):
+            found.append(None)
+            continue
+        with np.errstate(all="ignore"):
+            size = np.abs(_widened(np.asarray(values)))
+            is_settled = (size > _SMALLEST) & (np.abs(other - values) <= _ROUNDING[dtypes.FLOAT] / 10 * size)
+            is_off = is_settled & np.isfinite(size) & ~(np.abs(mine - values) <= _DIGITS_KEPT * size)
+        found.append(_at(mine, np.asarray(values), int(np.argmax(is_off)), None) if is_off.any() else 0.0)
     return found
 
 

@@ -118,6 +118,9 @@ class Executor:
         self, runtime: Runtime, version: Version, feeds: Sequence[Feeds], *, seeds: bool, **request: Any
     ) -> Runs:
         """With `seeds`, the random operators of every version draw the same numbers in every run."""
+        model = version.with_seeds if seeds else version.skeleton
+        if not request.get("optimize") and (exact := runtime.target.exact_form(model, runtime)) is not None:
+            return self._run_copy(runtime, exact, feeds, reload=seeds, **request)
         path = self.file(version, seeds=seeds)
         return runtime.run(version.skeleton, feeds, path=path, budget=self.budget, reload=seeds, **request)
 
@@ -125,6 +128,10 @@ class Executor:
         """Run a model that is made of this one's parts. Feeds that it does not read are left out."""
         names = {info.name for info in model.graph.input}
         feeds = [{name: array for name, array in each.items() if name in names} for each in feeds]
+        exact = None if request.get("optimize") else runtime.target.exact_form(model, runtime)
+        return self._run_copy(runtime, exact or model, feeds, **request)
+
+    def _run_copy(self, runtime: Runtime, model: onnx.ModelProto, feeds: Sequence[Feeds], **request: Any) -> Runs:
         is_light = not any(map(self.stored.is_elsewhere, tensors(model)))
         with contextlib.nullcontext() if is_light else self.stage.scratch(model) as path:
             return runtime.run(model, feeds, path=path, budget=self.budget, **request)

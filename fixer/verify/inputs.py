@@ -18,6 +18,7 @@ from ..inference.operators import Trait, has_trait
 from ..rewriter.mend import Outcome
 from ..sizes import algebra, samples
 
+_ROW_SCALES = (1, 12, 0.1)
 _LOOKUPS = ("Gather", "GatherElements", "ScatterElements", "Scatter")
 Fill = Literal["usual", "ones", "zeros", "large", "ties", "missing"]
 
@@ -77,6 +78,19 @@ def generate(outcome: Outcome, sizes: samples.Sizes, seed: int, fill: Fill = "us
     """`ones` and `zeros` fill every integer input with that number, for models that reject anything else."""
     maker = _Maker(sizes, seed, fill)
     return Sample({value.name: maker.make(value, value.fact) for value in fed_values(outcome)}, sizes, **kinds)  # type: ignore[arg-type]
+
+
+def unlike_rows(value: Value, array: Any, axis: int) -> Any:
+    """A generated input whose rows along the axis have other scales, lengths, or masks of other lengths."""
+    if not isinstance(array, np.ndarray) or not array.size:
+        return array
+    rows: Any = np.indices(array.shape, sparse=True)[axis]
+    if _is_mask(value) and axis < array.ndim - 1:
+        lengths = np.maximum(array.shape[-1] * (1 - rows % 3 / 3), 1)
+        return np.broadcast_to(np.arange(array.shape[-1]) < lengths, array.shape).astype(array.dtype)
+    if array.dtype.kind == "i" and "len" in value.name.lower():
+        return np.maximum(array - rows % 3, 1).astype(array.dtype)
+    return (array * np.take(_ROW_SCALES, rows % 3)).astype(array.dtype) if array.dtype.kind == "f" else array
 
 
 class _Maker:

@@ -37,6 +37,9 @@ class Log:
     """By the identity of a repair's finding, the refusal that takes its place."""
     checked_rewrites: int = 0
     unchecked_rewrites: int = 0
+    whole_model_rewrites: int = 0
+    needs: list[str] = field(default_factory=list)
+    """What a target or a demand needs of the inputs' values."""
     has_run: bool = False
     says_why_nothing_ran: bool = False
     targets: dict[str, TargetStatus] = field(default_factory=dict)
@@ -81,5 +84,14 @@ class Log:
         counts = self.checked_rewrites, self.unchecked_rewrites
         comparisons, targets = tuple(self.comparisons), tuple(self.targets.values())
         return Verification(
-            mode, checks, comparisons, unchecked, failures, self.assurance, *counts, targets, self.divergence
+            mode,
+            checks,
+            comparisons,
+            unchecked,
+            failures,
+            self.assurance,
+            *counts,
+            targets,
+            self.divergence,
+            self.whole_model_rewrites,
         )

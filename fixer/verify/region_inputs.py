@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..graph.region import Region, symbols_of
 from ..inference.operators import Trait, any_has_sums, any_has_trait, has_trait
 from ..sizes import algebra, samples
 from ..sizes.conditions import Condition
+from ..sizes.solving import Solution
 from .landmarks import Landmarks, landmarks_of, sizes_of
 from .operand_roles import Role, roles_of
 
@@ -61,7 +63,10 @@ class Case:
 class Cases:
     """`regions` read the same inputs. The first tells which values are worth trying."""
 
-    def __init__(self, regions: Sequence[Region], conditions: Sequence[Condition]) -> None:
+    def __init__(
+        self, regions: Sequence[Region], conditions: Sequence[Condition], solution: Solution | None = None
+    ) -> None:
+        self._solution = solution or Solution()
         self._region, self._conditions = regions[0], conditions
         self._facts = {name: region.fact(name) for region in reversed(regions) for name in region.inputs}
         self._roles = roles_of(regions)
@@ -84,12 +89,12 @@ class Cases:
         cases = [*self._cases(usual, Values.ORDINARY, 1)]
         for kind in self._kinds_of_values(mild=mild):
             cases += self._cases(odd, kind, _REPEATS)
-        for wishes in self._other_sizes():
+        for wishes in self._other_sizes(mild=mild):
             cases += self._cases(self._sizes(wishes), Values.ORDINARY, 1, _FEW_ELEMENTS)
         if not mild and any(fact.dtype in dtypes.INTEGERS for fact in self._facts.values()):
             long = self._sizes(samples.spread(self._symbols, 2) | dict.fromkeys(self._symbols[-1:], 301))
             cases += self._cases(long, Values.HIGHEST, 1)
-        return cases + list(self._empty_cases(usual))
+        return _distinct(cases) + list(self._empty_cases(usual))
 
     def _kinds_of_values(self, *, mild: bool) -> list[Values]:
         kinds, operators = list(MILD), self._region.operators
@@ -108,13 +113,13 @@ class Cases:
             kinds.append(Values.MISSING)
         return kinds
 
-    def _other_sizes(self) -> Iterator[samples.Sizes]:
+    def _other_sizes(self, *, mild: bool) -> Iterator[samples.Sizes]:
         symbols = self._symbols
         if symbols:
             yield from (dict.fromkeys(symbols, 1), samples.spread(symbols, 12))
         for symbol in symbols[-3:]:
             yield from (samples.spread(symbols, 2) | {symbol: size} for size in (1, 301))
-            yield dict.fromkeys(symbols, 1) | {symbol: _THOUSANDS}
+            yield from [] if mild else [dict.fromkeys(symbols, 1) | {symbol: _THOUSANDS}]
         for size in sizes_of(self._regions) if symbols else ():
             yield dict.fromkeys(symbols, size)
 
@@ -127,7 +132,7 @@ class Cases:
                 yield from self._cases(empty, Values.ORDINARY, 1)
 
     def _sizes(self, wishes: samples.Sizes) -> samples.Sizes | None:
-        return samples.choose(wishes, self._conditions)
+        return samples.choose(self._solution.at_least(wishes), self._conditions)
 
     def _cases(
         self, sizes: samples.Sizes | None, kind: Values, repeats: int, most: int = _MOST_ELEMENTS
@@ -191,7 +196,7 @@ class Cases:
         low, high = int(limits.min), int(limits.max)
         if self._sums and limits.bits > 16:
             # Runtimes differ on a sum that overflows, and some add integers as doubles.
-            reach = 1000 if self._multiplies else 1 << min(limits.bits - 10, 36)
+            reach = 1 << limits.bits // 3 - 1 if self._multiplies else 1 << min(limits.bits - 10, 36)
             low, high = max(low, -reach), reach + 1
         if kind in (Values.EXTREME, Values.HIGHEST):
             edges = [
@@ -241,3 +246,13 @@ def _number(item: algebra.Expr, sizes: samples.Sizes) -> float | None:
     scale = algebra.denominator(item)
     whole = algebra.evaluate(algebra.mul(item, scale), sizes)
     return whole if whole is None or scale == 1 else whole / scale
+
+
+def _distinct(cases: Sequence[Case]) -> list[Case]:
+    """Several wishes may lead to the same sizes."""
+    seen: Counter[Hashable] = Counter()
+    kept = []
+    for case in cases:
+        seen[key := (case.values, *case.sizes.values())] += 1
+        kept += [case] if case.values is not Values.ORDINARY or seen[key] <= 2 or not case.sizes else []
+    return kept

@@ -12,13 +12,14 @@ import onnx
 
 from ..graph import dtypes
 from ..graph.region import Region
-from ..inference.operators import Trait, any_has_sums, any_has_trait
+from ..inference.operators import Trait, any_has_sums, any_has_trait, has_trait
 from ..report import wording
 from ..rewriter.rewrites import Rewrite
 from ..runtimes.runtime import Runs
+from ..sizes.solving import Solution
 from ..text import one_line
-from . import compare, expectations, noise, tolerances
-from .compare import ANY, Partly, Tolerance
+from . import compare, distributions, expectations, noise, tolerances
+from .compare import ANY, Mismatch, Partly, Tolerance
 from .executor import Executor
 from .expectations import Expectation, Unchecked
 from .log import Log
@@ -34,8 +35,8 @@ class Wrong(Exception):
 
 
 class RewriteCheck:
-    def __init__(self, executor: Executor, rewrite: Rewrite) -> None:
-        self._executor, self._rewrite = executor, rewrite
+    def __init__(self, executor: Executor, rewrite: Rewrite, solution: Solution | None = None) -> None:
+        self._executor, self._rewrite, self._solution = executor, rewrite, solution
         self._before, self._after, self._repair = rewrite.before, rewrite.after, rewrite.repair
         self._was_valid = not rewrite.faults and self._repair.meaning is None
         self._loses_precision = bool(self._repair.unsafe) or self._repair.narrows
@@ -58,7 +59,10 @@ class RewriteCheck:
             # A broken node tells nothing of the sizes that it needs, and its repair does.
             later = (condition for node in rewrite.later_nodes if not node.removed for condition in node.conditions)
             conditions = [*rewrite.conditions, *later]
-        return Cases([self._before, self._after], conditions).thorough(
+        cases = Cases([self._before, self._after], conditions, self._solution)
+        if rewrite.is_repeat:
+            return cases.plain([Values.ORDINARY, Values.TIES])
+        return cases.thorough(
             mild=self._loses_precision or any_has_trait(self._before.operators, Trait.QUANTIZES_STATE),
             landmarks=self._was_valid or callable(self._repair.meaning),
         )
@@ -78,6 +82,10 @@ class RewriteCheck:
             raise Unchecked(f"nothing here runs the result: {runs.runtime.complaint(error).cause if error else ''}")
         if any(output is ANY for wanted in expectation.outputs for output in wanted or ()):
             raise Unchecked("it changes more than the node whose meaning is known")
+        if expectation.is_original and any_has_trait(self._before.operators, Trait.RANDOM):
+            case = self._cases[0]
+            if difference := distributions.difference(self._executor, self._before, self._after, case.feeds):
+                raise Wrong(f"{self._described(case)}, {difference}")
 
     def _run_after(self) -> Runs:
         before = {fact.dtype for fact in self._before.facts.values()}
@@ -127,12 +135,25 @@ class RewriteCheck:
             noise=partial(self._noise, case, expectation) if may_round else None,
             second_opinion=partial(self._in_reference, case) if expectation.is_original else None,
         )
-        if wrong := compare.first_mismatch(found):
+        if wrong := compare.first_mismatch(found) or self._small_results(got, expected, case, expectation):
             place, mismatch = wrong
             name = self._before.outputs[place]
             difference = f"{self._rewrite.labels.get(name, name)!r} {wording.of_mismatch(mismatch)}"
             inputs = self._described(case, mismatch.index, getattr(got[place], "shape", ()))
             raise Wrong(f"{inputs}, {difference}, by {expectation.title}")
+
+    def _small_results(
+        self, got: list[Any], expected: list[Any], case: Case, expectation: Expectation
+    ) -> tuple[int, Mismatch] | None:
+        """A Log may follow, so a small result must keep its digits wherever the original's evaluators both do."""
+        is_formula = all(has_trait(op, Trait.NO_SUM | Trait.TAKES_MASKS) for op in self._before.operators)
+        is_stated = callable(self._repair.meaning)
+        if case.values not in (Values.TINY, Values.TAILS) or not is_formula or self._loses_precision:
+            return None
+        if not (expectation.is_original or is_stated):
+            return None
+        others = [getattr(each, "values", each) for each in expected] if is_stated else self._in_reference(case)
+        return compare.first_mismatch(compare.small_results(got, expected, others)) if others else None
 
     def _expected(self, name: str, got: Any, wanted: Any, case: Case, expectation: Expectation) -> Any:
         """One output of the expectation, with the elements of which nothing can be asked."""
@@ -220,10 +241,10 @@ def _differ_in_type(got: Sequence[Any], wanted: Sequence[Any]) -> bool:
     return any(getattr(a, "dtype", type(a)) != getattr(b, "dtype", type(b)) for a, b in zip(got, wanted))
 
 
-def check_rewrites(executor: Executor, rewrites: Sequence[Rewrite], log: Log) -> None:
+def check_rewrites(executor: Executor, rewrites: Sequence[Rewrite], solution: Solution, log: Log) -> None:
     for number, rewrite in enumerate(rewrites, 1):
         executor.progress(f"checking rewrite {number} of {len(rewrites)}")
-        finding, check = rewrite.finding, RewriteCheck(executor, rewrite)
+        finding, check = rewrite.finding, RewriteCheck(executor, rewrite, solution)
         place = f"{finding.operator} {finding.node!r}" if finding.node else _first_node(rewrite.before)
         try:
             check.run()

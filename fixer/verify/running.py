@@ -62,6 +62,9 @@ def _against_earlier(candidate: Candidate, runs: Runs, log: Log) -> None:
         if sample.is_empty and candidate.is_lowered and not is_informative:
             continue
         compared = compare_with(candidate, baseline, runs.runtime, result, _tolerance(candidate, baseline, runs))
+        if compared.wrong_output is not None and _runtimes_disagree(candidate, baseline):
+            log.notes.append(f"runtimes differ on what the original gives on {sample}, so that was not compared")
+            continue
         if compared.wrong_output is not None:
             log.add(compared)
             message, summary = wording.of_comparison(compared, sample), f"the result does not match {baseline.title}"
@@ -72,6 +75,16 @@ def _against_earlier(candidate: Candidate, runs: Runs, log: Log) -> None:
     if runs.ran and not log.comparisons:
         where = f"{runs.runtime.name}, or not where the repairs keep its results"
         log.notes.append(f"the original does not run in {where}, so it is no baseline")
+
+
+def _runtimes_disagree(candidate: Candidate, baseline: Baseline) -> bool:
+    """As they do on a mean over nothing."""
+    reference, sample = candidate.runtimes.reference, baseline.sample
+    if not sample.is_empty or baseline.runtime is reference:
+        return False
+    other = candidate.runs(reference, baseline.version, [sample]).outputs(0)
+    tolerance = tolerances.between_runs(candidate.model, same_kernels=False)
+    return other is None or compare.first_mismatch(compare.outputs(other, baseline.outputs, tolerance)) is not None
 
 
 def _tolerance(candidate: Candidate, baseline: Baseline, runs: Runs) -> Tolerance:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..failures import Failure, FailureKind, Step
-from ..runtimes.runtime import Runtime
+from ..runtimes.runtime import Runs, Runtime
 from ..runtimes.worker import RunError
 from . import tolerances
 from .baseline import baseline_for, compare_with
@@ -89,7 +90,20 @@ def _in_baseline(candidate: Candidate) -> TargetRun:
         if error := optimized.error(index):
             failure = _stopped_on(candidate, runtime, error, sample)
             found.failures.append(dataclasses.replace(failure, with_optimizer=True))
+    if runtime.target.exact_form(candidate.result.skeleton, runtime) is not None:
+        _compare_with_exact_form(candidate, found, chosen, optimized)
     return found
+
+
+def _compare_with_exact_form(candidate: Candidate, found: TargetRun, samples: Sequence[Sample], runs: Runs) -> None:
+    """The baseline was run in another form than its users will run it, as it may miscompute this one."""
+    runtime = found.runtime
+    for index, sample in enumerate(samples):
+        baseline, outputs = baseline_for(candidate, sample), runs.outputs(index)
+        if baseline is not None and outputs is not None:
+            compared = compare_with(candidate, baseline, runtime, outputs, tolerance_in(candidate, runtime))
+            if compared.wrong_output is not None:
+                _record(found, sample, compared)
 
 
 def _in_other(candidate: Candidate, runtime: Runtime) -> TargetRun:

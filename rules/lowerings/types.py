@@ -91,6 +91,17 @@ def missing_kernel(op: Builder, node: Node, variant: tuple[int, int]) -> list[Va
     return _computed_in(op, node, found, dtype)
 
 
+@lowering(retypes=True, order=Phase.GENERAL + 2)
+def proved_int32(op: Builder, node: Node) -> list[Value]:
+    """A node that is given int64 computes in int32, where the ranges of its values show that they fit.
+
+    example: (float[4,n] x) => (y) { i = ArgMax(x) y = Neg(i) }
+    """
+    wide = [value for value in (*node.inputs, *node.outputs) if value and value.fact.dtype == dtypes.INT64]
+    require(node.op != "Cast" and all(ranges.of(value).magnitude < 1 << 31 for value in wide))
+    return _computed_in(op, node, dtypes.INT64, dtypes.INT32)
+
+
 @lowering(retypes=True, unsafe="the node loses the precision of double", order=Phase.LAST_RESORT)
 def double_as_float(op: Builder, node: Node) -> list[Value]:
     """A node that is given doubles computes in float32.

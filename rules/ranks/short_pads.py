@@ -39,12 +39,18 @@ class ShortPads(Rule):
         if best is None or options[best].outputs or options[best].faults:
             return None
         full = [width[end] for end in (0, 1) for width in best]
-        meaning = partial(_padded, best, node.attr("mode"), node.attr("value", 0))
+        meaning = partial(_padded, list(options).index(best), pairs, node.attr("mode"), node.attr("value", 0))
         repair = Repair(f"pad by {full}", lambda edit: edit.set_operand(node, "pads", full), meaning=meaning)
         return Problem(node.fault.message, repair)
 
 
-def _padded(widths: tuple[tuple[int, int], ...], mode: str, fill: float, data: Array, *operands: Array | None) -> Array:
+def _padded(
+    first: int, pairs: list[tuple[int, int]], mode: str, fill: float, data: Array, *operands: Array | None
+) -> Array:
+    """The Pad as it is written, on each block of as many axes as it lists."""
     given = operands[1] if operands[1:] and operands[1] is not None else fill
-    padded: Array = np.pad(data, widths, mode, **({"constant_values": given} if mode == "constant" else {}))  # type: ignore[call-overload]
-    return padded
+    pad = partial(np.pad, pad_width=pairs, mode=mode, **({"constant_values": given} if mode == "constant" else {}))
+    own, last = range(first, first + len(pairs)), range(-len(pairs), 0)
+    before, after = (",".join(f"{side}{axis}" for axis in own) for side in "ab")
+    blocks = np.vectorize(pad, signature=f"({before})->({after})")(np.moveaxis(data, own, last))
+    return np.asarray(np.moveaxis(blocks, last, own))

@@ -113,8 +113,12 @@ def _reshapes(model: Model, context: Context) -> Iterator[_Trace]:
             continue
         first, target = node.inputs[0].fact.shape[0], node.integers("shape")
         pins = [pin for condition in node.conditions if (pin := condition.pin) and pin[1] > 0]
+        leading = node.outputs[0].fact.shape[:1]
         if pins:
             yield _Trace(node, *pins[0])
+        elif first == 1 and node.inputs[0].fact.size and leading and _is_batch(leading[0], model):
+            # It deals one row's constant out over the rows, where the batch divides it.
+            yield _Trace(node, leading[0], 1)
         elif target and target[0] > 0 and algebra.is_input_symbol(first) and _folds_batch(node, target, context):
             yield _Trace(node, first, target[0])
 
@@ -133,3 +137,9 @@ def _folds_batch(node: Node, target: list[int], context: Context) -> bool:
     # [2, -1, d] from [N, d] splits a batch of pairs on purpose.
     splits = len(target) > len(source) and -1 in target and dims[target.index(-1)] == 1
     return not splits and any(condition.relation == "%" for condition in node.conditions)
+
+
+def _is_batch(dim: Dim, model: Model) -> bool:
+    return algebra.is_input_symbol(dim) and any(
+        (port.value.fact.shape or ())[:1] == (dim,) for port in model.main.inputs
+    )

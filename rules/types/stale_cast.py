@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Pattern, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Meaning, Node, Pattern, Problem, Repair, Rule, dtypes
 
 from ..casting import SENSITIVE
 
@@ -40,7 +40,7 @@ class StaleCast(Rule):
         repair = Repair(
             f"cast to {dtypes.name(dtype)}",
             lambda edit: edit.set_attr(node, "to", dtype),
-            meaning=lambda array: dtypes.converted(array, dtype),
+            meaning=Meaning.EXACT,
         )
         return Problem(message, repair)
 

@@ -234,7 +234,7 @@ def layer_normalization(call: Call) -> list[Fact]:
 
 
 declare(
-    Trait.NO_SUM,
+    Trait.NO_SUM | Trait.ELEMENTWISE,
     "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike "
     "Ceil Celu Clip Div Dropout Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Hardmax "
     "Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal Relu "

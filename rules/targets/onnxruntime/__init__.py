@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from fixer.target import Complaint, FailureKind, Target, one_line
 
 if TYPE_CHECKING:
+    import onnx
+
     from fixer.plugin import Node, Runtime
 
 
@@ -44,6 +46,12 @@ class OnnxRuntime(Target):
             if mode.startswith("SAME"):
                 return f"onnxruntime does not take auto_pad {mode} with dilation"
         return None if not runtime.is_installed or Kernels(runtime).runs(node) else lacks_kernel(node)
+
+    def exact_form(self, model: onnx.ModelProto, runtime: Runtime) -> onnx.ModelProto | None:
+        from .saturation import WEIGHTS, saturates_here, with_unsigned_weights
+
+        has_products = any(node.op_type in WEIGHTS or node.op_type == "DequantizeLinear" for node in model.graph.node)
+        return with_unsigned_weights(model) if has_products and saturates_here(runtime) else None
 
     def abilities(self, runtime: Runtime) -> object:
         from .kernels import Kernels

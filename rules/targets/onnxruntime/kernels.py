@@ -8,6 +8,8 @@ import onnx
 
 from fixer.plugin import Node, RunError, Runtime, dtypes, node_proto, schemas
 
+from .saturation import saturates_here
+
 Kernel = tuple[tuple[int, int], dict[str, list[str]]]
 
 
@@ -37,6 +39,10 @@ class Kernels:
 
     def newest_ir_version(self) -> int:
         return self._runtime.newest_ir_version()
+
+    @property
+    def saturate(self) -> bool:
+        return saturates_here(self._runtime)
 
     def runs(self, node: Node, types: Sequence[int] | None = None) -> bool:
         """Whether a kernel takes the node, with its own input types or with `types`."""

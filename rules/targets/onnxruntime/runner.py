@@ -23,8 +23,9 @@ def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not request.get("optimize"):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Packing copies every weight and the arena keeps every buffer. Both pay only over many runs.
-    options.add_session_config_entry("session.disable_prepacking", "1")
+        # Packing changes what MatMulNBits computes. The run with the optimizer on packs, as users' runs do.
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    # The arena keeps every buffer, which pays only over many runs.
     options.enable_cpu_mem_arena = False
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"], enable_fallback=0)
     session.disable_fallback()

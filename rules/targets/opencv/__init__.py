@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fixer.target import Complaint, Target, one_line
 
 if TYPE_CHECKING:
-    from fixer.plugin import Runtime
+    from fixer.plugin import Node, Runtime
 
 
 class OpenCv(Target):
@@ -17,6 +17,9 @@ class OpenCv(Target):
 
     def computes_in_float32(self, runtime: Runtime) -> bool:
         return runtime.version.startswith("4")
+
+    def integer_bits(self, node: Node, runtime: Runtime) -> int | None:
+        return 24 if self.computes_in_float32(runtime) else None
 
     def read_error(self, message: str) -> Complaint:
         named = re.search(r"Node \[\w+@[\w.]+\]:\((?:onnx_node(?:_output_\d+)?!)?(.+?)\)", message)

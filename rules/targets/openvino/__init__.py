@@ -8,15 +8,20 @@ from typing import TYPE_CHECKING
 from fixer.target import Complaint, Target, one_line
 
 if TYPE_CHECKING:
-    from fixer.plugin import Runtime
+    from fixer.plugin import Node, Runtime
 
 
 class OpenVino(Target):
     name = "openvino"
     module = "openvino"
+    unlike_its_users = "in float32, where its default on some CPUs is bfloat16 or float16"
 
     def computes_in_float32(self, runtime: Runtime) -> bool:
         return True
+
+    def integer_bits(self, node: Node, runtime: Runtime) -> int | None:
+        """It holds int64 in 32 bits, and divides in float32."""
+        return 24 if node.is_op("Div", "Mod") else 31
 
     def read_error(self, message: str) -> Complaint:
         named = re.search(r"Node\(\w+\): (.+?)>|with name '(.+?)'", message)

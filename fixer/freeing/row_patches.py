@@ -1,0 +1,67 @@
+"""Patches for a model that was traced on one row, and did to that whole batch what it meant for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..graph.view import Node
+from .factors import Factor
+from .patches import Patch, Site
+from .sizes_at_run_time import Formula, SizeWriter
+
+
+def of_rows(site: Site) -> Iterator[Patch | None]:
+    node = site.node
+    if site.batch is None or node.schema is None or node.domain or not node.inputs:
+        return
+    if node.op.startswith("Reduce"):
+        yield _reduction(site)
+    elif node.op == "Reshape" and not site.found.get(node.inputs[0]):
+        yield _viewed_constant(site)
+
+
+def _reduction(site: Site) -> Patch | None:
+    """It leaves the batch's axis alone. A scalar becomes one number for each row, which broadcasts as it did."""
+    node, data = site.node, site.node.inputs[0]
+    shape, factors = data.fact.shape, site.found.get(data, ())
+    rows = next((f for f in factors if shape and shape[f.axis] == site.batch and f.traced == 1), None)
+    if shape is None or rows is None or (node.input("axes") and node.integers("axes") is None):
+        return None
+    axes = {axis % len(shape) for axis in node.integers("axes") or range(len(shape))}
+    others = sorted(axes - {rows.axis})
+    drops_leading_axes = axes == set(range(len(axes)))
+    if rows.axis not in axes or not others or not (node.attr("keepdims") or drops_leading_axes):
+        return None
+
+    def write(writer: SizeWriter) -> None:
+        writer.edit.set_operand(node, "axes", others)
+        writer.edit.set_attr(node, "keepdims", 1)
+
+    reduced = tuple(1 if axis in others else size for axis, size in enumerate(shape))
+    return Patch({}, (write,), reduced, tuple(f for f in factors if f.axis not in others), adds_nodes=False)
+
+
+def _viewed_constant(site: Site) -> Patch | None:
+    """A value of one row that is reshaped to `[batch, -1, ...]` is meant for every row."""
+    node, output = site.node, site.node.outputs[0]
+    traced, (count,) = site.shape(output), site.formulas([site.batch])
+    if not views_by_batch(node, site.batch) or traced[:1] != (1,) or count is None:
+        return None
+    if not all(isinstance(size, int) for size in traced):
+        return None
+
+    def write(writer: SizeWriter) -> None:
+        edit = writer.edit.before(node)
+        sizes = writer.vector([count, *[Formula(1)] * (len(traced) - 1)])
+        edit.set_input(node, 1, edit.constant(np.array(traced, np.int64)))
+        edit.change_output(node, 0, lambda row: edit.add("Expand", row, sizes))
+
+    return Patch({}, (write,), (site.batch, *traced[1:]), (Factor(0, 1, site.batch, 1),))
+
+
+def views_by_batch(node: Node, batch: object) -> bool:
+    """Whether a Reshape deals a value of one row out over the rows of the batch."""
+    before, after = node.inputs[0].fact.static_shape, node.outputs[0].fact.shape
+    return bool(before and after and before[0] == 1 and after[0] == batch and len(after) > 1)
