@@ -31,6 +31,7 @@ from .rewriter import registry
 from .rewriter.mend import Rewriter
 from .rewriter.rule import BaseRule
 from .runtimes.installed import Runtimes
+from .runtimes.targets import SPEC
 from .signature import interface, rows, shaping
 from .verify import arrays, cost, observing, running, sampling, side_by_side, static, strict
 from .verify.arrays import Arrays
@@ -112,6 +113,10 @@ def repair(work: Work, candidate: Candidate) -> Candidate:
 
 def validate(work: Work, candidate: Candidate) -> Candidate:
     if static.checker_error(candidate.result):
+        # The checker is a target too: it infers branches that never run.
+        general = [rule for rule in work.rules if rule.is_workaround and rule.target == SPEC]
+        candidate = candidate.after_repairs(work.rewriter.mend(in_order([*work.repair_rules, *general])))
+    if static.checker_error(candidate.result) and not candidate.outcome.is_refused:
         static.verify(candidate, work.log)
     return candidate
 
@@ -261,7 +266,8 @@ def _findings(work: Work, candidate: Candidate) -> list[Finding]:
     findings = work.log.merged(candidate.outcome.findings)
     if work.fitting is None or not work.fitting.has_failed:
         return findings
-    tried = set(map(id, candidate.outcome.repairs[candidate.repaired.repairs :]))
+    made, worth_knowing = candidate.outcome.repairs[candidate.repaired.repairs :], work.fitting.legalizer.miscomputed
+    tried = {id(each) for each in made if (each.node, each.operator, each.scope) not in worth_knowing}
     return [finding for finding in findings if id(finding) not in tried]
 
 

@@ -4,8 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
-from fixer.plugin import END, Builder, Node, Value, dtypes, require
+from fixer.plugin import END, Builder, Node, Value, dtypes, known, require
+
+PARAMETERS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(["Relu", "Tanh", "Sigmoid", "Softsign", "Softplus", "HardSwish"], ()),
+    **dict.fromkeys(["LeakyRelu", "ThresholdedRelu", "Elu", "Celu"], ("alpha",)),
+    **dict.fromkeys(["HardSigmoid", "Affine", "ScaledTanh"], ("alpha", "beta")),
+    "Selu": ("alpha", "gamma"),
+    "Clip": ("min", "max"),
+}
+"""Of each activation."""
 
 
 def along(op: Builder, vector: Value, axis: int, rank: int) -> Value:
@@ -68,16 +78,23 @@ def layer_norm(
     return op.cast(result, dtype), mean, op.Div(1, deviation)
 
 
-def activation(op: Builder, name: str, x: Value, alpha: float | None = None, beta: float | None = None) -> Value:
-    """One that a recurrent or fused operator names in an attribute."""
-    names = ["Relu", "Tanh", "Sigmoid", "Softsign", "Softplus", "LeakyRelu", "ThresholdedRelu", "Elu", "HardSigmoid"]
-    names += ["HardSwish", "Clip"]
-    found = next((each for each in names if each.lower() == name.lower()), "")
-    require(found, f"the activation {name!r} is not known")
+def activation(op: Builder, name: str, x: Value, *parameters: float | None) -> Value:
+    """One that a recurrent or fused operator names in an attribute, with its parameters in the spec's order."""
+    found = activation_named(name)
+    first, second = (*parameters, None, None)[:2]
     if found == "Clip":
-        return op.Clip(x, alpha, beta)
-    takes = {"LeakyRelu": 1, "ThresholdedRelu": 1, "Elu": 1, "HardSigmoid": 2}.get(found, 0)
-    return op.node(found, x, alpha=alpha if takes else None, beta=beta if takes > 1 else None)
+        return op.Clip(x, first, second)
+    if found == "Affine":
+        return op.Add(op.Mul(x, known(first, "alpha")), known(second, "beta"))
+    if found == "ScaledTanh":
+        return op.Mul(op.Tanh(op.Mul(x, known(second, "beta"))), known(first, "alpha"))
+    return op.node(found, x, outputs=None, **dict[str, Any](zip(PARAMETERS[found], parameters)))
+
+
+def activation_named(name: str) -> str:
+    found = next((each for each in PARAMETERS if each.lower() == name.lower()), "")
+    require(found, f"the activation {name!r} is not known")
+    return found
 
 
 def clipped(op: Builder, node: Node) -> Value:
@@ -98,3 +115,28 @@ def cubic_weights(op: Builder, share: Value, a: float) -> list[Value]:
         return op.Mul(op.Sub(op.Mul(op.Add(op.Mul(op.Sub(gap, 5), gap), 8), gap), 4), a)
 
     return [far(op.Add(share, 1)), near(share), near(op.Sub(1, share)), far(op.Sub(2, share))]
+
+
+def log1p(op: Builder, x: Value) -> Value:
+    """The quotient undoes the rounding of 1 + x."""
+    sum_ = op.Add(x, 1)
+    corrected = op.Mul(op.Log(sum_), op.Where(op.Greater(x, 1), 1, op.Div(x, op.Sub(sum_, 1))))
+    return op.Where(op.Equal(sum_, 1), x, corrected)
+
+
+def expm1(op: Builder, x: Value) -> Value:
+    power = op.Exp(x)
+    near = op.Where(op.Equal(power, 1), x, op.Div(op.Mul(op.Sub(power, 1), x), op.Log(power)))
+    return op.Where(op.Less(op.Abs(x), 1), near, op.Sub(power, 1))
+
+
+def erfc(op: Builder, x: Value) -> Value:
+    """In its tail, 1 - Erf has no digits left. There Laplace's continued fraction converges."""
+    is_double = op.dtype(x) == dtypes.DOUBLE
+    start = 2.5 if is_double else 1.5
+    far = op.Max(x, start)
+    fraction = far
+    for step in range(48 if is_double else 20, 0, -1):
+        fraction = op.Add(far, op.Div(step / 2, fraction))
+    tail = op.Div(op.Exp(op.Neg(op.Mul(far, far))), op.Mul(fraction, math.sqrt(math.pi)))
+    return op.Where(op.Greater(x, start), tail, op.Sub(1, op.Erf(x)))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fixer.plugin import Builder, Node, Pattern, Value, dtypes, require
+from fixer.plugin import Array, Builder, Node, Pattern, Value, dtypes, require
 
 from .formulas import along
 
@@ -94,3 +94,9 @@ def exact_sum(op: Builder, terms: int, step: int, part: Callable[[int, int], Val
     """The int32 sum of float results, each over so few terms that it is exact."""
     parts = (op.cast(part(start, min(start + step, terms)), dtypes.INT32) for start in range(0, terms or 1, step))
     return functools.reduce(op.Add, parts)
+
+
+def unpacked(packed: Array, bits: int) -> Array:
+    """Along the last axis, with the low bits first."""
+    parts = (packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)
+    return np.asarray(parts.reshape(*packed.shape[:-1], -1))

@@ -40,7 +40,7 @@ def array_for(info, random, sizes):
     )
 
 
-def built(text, opset, random):
+def built(text, opset, random, change=lambda model: None):
     """The model, with its last node named `example`, and inputs for it."""
     imports = {"": opset} | {domain: version for domain, version in DOMAINS.items() if f"{domain}." in text}
     model = parse(text, imports=", ".join(f'"{domain}": {version}' for domain, version in imports.items()))
@@ -50,6 +50,7 @@ def built(text, opset, random):
         if info.name.startswith("w"):
             model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(info.name), info.name))
             model.graph.input.remove(info)
+    change(model)
     return with_declared_outputs(model), feeds
 
 

@@ -16,6 +16,9 @@ from .support import assert_close, in_onnxruntime, rules_of
 IN_NUMPY = {
     "leftover-operator-0": lambda x: x * x,
     "aten-call-0": lambda x: x.cumsum(1),
+    "convolution-of-channels-last-0": lambda x, w: sum(
+        x[:, i : i + 4, j : j + 3] @ w[:, i, j].T for i, j in np.ndindex(2, 2)
+    ),
     "fused-for-gpus-0": lambda x, w, skip: x + w + skip,
 }
 ONLY_IN_THE_REFERENCE = {"erf-series-0", "time-first-0"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from . import dtypes, operands, schemas, versions
+from .attributes import Reference
 from .edit import Edit, counting
 from .schemas import Schema
 from .view import Model, Node, Value
@@ -147,7 +148,10 @@ def _state_old_default(edit: Edit, node: Node, name: str, old: Schema, new: Sche
     # The first GRU misspelled its default direction.
     has_changed = name in new.attributes and new.attributes[name].default != default and name != "direction"
     has_moved = node.op == "DFT" and operands.input_for(new, name)
-    if name not in node.attrs and default is not None and (has_changed or has_moved):
+    given = node.attrs.get(name)
+    # A function's call may leave out the attribute that the node refers to.
+    is_absent = given is None or (isinstance(given, Reference) and node.scope.root.bindings.get(given.name) is None)
+    if is_absent and default is not None and (has_changed or has_moved):
         edit.set_attr(node, name, default)
 
 

@@ -105,6 +105,12 @@ class Builder:
         self._settle()
         return results
 
+    def graph_of(self, body: Scope) -> onnx.GraphProto:
+        """A copy of a subgraph, to change and pass to `with_body`."""
+        graph = commit_scope(body)
+        assert isinstance(graph, onnx.GraphProto)
+        return graph
+
     def with_body(
         self, op: str, inputs: Sequence[Value], like: Node, body: onnx.GraphProto, **attrs: Any
     ) -> list[Value]:

@@ -16,6 +16,7 @@ from ..graph import schemas
 from ..graph.build import build
 from ..graph.commit import commit
 from ..graph.view import Node
+from ..inference.operators import Trait, has_trait
 from ..options import Options
 from ..rewriter.mend import Rewriter
 from ..rewriter.repairs import guarded
@@ -30,7 +31,7 @@ from . import stamps
 from .demands import AtOpset, Blamed, Declared, Demand, Insistence, Without
 from .legalizer import Legalizer, in_order
 from .narrowing import Culprit, Narrowing
-from .probing import Probe
+from .probing import Probe, has_suspects
 
 _BLAMED_PER_CULPRIT = 4
 _SMALL_MODEL = 100
@@ -42,9 +43,7 @@ class Effort(enum.IntEnum):
     NONE = 0
     WORKAROUNDS = 1
     """Its limits, its declared objections and its own rules apply."""
-    SOLVED_SIZES = 2
-    """So do its rules that rewrite the sizes of the whole model."""
-    EVERY_NODE = 3
+    EVERY_NODE = 2
     """Each kind of node is probed alone."""
 
 
@@ -63,6 +62,8 @@ class TargetState:
     runtime: Runtime
     load_only: bool
     effort: Effort = Effort.NONE
+    has_solved_sizes: bool = False
+    """Its rules that rewrite the sizes of the whole model have had their turn."""
     is_blocked: bool = False
     """It names a node that fails alone and has no lowering."""
     probe: Probe | None = None
@@ -127,7 +128,7 @@ class Fitting:
             self._apply(stamps.to_opset(self._model, "", options.opset, f"opset {options.opset} is asked for"))
         for target in self.targets:
             if self.can_run(target.runtime):
-                if not self._model.operators.isdisjoint(target.runtime.target.suspects):
+                if has_suspects(self._model, target.runtime):
                     self._start_probing()
             elif target.runtime is not self._runtimes.baseline:
                 self._turn_on_workarounds(target)
@@ -151,10 +152,9 @@ class Fitting:
         refusing = [target for target in failing if self.result_in(target).fails]
         return (
             self._try_workarounds(refusing)
-            or self._try_named_operators(refusing)
+            or (self._try_every_node(refusing) if self._is_small else self._try_named_operators(refusing))
             or self._try_solved_sizes(refusing)
             or self._try_named_nodes(refusing)
-            or (self._is_small and self._try_every_node(refusing))
             or any(self._try_narrowing(target) for target in failing)
             or self._try_every_node([target for target in refusing if self._fails_on_a_kernel(target)])
         )
@@ -212,13 +212,13 @@ class Fitting:
         return bool(fresh) and self._mend()
 
     def _try_solved_sizes(self, targets: Sequence[TargetState]) -> bool:
-        fresh = [t for t in targets if t.effort < Effort.SOLVED_SIZES and self._fails_on_sizes(t)]
+        fresh = [t for t in targets if not t.has_solved_sizes and self._fails_on_sizes(t)]
         rules = self._workarounds(target.runtime for target in fresh)
         sweeping = [rule for rule in self._rules if rule.is_sweeping and rule.target in {t.runtime.name for t in fresh}]
         if not sweeping:
             return False
         for target in fresh:
-            target.effort = Effort.SOLVED_SIZES
+            target.has_solved_sizes = True
         earlier = self.candidate.result
         naming = [rule for rule in rules if isinstance(rule, ModelRule) and rule.order <= Phase.SPECIFIC]
         solving = [rule for rule in sweeping if isinstance(rule, ModelRule)]
@@ -286,8 +286,7 @@ class Fitting:
             and self._mend()
         ):
             return True
-        last, *before = culprit.nodes[::-1][:_BLAMED_PER_CULPRIT] if culprit else [None]
-        for node in dict.fromkeys(filter(None, [last, failure.node, *before])):
+        for node in _suspects(culprit, failure.node):
             if node not in target.blamed.nodes:
                 target.blamed.nodes |= dict.fromkeys(_nodes_like(node), culprit.failure if culprit else failure)
                 if self._mend() or self.candidate.outcome.is_refused:
@@ -394,3 +393,14 @@ def _nodes_like(node: Node) -> list[Node]:
         return [(str(value.fact), value.producer and value.producer.op) for value in each.inputs]
 
     return [other for other in node.scope if other.op == node.op and form(other) == form(node)]
+
+
+def _suspects(culprit: Culprit | None, named: Node | None) -> list[Node]:
+    """The likeliest first: a runtime's own kernels and fusions fail more often than plain arithmetic and reshapes."""
+    nodes = culprit.nodes[::-1] if culprit else []
+    is_plain = [has_trait(node.op, Trait.ELEMENTWISE | Trait.MOVES_ELEMENTS) for node in nodes]
+    kernels = [node for node, plain in zip(nodes, is_plain) if not plain and node.outputs[0].fact.value is None]
+    ordered = dict.fromkeys(
+        filter(None, [*kernels[:1], *nodes[:1], named, *nodes[1:_BLAMED_PER_CULPRIT], *kernels[1:2]])
+    )
+    return list(ordered)

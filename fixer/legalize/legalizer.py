@@ -11,7 +11,7 @@ from typing import Any, cast
 from ..failures import Failure, FailureKind
 from ..graph import convert, dtypes, schemas
 from ..graph.edit import Edit
-from ..graph.view import Node
+from ..graph.view import Node, Place
 from ..options import Options
 from ..report import wording
 from ..rewriter import registry
@@ -54,6 +54,8 @@ class Legalizer(Rule):
         self._at_opset, self._valid = AtOpset(), Valid()
         self.demands = list(demands)
         self.unresolved: dict[Node, Unresolved] = {}
+        self.miscomputed: set[Place] = set()
+        """The nodes that a target gets wrong alone."""
         self._stay_illegal: dict[Node | None, Objection] = {}
         self._spent: dict[Node, frozenset[str]] = {}
 
@@ -181,6 +183,8 @@ class Legalizer(Rule):
 
     def _planned(self, node: Node, failure: Failure, plan: Plan, demand: Demand) -> Problem:
         first = plan.lowerings[0]
+        if failure.kind is FailureKind.WRONG_VALUES and not isinstance(demand, Blamed):
+            self.miscomputed.add(node.place)
         for made, _ in plan.nodes:
             if made.op == node.op and not first.recurses and not node.function:
                 self._spent[made] = self._spent.get(node, frozenset()) | {first.name}

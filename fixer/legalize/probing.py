@@ -15,7 +15,7 @@ from ..graph import dtypes
 from ..graph.region import Extractor, Region
 from ..graph.snapshots import snapshot, wire_into
 from ..graph.upstream import is_fill, upstream
-from ..graph.view import Node, Value
+from ..graph.view import Model, Node, Value
 from ..inference.operators import Trait, any_has_sums, any_has_trait, has_trait
 from ..runtimes.runtime import Feeds, Runs, Runtime
 from ..runtimes.worker import RunError
@@ -45,8 +45,8 @@ class Probe(Demand):
         self.name, self.runtime_name = runtime.target.refusal, runtime.name
         self.computes_in_float32 = runtime.target.computes_in_float32(runtime)
         self.covers_all_nodes = False
-        """Until then, only new nodes and those of `covered_operators` are probed."""
-        self.covered_operators = set(runtime.target.suspects)
+        """Until then, only new nodes, suspects and those of `covered_operators` are probed."""
+        self.covered_operators: set[str] = set()
         self._absent: dict[tuple[str, str], Failure] = {}
         """The operators that it lacks in every form."""
         self._passed: dict[Node, tuple[Value, ...]] = {}
@@ -57,13 +57,18 @@ class Probe(Demand):
             return dataclasses.replace(absent, node=node)
         if self._passed.get(node) == tuple(node.inputs) and not node.bodies:
             return None
-        is_due = self.covers_all_nodes or node.op in self.covered_operators or (node.made_by and not _is_size(node))
+        is_due = (
+            self.covers_all_nodes
+            or node.op in self.covered_operators
+            or self._runtime.target.is_suspect(node)
+            or (node.made_by and not _is_size(node))
+        )
         read = [value for value in node.outputs if value.outputs or value.exports]
         results = [value for value in (node.outputs if node.made_by or not read else read) if value]
         # A sequence is probed with the node that reads it.
         if not is_due or node.op == "Constant" or any(value.fact.kind != "tensor" for value in results):
             return None
-        if node.op in self._runtime.target.suspects and (cause := self._runtime.target.objection(node, self._runtime)):
+        if self._runtime.target.is_suspect(node) and (cause := self._runtime.target.objection(node, self._runtime)):
             return self.failure(FailureKind.UNKNOWN, cause, node)
         failure = self.joint_objection([node], results)
         if failure and failure.kind is FailureKind.OPERATOR and not node.bodies and not self._context([node]):
@@ -71,9 +76,7 @@ class Probe(Demand):
         return failure
 
     def look_ahead(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
-        if not any(
-            (node.domain, node.op) in self._absent or node.op in self._runtime.target.suspects for node in nodes
-        ):
+        if not any((node.domain, node.op) in self._absent or self._runtime.target.is_suspect(node) for node in nodes):
             self.joint_objection(nodes, results)
 
     def joint_objection(self, nodes: Sequence[Node], results: Sequence[Value]) -> Failure | None:
@@ -85,7 +88,7 @@ class Probe(Demand):
         key = region.signature(contents_up_to=_TELLING_ELEMENTS)
         if key not in self._answers:
             conditions = [condition for node in taken for condition in node.conditions]
-            is_suspect = any(node.op in self._runtime.target.suspects for node in nodes)
+            is_suspect = any(self._runtime.target.is_suspect(node) for node in nodes)
             cases = Cases([region], conditions).plain([*MILD, *[Values.LARGE, Values.TAILS] * is_suspect])
             failure = self._failure(region, cases, is_suspect=is_suspect) if cases else None
             self._answers[key] = failure and trials.classified(failure, region, cases[0].feeds, self.takes)
@@ -141,10 +144,15 @@ class Probe(Demand):
         return None
 
 
+def has_suspects(model: Model, runtime: Runtime) -> bool:
+    target = runtime.target
+    return not model.operators.isdisjoint(target.suspects) and any(map(target.is_suspect, model.nodes()))
+
+
 def with_trusted_runtimes(candidate: Candidate) -> Candidate:
     """The baseline's runtime is no baseline for a model with a node that it miscomputes."""
     baseline = candidate.runtimes.baseline
-    if not baseline.is_installed or candidate.model.operators.isdisjoint(baseline.target.suspects):
+    if not baseline.is_installed or not has_suspects(candidate.model, baseline):
         return candidate
     probe = Probe(candidate.executor, baseline, lambda model: model, load_only=False)
     failures = filter(None, map(probe.objection, candidate.model.nodes()))

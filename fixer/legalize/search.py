@@ -237,7 +237,8 @@ class Search:
     def _prepare(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
         for made in nodes:
             self._drop_unread_outputs(made)
-        is_runnable = not any(made.read_as or made.fault or made.bodies for made in nodes)
+        inner = [each for made in nodes for body in made.bodies for scope in body.nested() for each in scope]
+        is_runnable = not any(made.read_as or made.fault for made in (*nodes, *inner))
         for demand in self._toolbox.demands if len(nodes) > 1 and is_runnable else ():
             demand.look_ahead(nodes, results)
 

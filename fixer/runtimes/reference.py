@@ -12,6 +12,8 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 from onnx.reference.ops._op import OpRunBinary, OpRunBinaryNumpy
 from onnx.reference.ops.aionnxml.op_tree_ensemble import TreeEnsemble as _Trees
+from onnx.reference.ops.aionnxml.op_tree_ensemble_regressor import TreeEnsembleRegressor as _Regressor
+from onnx.reference.ops.op_loop import Loop as _Loop
 
 _STRICT_RUNS = {kind: kind.run for kind in (OpRunBinary, OpRunBinaryNumpy)}
 
@@ -40,6 +42,42 @@ class TreeEnsemble(_Trees):
         elif transform:
             raise NotImplementedError("PROBIT")
         return (scores,)
+
+
+class TreeEnsembleRegressor(_Regressor):
+    """`onnx.reference` scores in the type of the features, and lacks the transform and a default."""
+
+    op_domain = "ai.onnx.ml"
+
+    def _run(self, features: Any, **attributes: Any) -> Any:  # type: ignore[override]
+        is_logistic = attributes["post_transform"] == "LOGISTIC"
+        attributes["post_transform"] = "NONE" if is_logistic else attributes["post_transform"]
+        tracks = attributes["nodes_missing_value_tracks_true"]
+        attributes["nodes_missing_value_tracks_true"] = tracks or [0] * len(attributes["nodes_modes"])
+        real = features if features.dtype.kind == "f" else features.astype(np.float32)
+        (scores,) = super()._run(real, **attributes)  # type: ignore[no-untyped-call]
+        return ((1 / (1 + np.exp(-scores)) if is_logistic else scores).astype(np.float32),)
+
+
+class Loop(_Loop):
+    """`onnx.reference` joins the results of the turns along their first axis, where the spec stacks them."""
+
+    op_domain = ""
+
+    def _run(self, *operands: Any, **attributes: Any) -> Any:
+        body: Any = vars(self)["body"]
+        states, run = len(operands) - 2, body.run
+
+        def with_leading_axis(*arguments: Any, **keywords: Any) -> list[Any]:
+            results = run(*arguments, **keywords)
+            return [*results[: states + 1], *(np.asarray(result)[None, None] for result in results[states + 1 :])]
+
+        body.run = with_leading_axis
+        try:
+            results = super()._run(*operands, **attributes)  # type: ignore[no-untyped-call]
+        finally:
+            del body.run
+        return (*results[:states], *(result[:, 0] if result.ndim > 1 else result for result in results[states:]))
 
 
 class _AlignedAtAxis(OpRun):
@@ -72,7 +110,9 @@ def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[
     warnings.simplefilter("ignore")
     model = onnx.load(path, format="protobuf")
     is_old = any(entry.version < 7 for entry in model.opset_import if not entry.domain)
-    evaluator = ReferenceEvaluator(model, new_ops=[TreeEnsemble, *(_BEFORE_OPSET_7 if is_old else ())])
+    evaluator = ReferenceEvaluator(
+        model, new_ops=[TreeEnsemble, TreeEnsembleRegressor, Loop, *(_BEFORE_OPSET_7 if is_old else ())]
+    )
     # A subgraph with mixed types is computed in the wider one, as its exact meaning.
     for kind, run in _STRICT_RUNS.items():
         kind.run = _promoting(run) if request.get("promote") else run  # type: ignore[method-assign]

@@ -85,6 +85,10 @@ class Target:
         """Why the runtime does not take the node, as far as is known without running anything."""
         return None
 
+    def is_suspect(self, node: Node) -> bool:
+        """Which nodes of `suspects` are worth a probe."""
+        return node.op in self.suspects
+
     def computes_in_float32(self, runtime: Runtime) -> bool:
         """Whether it computes doubles in float32 anyway, so that writing that out loses nothing."""
         return False

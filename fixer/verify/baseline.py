@@ -44,13 +44,16 @@ def baseline_for(candidate: Candidate, sample: Sample, *, may_be_result: bool = 
     for title, version, runtime in _choices(candidate, sample):
         if version is candidate.result and not may_be_result:
             continue
-        # The reference runs many invalid models, and gives wrong values for them.
-        is_reference = runtime is candidate.runtimes.reference
-        if is_reference and (candidate.executor.stored.size > _REFERENCE_BYTES or checker_error(version)):
+        if runtime is candidate.runtimes.reference and not may_run_in_reference(candidate, version):
             continue
         if (outputs := candidate.runs(runtime, version).outputs(index)) is not None:
             return Baseline(f"{title} in {runtime.name}", version, runtime, sample, outputs)
     return None
+
+
+def may_run_in_reference(candidate: Candidate, version: Version) -> bool:
+    """It runs many invalid models, and gives wrong values for them."""
+    return candidate.executor.stored.size <= _REFERENCE_BYTES and not checker_error(version)
 
 
 def _choices(candidate: Candidate, sample: Sample) -> Iterator[tuple[str, Version, Runtime]]:

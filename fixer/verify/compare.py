@@ -102,8 +102,10 @@ def outputs(
     return found
 
 
-def small_results(got: Sequence[Any], wanted: Sequence[Any], second_opinion: Sequence[Any]) -> list[Difference]:
-    """Each float32 element by its own magnitude alone, where two opinions on it agree as closely."""
+def small_results(
+    got: Sequence[Any], wanted: Sequence[Any], second_opinion: Sequence[Any], *, signed: bool
+) -> list[Difference]:
+    """Each float32 element by its own magnitude alone, where two opinions agree on it. Negative ones if `signed`."""
     found: list[Difference] = []
     for mine, expected, other in zip(got, wanted, second_opinion):
         values = expected.values if isinstance(expected, Partly) else expected
@@ -113,7 +115,12 @@ def small_results(got: Sequence[Any], wanted: Sequence[Any], second_opinion: Seq
         with np.errstate(all="ignore"):
             size = np.abs(_widened(np.asarray(values)))
             is_settled = (size > _SMALLEST) & (np.abs(other - values) <= _ROUNDING[dtypes.FLOAT] / 10 * size)
-            is_off = is_settled & np.isfinite(size) & ~(np.abs(mine - values) <= _DIGITS_KEPT * size)
+            is_off = (
+                is_settled
+                & np.isfinite(size)
+                & (signed | (values > 0))
+                & ~(np.abs(mine - values) <= _DIGITS_KEPT * size)
+            )
         found.append(_at(mine, np.asarray(values), int(np.argmax(is_off)), None) if is_off.any() else 0.0)
     return found
 
@@ -185,6 +192,8 @@ def _sequence_difference(got: Any, wanted: Any, tolerance: Tolerance) -> Differe
 def _tensor_difference(got: Array, wanted: Array, slack: Any, tolerance: Tolerance) -> Difference:
     if got.shape != wanted.shape:
         return Mismatch("shape", list(got.shape), list(wanted.shape))
+    if got.dtype == wanted.dtype and got.dtype != object and np.array_equal(got, wanted):
+        return 0.0
     slack = np.broadcast_to(slack, got.shape)
     if got.dtype.kind in "OUS" or wanted.dtype.kind in "OUS":
         return _exact(got.astype(str), wanted.astype(str), tolerance, slack)

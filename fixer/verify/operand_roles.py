@@ -33,7 +33,9 @@ _COUNTED = (
 
 @dataclass(frozen=True)
 class Role:
-    kind: Literal["index", "distinct index", "offset", "count", "positive", "scales", "flag", "divisor", "cast"]
+    kind: Literal[
+        "index", "distinct index", "last index", "offset", "count", "positive", "scales", "flag", "divisor", "cast"
+    ]
     bounds: tuple[Dim, ...] = ()
     is_signed: bool = True
 
@@ -46,6 +48,9 @@ class Role:
             # Writing twice to one element has no defined result, so indices repeat as late as they can.
             indices = np.resize(random.permutation(bound), math.prod(shape)).reshape(shape)
             return indices - bound * (negative and self.is_signed and bool(self.bounds))
+        if self.kind == "last index":
+            first, end = (algebra.evaluate(dim, sizes) or 1 for dim in self.bounds[:2])
+            return random.integers(min(first, end) - 1, end, shape)
         if self.kind == "offset":
             return random.integers(-2, 3, shape)
         if self.kind == "scales":
@@ -78,6 +83,9 @@ def _role(node: onnx.NodeProto, index: int, region: Region) -> Role | None:
     op, fact = node.op_type, region.fact(node.input[index])
     if index == 1 and op in (*_LOOKUPS, "ArrayFeatureExtractor", "GatherND", "ScatterND"):
         return _index_role(node, region)
+    if (op, index) == ("GroupQueryAttention", 5) and (query := region.fact(node.input[0]).shape):
+        past = region.fact(node.input[3]).shape if node.input[3] else None
+        return Role("last index", (query[1], algebra.add(query[1], past[2] if past else 0)))
     if index == 1 and op in ("Div", "Mod"):
         return Role("divisor")
     if index == 0 and op in ("Cast", "CastLike", "OneHot") and fact.dtype in dtypes.FLOATS:

@@ -23,7 +23,7 @@ from .landmarks import Landmarks, landmarks_of, sizes_of
 from .operand_roles import Role, roles_of
 
 _MOST_ELEMENTS = 1 << 24
-_FEW_ELEMENTS = 1 << 18
+_FEW_ELEMENTS = 1 << 15
 _DRAWS = 48
 _REPEATS = 8
 _THOUSANDS = 4099
@@ -86,11 +86,14 @@ class Cases:
         own, written = (landmarks_of(region) for region in (self._regions[0], self._regions[-1]))
         self._landmarks = own + written if landmarks else Landmarks()
         usual, odd = (self._sizes(samples.spread(self._symbols, smallest)) for smallest in (2, 5))
+        if odd is not None and self._elements(odd) > _FEW_ELEMENTS:
+            odd = self._sizes(dict.fromkeys(self._symbols, 2)) or odd
         cases = [*self._cases(usual, Values.ORDINARY, 1)]
         for kind in self._kinds_of_values(mild=mild):
             cases += self._cases(odd, kind, _REPEATS)
         for wishes in self._other_sizes(mild=mild):
-            cases += self._cases(self._sizes(wishes), Values.ORDINARY, 1, _FEW_ELEMENTS)
+            is_long = _THOUSANDS in wishes.values()
+            cases += self._cases(self._sizes(wishes), Values.ORDINARY, 1, _FEW_ELEMENTS * (8 if is_long else 1))
         if not mild and any(fact.dtype in dtypes.INTEGERS for fact in self._facts.values()):
             long = self._sizes(samples.spread(self._symbols, 2) | dict.fromkeys(self._symbols[-1:], 301))
             cases += self._cases(long, Values.HIGHEST, 1)
@@ -99,6 +102,8 @@ class Cases:
     def _kinds_of_values(self, *, mild: bool) -> list[Values]:
         kinds, operators = list(MILD), self._region.operators
         has_floats = any(fact.dtype in dtypes.FLOATS for fact in self._facts.values())
+        # The spec does not say what a maximum, a sort or a search makes of a NaN.
+        passes_nan_on = all(has_trait(op, Trait.ELEMENTWISE | Trait.MOVES_ELEMENTS) for op in operators - {"Constant"})
         if not mild:
             kinds += [Values.LARGE, Values.SMALL, Values.EXTREME]
         if not mild and has_floats:
@@ -109,7 +114,7 @@ class Cases:
             kinds.append(Values.INFINITE)
         if not mild and any_has_trait(operators, Trait.TAKES_MASKS):
             kinds.append(Values.MASKED)
-        if any_has_trait(operators, Trait.READS_NAN) or (has_floats and not mild and not self._sums):
+        if any_has_trait(operators, Trait.READS_NAN) or (has_floats and not mild and passes_nan_on):
             kinds.append(Values.MISSING)
         return kinds
 
@@ -134,6 +139,11 @@ class Cases:
     def _sizes(self, wishes: samples.Sizes) -> samples.Sizes | None:
         return samples.choose(self._solution.at_least(wishes), self._conditions)
 
+    def _elements(self, sizes: samples.Sizes) -> int:
+        """Of the largest value."""
+        facts = [*self._facts.values(), *map(self._region.fact, self._region.outputs)]
+        return max((math.prod(_shape(fact.element or fact, sizes)) for fact in facts), default=0)
+
     def _cases(
         self, sizes: samples.Sizes | None, kind: Values, repeats: int, most: int = _MOST_ELEMENTS
     ) -> Iterator[Case]:
@@ -141,7 +151,9 @@ class Cases:
             return
         shapes = {name: _shape(fact.element or fact, sizes) for name, fact in self._facts.items()}
         count = max(map(math.prod, shapes.values()), default=_DRAWS)
-        if count > most or any(size < 0 for shape in shapes.values() for size in shape):
+        if max(count, self._elements(sizes) // 4) > most or any(
+            size < 0 for shape in shapes.values() for size in shape
+        ):
             return
         for _ in range(min(repeats, -(-_DRAWS // max(count, 1)))):
             yield Case({name: self._feed(name, shapes[name], sizes, kind) for name in shapes}, sizes, kind)

@@ -153,7 +153,12 @@ class RewriteCheck:
         if not (expectation.is_original or is_stated):
             return None
         others = [getattr(each, "values", each) for each in expected] if is_stated else self._in_reference(case)
-        return compare.first_mismatch(compare.small_results(got, expected, others)) if others else None
+        # A negative tail, as that of Gelu, is a difference of nearly equal numbers in every evaluator.
+        return (
+            compare.first_mismatch(compare.small_results(got, expected, others, signed=case.values is Values.TINY))
+            if others
+            else None
+        )
 
     def _expected(self, name: str, got: Any, wanted: Any, case: Case, expectation: Expectation) -> Any:
         """One output of the expectation, with the elements of which nothing can be asked."""

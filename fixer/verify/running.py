@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from ..report import wording
 from ..runtimes.runtime import Runs
 from ..runtimes.worker import RunError, RunLimit
 from ..text import counted
 from . import compare, tolerances
-from .baseline import Baseline, baseline_for, compare_with, recorded
+from .baseline import Baseline, baseline_for, compare_with, may_run_in_reference, recorded
 from .candidate import Candidate
 from .compare import ANY, Tolerance
 from .log import Log
@@ -62,7 +65,7 @@ def _against_earlier(candidate: Candidate, runs: Runs, log: Log) -> None:
         if sample.is_empty and candidate.is_lowered and not is_informative:
             continue
         compared = compare_with(candidate, baseline, runs.runtime, result, _tolerance(candidate, baseline, runs))
-        if compared.wrong_output is not None and _runtimes_disagree(candidate, baseline):
+        if compared.wrong_output is not None and _runtimes_disagree(candidate, baseline, result):
             log.notes.append(f"runtimes differ on what the original gives on {sample}, so that was not compared")
             continue
         if compared.wrong_output is not None:
@@ -77,14 +80,18 @@ def _against_earlier(candidate: Candidate, runs: Runs, log: Log) -> None:
         log.notes.append(f"the original does not run in {where}, so it is no baseline")
 
 
-def _runtimes_disagree(candidate: Candidate, baseline: Baseline) -> bool:
-    """As they do on a mean over nothing."""
+def _runtimes_disagree(candidate: Candidate, baseline: Baseline, result: Sequence[Any]) -> bool:
+    """On the original, as on a mean over nothing. Unless the input is empty, the other must side with the result."""
     reference, sample = candidate.runtimes.reference, baseline.sample
-    if not sample.is_empty or baseline.runtime is reference:
+    if sample.given or baseline.runtime is reference or not may_run_in_reference(candidate, baseline.version):
         return False
     other = candidate.runs(reference, baseline.version, [sample]).outputs(0)
     tolerance = tolerances.between_runs(candidate.model, same_kernels=False)
-    return other is None or compare.first_mismatch(compare.outputs(other, baseline.outputs, tolerance)) is not None
+
+    def agrees(outputs: Sequence[Any]) -> bool:
+        return other is not None and compare.first_mismatch(compare.outputs(other, outputs, tolerance)) is None
+
+    return not agrees(baseline.outputs) and (agrees(result) or (sample.is_empty and other is not None))
 
 
 def _tolerance(candidate: Candidate, baseline: Baseline, runs: Runs) -> Tolerance:

@@ -29,14 +29,17 @@ def explain(executor: Executor, region: Region, runtime: Runtime, feeds: Feeds, 
     choices = list(dict.fromkeys([*(node.output[1] for node in sorts), *scores]))
     if not choices:
         return False
-    seen = region.part([*region.outputs, *choices])
+    suppressions = [node for node in ordering if node.op_type != "TopK" and node.input[1] in scores]
+    seen = region.part([*region.outputs, *choices, *(node.output[0] for node in suppressions)])
     found = executor.run_model(runtime, seen.model(declare_outputs=True), [feeds], optimize=True).outputs(0)
     if found is None:
         return False
     got = dict(zip(seen.outputs, found))
     inner = [*map(_own, choices), *(name for node in sorts for name in (node.input[0], node.output[0]))]
     replay = _with_inputs_for(region, choices).part([*region.outputs, *inner])
-    (replayed,) = executor.evaluate(replay, [{**feeds, **{name: got[name] for name in choices}}])
+    given = {name: got[name] for name in choices}
+    given |= {node.input[1]: _favouring(got[node.input[1]], got[node.output[0]]) for node in suppressions}
+    (replayed,) = executor.evaluate(replay, [{**feeds, **given}])
     if replayed is None:
         return False
     wanted = dict(zip(replay.outputs, replayed))
@@ -70,3 +73,12 @@ def _chosen_scores(node: onnx.NodeProto, scores: Any, indices: Any) -> Any:
         return None
     is_distinct = np.diff(np.sort(indices, axis), axis=axis).all()
     return np.take_along_axis(scores, indices, axis) if is_distinct else None
+
+
+def _favouring(scores: Any, selected: Any) -> Any:
+    """The scores with exact ties settled as in this selection. Each moves by a few steps of its last bit."""
+    if selected.ndim != 2 or selected.shape[1] != scores.ndim or ((selected < 0) | (selected >= scores.shape)).any():
+        return scores
+    raised, indices = scores.copy(), tuple(selected.T)
+    raised[indices] += np.spacing(np.abs(scores[indices])) * np.arange(len(selected), 0, -1)
+    return raised

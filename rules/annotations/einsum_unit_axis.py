@@ -49,5 +49,8 @@ def _is_declared(output: Value, axis: int, context: Context) -> bool:
     )
     declared = (dim for stated in output.claims for dim in stated.type.tensor_type.shape.dim[axis : axis + 1])
     return (
-        any(dim.dim_value for dim in declared) or inferred < true or (isinstance(shape[axis], int) and inferred > true)
+        any(dim.dim_value for dim in declared)
+        or inferred < true
+        or inferred.outputs > true.outputs
+        or (isinstance(shape[axis], int) and inferred > true)
     )

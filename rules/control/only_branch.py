@@ -24,9 +24,10 @@ class OnlyBranch(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         ranks = [[port.value.fact.rank for port in body.outputs] for body in node.bodies]
-        if ranks[0] == ranks[1] and all(value.fact.rank is not None for value in node.outputs):
-            return None
         decided = [body for body in node.bodies if body.guard == 1]
+        # `constant-if` takes a decided one whose branches both work.
+        if ranks[0] == ranks[1] or (decided and None not in (*ranks[0], *ranks[1])):
+            return None
         running = decided or [body for body in node.bodies if not _stops_behind(body, node, context)]
         if len(running) != 1:
             return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from fixer.plugin import Builder, Form, Node, Value, dtypes, known, lowering, require, step_down
 
-from ..formulas import gelu, gemm
+from ..formulas import expm1, gelu, gemm, log1p
 
 
 @lowering("Sigmoid LeakyRelu HardSwish Gemm")
@@ -57,7 +57,19 @@ def stable_softplus(op: Builder, node: Node) -> Value:
     example: (float[n,4] x) => (y) { y = Softplus(x) }
     """
     x = node.inputs[0]
-    return op.Add(op.Relu(x), op.Log(op.Add(op.Exp(op.Neg(op.Abs(x))), 1)))
+    return op.Add(op.Relu(x), log1p(op, op.Exp(op.Neg(op.Abs(x)))))
+
+
+@lowering("Elu Selu Celu")
+def exponential_unit(op: Builder, node: Node) -> Value:
+    """Elu, Selu and Celu become formulas that keep the digits of a tiny result.
+
+    example: (float[n,4] x) => (y) { y = Selu(x) }
+    """
+    x, alpha = node.inputs[0], node.attr("alpha")
+    below = op.Mul(expm1(op, op.Div(x, alpha) if node.op == "Celu" else x), alpha)
+    result = op.Where(op.Less(x, 0), below, x)
+    return op.Mul(result, node.attr("gamma")) if node.op == "Selu" else result
 
 
 @lowering("Tanh")

@@ -9,7 +9,7 @@ import numpy as np
 
 from fixer.plugin import Builder, Form, Node, Value, dtypes, lowering, require, step_down
 
-from ..formulas import clipped
+from ..formulas import clipped, expm1, log1p
 
 
 @lowering("Neg Abs Sign Reciprocal Sqrt Ceil Round")
@@ -30,6 +30,7 @@ def unary_formula(op: Builder, node: Node) -> Value:
         case "Reciprocal":
             return op.Div(1, x)
         case "Sqrt":
+            require(op.dtype(x) in dtypes.FLOATS)
             return op.Pow(x, op.like(x, 0.5))
         case "Ceil":
             return op.Neg(op.Floor(op.Neg(x)))
@@ -37,19 +38,6 @@ def unary_formula(op: Builder, node: Node) -> Value:
     rest, odd = op.Sub(x, low), op.Sub(low, op.Mul(op.Floor(op.Mul(low, 0.5)), 2))
     # A tie goes to the even neighbour.
     return op.Where(op.Greater(rest, 0.5), op.Add(low, 1), op.Where(op.Equal(rest, 0.5), op.Add(low, odd), low))
-
-
-def _log1p(op: Builder, x: Value) -> Value:
-    """The quotient undoes the rounding of 1 + x."""
-    sum_ = op.Add(x, 1)
-    corrected = op.Mul(op.Log(sum_), op.Where(op.Greater(x, 1), 1, op.Div(x, op.Sub(sum_, 1))))
-    return op.Where(op.Equal(sum_, 1), x, corrected)
-
-
-def _expm1(op: Builder, x: Value) -> Value:
-    power = op.Exp(x)
-    near = op.Where(op.Equal(power, 1), x, op.Div(op.Mul(op.Sub(power, 1), x), op.Log(power)))
-    return op.Where(op.Less(op.Abs(x), 1), near, op.Sub(power, 1))
 
 
 @lowering("Log1p Expm1 Cos Tan Sinh Cosh Asin Acos Asinh Acosh Atanh", is_foreign=True)
@@ -62,15 +50,15 @@ def elementary_formula(op: Builder, node: Node) -> Value:
     x = node.inputs[0]
     match node.op:
         case "Log1p":
-            return _log1p(op, x)
+            return log1p(op, x)
         case "Expm1":
-            return _expm1(op, x)
+            return expm1(op, x)
         case "Cos":
             return op.Sub(1, op.Mul(op.Mul(half := op.Sin(op.Mul(x, 0.5)), half), 2))
         case "Tan":
             return op.Div(op.Sin(x), op.Cos(x))
         case "Sinh":
-            return op.Mul(op.Sub(_expm1(op, x), _expm1(op, op.Neg(x))), 0.5)
+            return op.Mul(op.Sub(expm1(op, x), expm1(op, op.Neg(x))), 0.5)
         case "Cosh":
             return op.Mul(op.Add(op.Exp(x), op.Exp(op.Neg(x))), 0.5)
         case "Asin":
@@ -78,11 +66,11 @@ def elementary_formula(op: Builder, node: Node) -> Value:
         case "Acos":
             return op.Mul(op.Atan(op.Sqrt(op.Div(op.Sub(1, x), op.Add(x, 1)))), 2)
         case "Atanh":
-            return op.Mul(op.Sub(_log1p(op, x), _log1p(op, op.Neg(x))), 0.5)
+            return op.Mul(op.Sub(log1p(op, x), log1p(op, op.Neg(x))), 0.5)
         case "Acosh":
             return op.Add(op.Log(x), op.Log(op.Add(op.Sqrt(op.Sub(1, op.Div(op.Div(1, x), x))), 1)))
     size = op.Abs(x)
-    small = _log1p(op, op.Add(size, op.Div(op.Mul(x, x), op.Add(op.Sqrt(op.Add(op.Mul(x, x), 1)), 1))))
+    small = log1p(op, op.Add(size, op.Div(op.Mul(x, x), op.Add(op.Sqrt(op.Add(op.Mul(x, x), 1)), 1))))
     huge = op.Add(op.Log(size), math.log(2))
     return op.Mul(op.Sign(x), op.Where(op.Greater(size, 1e8 if op.dtype(x) != dtypes.FLOAT16 else 100), huge, small))
 

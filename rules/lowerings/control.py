@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from fixer.plugin import Builder, Node, Phase, Scope, Value, dtypes, known, lowering, node_proto, require
+from fixer.plugin import Builder, Node, Phase, Scope, Value, algebra, dtypes, known, lowering, require
 
 from ..branches import branch_for_some
 from ..control.layout import steps
@@ -50,6 +50,10 @@ def unguarded_branch(op: Builder, node: Node) -> list[Value]:
 def _always_runs(body: Scope) -> bool:
     for node in (node for scope in body.nested() for node in scope):
         is_plain = all(v.constant is not None or v.dtype is None or v.dtype.kind == "f" for v in node.inputs[1:])
+        shapes = (value.fact.shape for value in node.outputs)
+        if not all(shape is not None and all(map(algebra.on_inputs, shape)) for shape in shapes):
+            # A size that comes from data may be negative where the condition is false.
+            return False
         if node.conditions or node.fault or node.schema is None or (node.op.startswith(_MAY_STOP) and not is_plain):
             return False
     return True
@@ -111,7 +115,7 @@ def loop_as_scan(op: Builder, node: Node) -> list[Value]:
             "its state changes its shape",
         )
     numbers = op.Range(0, trip_count(op, node), 1)
-    graph = node_proto(node, [value.name for value in node.inputs]).attribute[0].g
+    graph = op.graph_of(body)
     turn, going_on, *carried = graph.input
     graph.node.insert(
         0, onnx.helper.make_node("Constant", [], [going_on.name], value=numpy_helper.from_array(np.array(True)))

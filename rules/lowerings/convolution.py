@@ -6,6 +6,7 @@ import numpy as np
 
 from fixer.plugin import Builder, Node, Value, known, lowering, require, windows
 
+from ..formulas import along
 from ..windows import kernel_of, padded, pads_of, static_pads
 
 _SLIDING = "Conv ConvTranspose MaxPool AveragePool LpPool"
@@ -93,3 +94,29 @@ def transposed_as_plain(op: Builder, node: Node) -> Value:
     mirrored = np.flip(grouped.reshape(-1, *grouped.shape[2:]), tuple(range(2, rank + 2)))
     attrs = {"group": groups, "dilations": node.attr("dilations"), "kernel_shape": kernel}
     return op.Conv(padded(op, x, starts + ends), op.constant(mirrored), node.input(2), outputs=None, **attrs)
+
+
+@lowering("DeformConv")
+def deformed_by_sampling(op: Builder, node: Node) -> Value:
+    """DeformConv samples the image at the shifted points of each window, and convolves what it found.
+
+    example at opset 19: (float[n,4,5,4] x, float[2,2,2,2] w, float[n,16,4,3] shifts) => (y) { y = DeformConv<group =
+        2, offset_group = 2>(x, w, shifts) }
+    """
+    x, weight, offsets = node.inputs[:3]
+    require(op.rank(x) == 4)
+    (batch, _, *image), points = op.sizes(x), op.sizes(offsets)[2:]
+    channels, groups, kernel = op.static(x, 1), node.attr("offset_group"), [op.static(weight, axis) for axis in (2, 3)]
+    taps, images, area = kernel[0] * kernel[1], op.product([batch, groups]), op.product(points)
+    strides, dilations = (node.attr(name) or [1, 1] for name in ("strides", "dilations"))
+    shifts, grid = op.reshape(offsets, [images, taps, 2, *points]), list[Value]()
+    for axis, in_window in enumerate(np.indices(kernel).reshape(2, taps, 1, 1)):
+        starts = along(op, op.cast(op.Mul(op.arange(points[axis]), strides[axis]), op.dtype(x)), axis, 2)
+        plain = op.Add(starts, in_window * dilations[axis] - (node.attr("pads") or [0, 0])[axis])
+        size, point = op.cast(op.vector([image[axis]]), op.dtype(x)), op.Add(op.Gather(shifts, axis, axis=2), plain)
+        grid.insert(0, op.reshape(op.Sub(op.Div(op.Add(op.Mul(point, 2), 1), size), 1), [images, taps, area, 1]))
+    found = op.GridSample(op.reshape(x, [images, channels // groups, *image]), op.concat(grid, 3))
+    if (mask := node.input(4)) is not None:
+        found = op.Mul(found, op.reshape(mask, [images, 1, taps, area]))
+    flat = op.reshape(weight, [op.static(weight, 0), op.static(weight, 1) * taps, 1, 1])
+    return op.Conv(op.reshape(found, [batch, channels * taps, *points]), flat, node.input(3), group=node.attr("group"))

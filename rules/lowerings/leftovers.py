@@ -10,7 +10,7 @@ import numpy as np
 
 from fixer.plugin import Array, Builder, Node, Value, dtypes, lowering, require
 
-from ..formulas import flipped
+from ..formulas import erfc, flipped, layer_norm
 
 Formula = tuple[Callable[..., Value], Callable[..., Any]]
 
@@ -24,7 +24,7 @@ def _atan2(op: Builder, y: Value, x: Value) -> Value:
 
 # For each name: the nodes, and the same in numpy for the check.
 _ELEMENTWISE: dict[str, Formula] = {
-    "erfc": (lambda op, x: op.Sub(1, op.Erf(x)), np.vectorize(math.erfc, otypes=[float])),
+    "erfc": (erfc, np.vectorize(math.erfc, otypes=[float])),
     "rsqrt": (lambda op, x: op.Div(1, op.Sqrt(x)), lambda x: x**-0.5),
     "square": (lambda op, x: op.Mul(x, x), np.square),
     "relu6": (lambda op, x: op.Clip(x, 0, 6), lambda x: np.clip(x, 0, 6)),
@@ -60,7 +60,48 @@ _WITH_A_NUMBER: dict[str, tuple[str, Formula]] = {
     "tril": ("diagonal", (lambda op, x, k: op.Trilu(x, op.constant(k), upper=0), np.tril)),
     "flip": ("dims", (flipped, np.flip)),
 }
+_SCATTERS = {"update": None, "add": np.add, "sub": np.subtract, "max": np.maximum, "min": np.minimum}
+
+
+def _scattered(op: Builder, node: Node) -> Value:
+    require(len(node.inputs) == 3)
+    (data, indices, updates), kind = node.inputs, _name(node).removeprefix("tensorscatter")
+    updates, reduction = (op.Neg(updates), "add") if kind == "sub" else (updates, None if kind == "update" else kind)
+    return op.ScatterND(data, op.cast(indices, dtypes.INT64), updates, reduction=reduction)
+
+
+def _scattered_in_numpy(node: Any, data: Array, indices: Array, updates: Array) -> Array:
+    result, join, at = (
+        data.copy(),
+        _SCATTERS[_name(node).removeprefix("tensorscatter")],
+        tuple(np.moveaxis(indices, -1, 0)),
+    )
+    if join is None:
+        result[at] = updates
+    else:
+        join.at(result, at, updates)
+    return result
+
+
+def _normalized(op: Builder, node: Node) -> Value:
+    require("normalized_shape" in node.attrs and len(node.inputs) <= 3)
+    axes = range(-len(node.attr("normalized_shape")), 0)
+    return layer_norm(op, node.inputs[0], axes, node.attr("eps", 1e-5), node.input(1), node.input(2))[0]
+
+
+def _normalized_in_numpy(node: Any, x: Array, scale: Array | None = None, bias: Array | None = None) -> Array:
+    axes, wide = tuple(range(-len(node.attr("normalized_shape")), 0)), x.astype(np.float64)
+    plain = (wide - wide.mean(axes, keepdims=True)) / np.sqrt(wide.var(axes, keepdims=True) + node.attr("eps", 1e-5))
+    return np.asarray(plain * (1 if scale is None else scale) + (0 if bias is None else bias))
+
+
+# These read the whole node.
+_OF_SEVERAL: dict[str, Formula] = {
+    "layernorm": (_normalized, _normalized_in_numpy),
+    **{f"tensorscatter{kind}": (_scattered, _scattered_in_numpy) for kind in _SCATTERS},
+}
 _TENSORFLOW = (
+    "TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMax TensorScatterMin "
     "Erfc Rsqrt Square Relu6 Rint Inv IsFinite StopGradient LogicalNot AddV2 RealDiv Maximum Minimum "
     "SquaredDifference DivNoNan NotEqual GreaterEqual LessEqual LogicalAnd LogicalOr Atan2 SelectV2"
 )
@@ -73,6 +114,8 @@ def _name(node: Any) -> str:
 
 
 def _meaning(node: Any, *arrays: Array) -> Any:
+    if _name(node) in _OF_SEVERAL:
+        return _OF_SEVERAL[_name(node)][1](node, *arrays)
     if _name(node) in _ELEMENTWISE:
         return _ELEMENTWISE[_name(node)][1](*arrays)
     attribute, (_, compute) = _WITH_A_NUMBER[_name(node)]
@@ -83,6 +126,8 @@ def _written(op: Builder, node: Node) -> Value:
     name, inputs = _name(node), [value for value in node.inputs if value]
     others = node.attrs.keys() - {"operator", "overload_name", "T"}
     require(inputs and len(node.outputs) == 1)
+    if name in _OF_SEVERAL:
+        return _OF_SEVERAL[name][0](op, node)
     if name in _ELEMENTWISE:
         write = _ELEMENTWISE[name][0]
         require(not others and len(inputs) == write.__code__.co_argcount - 1)
@@ -93,7 +138,9 @@ def _written(op: Builder, node: Node) -> Value:
     require(others <= {attribute} and len(inputs) <= 2 and (inputs[1:] or others or attribute == "diagonal"))
     numbers = np.ravel(op.array(inputs[1]) if inputs[1:] else node.attr(attribute, 0))
     require(numbers.size == 1)
-    return write(op, inputs[0], int(numbers[0]))
+    # ATen runs sums and products of narrower integers in int64.
+    widens = name in ("cumsum", "cumprod") and op.dtype(inputs[0]) not in dtypes.FLOATS
+    return write(op, op.cast(inputs[0], dtypes.INT64) if widens else inputs[0], int(numbers[0]))
 
 
 @lowering(f"ATen {_TENSORFLOW}", is_foreign=True, meaning=_meaning)

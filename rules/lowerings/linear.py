@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import string
 
 import numpy as np
@@ -16,7 +15,7 @@ from .. import einsum
 Term = tuple[Value, str]
 # Stand-ins for the axes under an ellipsis, which no equation can hold.
 _SPARE_LABELS = string.digits + "αβγδεζηθικλμ"
-_EXPANDED_DETERMINANT = 5
+_EXPANDED_DETERMINANT = 16
 
 
 def _terms(op: Builder, node: Node) -> tuple[list[Term], str]:
@@ -147,17 +146,27 @@ def matmul_by_sums(op: Builder, node: Node) -> Value:
 
 @lowering("Det")
 def determinant_by_permutations(op: Builder, node: Node) -> Value:
-    """The determinant of a matrix of up to 5 rows is the signed sum over its permutations.
+    """The determinant of a small matrix is the product of its pivots, with the largest element of a column as each.
+
+    A sum over its permutations would cancel where the entries share an offset.
 
     example: (float[n,3,3] x) => (y) { y = Det(x) }
     """
     x, side = node.inputs[0], op.static(node.inputs[0], -1)
     require(0 < side <= _EXPANDED_DETERMINANT, "the matrix is too large")
-    orders = np.array(list(itertools.permutations(range(side))))
-    signs = [(-1) ** sum(a > b for a, b in itertools.combinations(order, 2)) for order in orders]
-    flat = op.reshape(x, [*op.sizes(x)[:-2], side * side])
-    factors = (op.Gather(flat, orders[:, row] + row * side, axis=-1) for row in range(side))
-    return op.reduce("Sum", functools.reduce(op.Mul, factors, op.like(x, signs)), [-1], keep=False)
+    dtype = op.dtype(x)
+    rest = x if dtype == dtypes.DOUBLE else op.cast(x, dtypes.FLOAT)
+    factors = []
+    for size in range(side, 1, -1):
+        largest = op.ArgMax(op.Abs(op.slice(rest, -1, 0, 1)), axis=op.rank(x) - 2)
+        is_pivot = op.Equal(largest, np.arange(size)[:, None])
+        row = op.reduce("Sum", op.Where(is_pivot, rest, 0), [-2])
+        others = op.slice(op.Where(is_pivot, op.slice(rest, -2, 0, 1), rest), -2, 1)
+        pivot = op.slice(row, -1, 0, 1)
+        factors.append(op.Where(op.Equal(largest, 0), pivot, op.Neg(pivot)))
+        shares = op.Div(op.slice(others, -1, 0, 1), op.Where(op.Equal(pivot, 0), 1, pivot))
+        rest = op.slice(op.Sub(others, op.Mul(shares, row)), -1, 1)
+    return op.cast(op.squeeze(functools.reduce(op.Mul, factors, rest), [-2, -1]), dtype)
 
 
 @lowering("MatMul")
@@ -185,7 +194,7 @@ def matmul_as_einsum(op: Builder, node: Node) -> Value:
 
 @step_down("Gemm", 29)
 def _of_matrices_only(form: Form) -> None:
-    require(form.node.inputs[0].fact.rank == 2, "before opset 29 a Gemm takes matrices only")
+    require(all(value.fact.rank == 2 for value in form.node.inputs[:2]), "before opset 29 a Gemm takes matrices only")
 
 
 @lowering("Einsum", order=Phase.SPECIFIC, cures=["Impossible to unify Val(1) with"])

@@ -43,7 +43,9 @@ def _padding(op: Builder, mask: Value, scores: Value) -> Value:
     return op.unsqueeze(op.LessOrEqual(mask, 0), [1, 2] if rank == 2 else [1])
 
 
-def _attended(op: Builder, node: Node, heads: list[Value], mask: Value | None, bias: Value | None) -> Value:
+def _attended(
+    op: Builder, node: Node, heads: list[Value], mask: Value | None, bias: Value | None, past: Value | None
+) -> Value:
     query, key, value = heads
     scores = _scores(op, node, query, key)
     scores = op.Add(scores, bias) if bias else scores
@@ -52,7 +54,9 @@ def _attended(op: Builder, node: Node, heads: list[Value], mask: Value | None, b
         scores = op.Add(scores, op.Mul(hidden, node.attr("mask_filter_value", _MASKED)))
     if node.attr("unidirectional"):
         length, total = op.size(query, 2), op.size(key, 2)
-        own = op.Add(op.arange(length), op.Sub(op.vector([total]), op.vector([length])))
+        own = op.Add(op.arange(length), op.vector([op.size(past, -2)])) if past else op.arange(length)
+        # onnxruntime's kernel hides nothing from the last query, however many keys there are.
+        own = op.Where(op.Less(op.Add(op.arange(length), 1), op.vector([length])), own, op.vector([total]))
         scores = op.Where(op.Greater(op.arange(total), along(op, own, 0, 2)), _lowest(op, scores), scores)
     return _joined(op, op.MatMul(op.Softmax(scores, axis=-1), value))
 
@@ -78,7 +82,7 @@ def packed_attention(op: Builder, node: Node) -> list[Value]:
     query, *cache = (_heads(op, part, node.attr("num_heads")) for part in _parts(op, projected, sizes))
     if past is not None:
         cache = [op.concat([op.Gather(past, index), part], 2) for index, part in enumerate(cache)]
-    result = _attended(op, node, [query, *cache], mask, added)
+    result = _attended(op, node, [query, *cache], mask, added, past)
     return [result, op.concat([op.unsqueeze(part, [0]) for part in cache], 0)] if any(node.outputs[1:]) else [result]
 
 
@@ -97,7 +101,7 @@ def multi_head_attention(op: Builder, node: Node) -> list[Value]:
         parts = [op.Add(part, shift) if op.rank(part) == 3 else part for part, shift in zip(parts, shifts)]
     query, *cache = (_heads(op, part, node.attr("num_heads")) if op.rank(part) == 3 else part for part in parts)
     cache = [op.concat([past, part], 2) if (past := node.input(6 + i)) else part for i, part in enumerate(cache)]
-    return [_attended(op, node, [query, *cache], node.input(4), node.input(5)), *cache]
+    return [_attended(op, node, [query, *cache], node.input(4), node.input(5), node.input(6)), *cache]
 
 
 def _rotated(
@@ -155,14 +159,15 @@ def group_query_attention(op: Builder, node: Node) -> list[Value]:
     length = op.vector([op.size(query, 2)])
     ends = op.Reshape(op.Add(op.cast(node.inputs[5], dtypes.INT64), 1), [-1, 1])
     # A first prompt is padded on the right, and starts at 0.
-    indices = op.Add(op.Max(op.Sub(ends, length), 0), op.arange(op.size(query, 2)))
+    starts = op.Max(op.Sub(ends, length), 0)
+    indices = op.Add(starts, op.arange(op.size(query, 2)))
     if node.attr("do_rotary"):
         tables = known(node.input(7), "the cosines"), known(node.input(8), "the sines")
         is_interleaved = bool(node.attr("rotary_interleaved"))
         query, key = (
             _rotated(op, x, node.input(9) or indices, *tables, interleaved=is_interleaved) for x in (query, key)
         )
-    cache = [op.concat([past, part], 2) if (past := node.input(3 + i)) else part for i, part in enumerate((key, value))]
+    cache = [_extended(op, node.input(3 + i), part, starts, node.inputs[6]) for i, part in enumerate((key, value))]
     key, value = (op.Gather(part, np.arange(count) * groups // count, axis=1) for part in cache)
     scores = _scores(op, node, query, key)
     if cap := node.attr("softcap"):
@@ -174,3 +179,16 @@ def group_query_attention(op: Builder, node: Node) -> list[Value]:
         is_hidden = op.Or(is_hidden, op.Less(ahead, 1 - window))
     weights = op.Softmax(op.Where(is_hidden, _lowest(op, scores), scores), axis=-1)
     return [_joined(op, op.MatMul(weights, value)), *cache]
+
+
+def _extended(op: Builder, past: Value | None, new: Value, starts: Value, total: Value) -> Value:
+    """Each row's new entries stand behind that row's own past, and zeros behind them."""
+    if past is None:
+        return new
+    kept, length = op.vector([op.size(past, 2)]), op.vector([op.size(new, 2)])
+    slots = op.arange(op.Max(kept, op.reshape(op.cast(total, dtypes.INT64), [1])))
+    offsets = op.Sub(slots, starts)
+    sources = op.Where(op.Less(offsets, 0), slots, op.Add(op.Min(offsets, op.Sub(length, 1)), kept))
+    sizes = op.vector([1, op.size(new, 1), 1, op.size(new, 3)])
+    taken = op.GatherElements(op.concat([past, new], 2), op.Expand(op.unsqueeze(sources, [1, 3]), sizes), axis=2)
+    return op.Where(op.unsqueeze(op.Less(offsets, length), [1, 3]), taken, 0)

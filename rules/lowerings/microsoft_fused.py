@@ -9,7 +9,7 @@ import numpy as np
 
 from fixer.plugin import Array, Builder, Node, Value, dtypes, lowering, require, schemas
 
-from ..formulas import activation, gelu, gemm, layer_norm
+from ..formulas import PARAMETERS, activation, activation_named, gelu, gemm, layer_norm
 
 _CONV_ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 
@@ -65,7 +65,7 @@ def fused_product(op: Builder, node: Node) -> Value:
     """
     left, right = node.inputs[:2]
     if node.op == "FusedGemm":
-        parameters = node.attr("activation_alpha"), node.attr("activation_beta")
+        parameters = [node.attr(f"activation_{name}") for name in PARAMETERS[activation_named(node.attr("activation"))]]
         return activation(op, node.attr("activation"), gemm(op, node, left, right, node.input(2)), *parameters)
     if node.op == "FusedConv":
         attrs = {name: node.attr(name) for name in _CONV_ATTRIBUTES}

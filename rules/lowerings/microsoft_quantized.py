@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from fixer.plugin import Array, Builder, Node, Value, dtypes, lowering, require, schemas
+from fixer.plugin import Builder, Node, Value, dtypes, lowering, require, schemas
 
 from ..formulas import gemm
-from ..quantizing import as_floats, centred, dequantized, dynamic_levels, requantized
+from ..quantizing import as_floats, centred, dequantized, dynamic_levels, requantized, unpacked
 
 _POOL_ATTRIBUTES = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
 
@@ -92,12 +92,6 @@ def lstm_of_dequantized_weights(op: Builder, node: Node) -> list[Value]:
     return list(op.LSTM(*inputs, outputs=len(node.outputs), **{name: node.attr(name) for name in node.attrs}))
 
 
-def _unpacked(packed: Array, bits: int) -> Array:
-    """Along the last axis, with the low bits first."""
-    parts = (packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)
-    return np.asarray(parts.reshape(*packed.shape[:-1], -1))
-
-
 @lowering("MatMulNBits", schemas.MICROSOFT)
 def product_of_unpacked_weights(op: Builder, node: Node) -> Value:
     """MatMulNBits becomes a MatMul. Its weights are stored with a byte each, and scaled in the graph.
@@ -109,9 +103,9 @@ def product_of_unpacked_weights(op: Builder, node: Node) -> Value:
     require(bits in (2, 4, 8) and node.input(4) is None and not node.attr("weight_prepacked"))
     columns, rows = node.attr("N"), node.attr("K")
     blocks = -(-rows // block)
-    levels = _unpacked(op.array(node.inputs[1]).reshape(columns, blocks, -1), bits)
+    levels = unpacked(op.array(node.inputs[1]).reshape(columns, blocks, -1), bits)
     zeros = np.asarray(1 << (bits - 1)) if (given := node.input(3)) is None else op.array(given).reshape(columns, -1)
-    zeros = _unpacked(zeros, bits)[:, :blocks] if zeros.dtype == np.uint8 else zeros
+    zeros = unpacked(zeros, bits)[:, :blocks] if zeros.dtype == np.uint8 else zeros
     centred_levels = op.Sub(op.Cast(op.constant(levels), to=op.dtype(x)), zeros[..., None])
     weight = op.reshape(
         op.Mul(centred_levels, op.reshape(node.inputs[2], [columns, blocks, 1])), [columns, blocks * block]

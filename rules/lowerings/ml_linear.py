@@ -31,7 +31,9 @@ def linear_model(op: Builder, node: Node) -> list[Value]:
     if count > 1:
         return [scores.chosen_label(op, labels, total), scores.transformed(op, node, total)]
     require(len(labels) == 2 and scores.transform_of(node) != "PROBIT")
-    return [scores.binary_label(op, labels, total), op.concat([op.Sub(1, total), total], 1)]
+    is_logistic = scores.transform_of(node) == "LOGISTIC"
+    pair = op.Sigmoid(op.concat([op.Neg(total), total], 1)) if is_logistic else op.concat([op.Sub(1, total), total], 1)
+    return [scores.binary_label(op, labels, total), pair]
 
 
 def _kernel(op: Builder, node: Node, x: Value, vectors: Array) -> Value:

@@ -19,7 +19,12 @@ def _columns(op: Builder, x: Value, forest: Forest) -> tuple[Value, Array]:
     Every test becomes "greater than", which no NaN meets: a NaN is first replaced by the end that it counts as.
     """
     is_missing = op.IsNaN(x)
+    require(
+        not isinstance(features := op.shape(x)[1], int) or forest.width <= features, "it reads a feature past the last"
+    )
     largest = np.finfo(dtypes.to_numpy(op.dtype(x))).max
+    # Some runtimes take no infinite constant, so one is used only where a threshold calls for it.
+    largest = np.inf if np.abs(forest.thresholds).max(initial=0) >= largest else largest
     parts, indices, start = [], np.zeros(len(forest.kinds), np.int64), 0
     for kind in np.unique(forest.kinds).tolist():
         members = forest.kinds == kind
@@ -98,7 +103,11 @@ def tree_regressor(op: Builder, node: Node, form: str) -> Value:
     aggregate = ("AVERAGE", "SUM", "MIN", "MAX")[aggregate] if isinstance(aggregate, int) else aggregate
     total = _totals(op, node, forests.read(node, node.attr("n_targets", 1)), aggregate, form)
     total = op.Add(total, base) if (base := scores.numbers(node, "base_values")).size else total
-    is_kept = node.op == "TreeEnsemble" or node.attr("n_targets", 1) > 1 or scores.transform_of(node) == "PROBIT"
+    is_kept = (
+        node.op == "TreeEnsemble"
+        or node.attr("n_targets", 1) > 1
+        or scores.transform_of(node) in ("PROBIT", "LOGISTIC")
+    )
     return op.cast(scores.transformed(op, node, total) if is_kept else total, op.dtype(node.outputs[0]))
 
 

@@ -136,10 +136,15 @@ def pad_by_places(op: Builder, node: Node) -> Value:
             continue
         before, after = (op.slice(pads, 0, place, place + 1) for place in (axis, rank + axis))
         size = op.vector([op.size(x, axis)])
-        indices, last = op.Sub(op.arange(op.Add(op.Add(size, before), after)), before), op.Sub(size, 1)
+        count = op.Add(op.Add(size, before), after)
+        # A negative amount crops first, and what is left is copied from.
+        first = op.Max(op.Neg(before), 0)
+        size = op.Add(op.Sub(size, first), op.Min(after, 0))
+        indices, last = op.Sub(op.arange(count), op.Max(before, 0)), op.Sub(size, 1)
         if mode == "reflect":
             indices = op.Sub(last, op.Abs(op.Sub(last, op.Abs(indices))))
-        x = op.Gather(x, op.Mod(indices, size) if mode == "wrap" else op.Min(op.Max(indices, 0), last), axis=axis)
+        indices = op.Mod(indices, op.Max(size, 1)) if mode == "wrap" else op.Min(op.Max(indices, 0), last)
+        x = op.Gather(x, op.Add(indices, first), axis=axis)
     return x
 
 

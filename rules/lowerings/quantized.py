@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from fixer.plugin import Builder, Form, Node, Value, dtypes, lowering, require, step_down
+from fixer.plugin import Builder, Form, Node, Phase, Value, dtypes, lowering, require, step_down
 
 from .. import quantizing
 from ..formulas import along
@@ -136,3 +136,17 @@ def retyped_table(op: Builder, node: Node, dtype: int) -> Value:
     (rows,) = op.copy(lookup, [table, lookup.inputs[1]])
     centred = op.Add(op.cast(rows, dtypes.FLOAT), 128 - int(op.array(zero).item() if zero else 0))
     return op.cast(op.Mul(centred, op.cast(op.reshape(scale, []), dtypes.FLOAT)), op.dtype(node.outputs[0]))
+
+
+@lowering("DequantizeLinear", order=Phase.SPECIFIC)
+def scaled_after_dequantizing(op: Builder, node: Node) -> Value:
+    """A weight with a scale for each channel is dequantized with a scale of 1, and then scaled.
+
+    An optimizer would take a Cast for a float weight, and quantize that anew with one scale.
+
+    example: (int8[4,3] w) => (y) <float[4] s = {0.5, 1, 2, 3}> { y = DequantizeLinear<axis = 0>(w, s) }
+    """
+    levels, scale, zero = node.inputs[0], node.inputs[1], node.input(2)
+    require(levels.stored_tensor is not None and scale.fact.size != 1)
+    require(op.dtype(node.outputs[0]) == dtypes.FLOAT and (zero is None or not op.array(zero).any()))
+    return op.Mul(op.DequantizeLinear(levels, op.constant(1, dtypes.FLOAT)), spread(op, node, scale))

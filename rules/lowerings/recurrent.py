@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fixer.plugin import Builder, Node, Value, dtypes, lowering, require
 
-from ..formulas import activation, flipped
+from ..formulas import PARAMETERS, activation, activation_named, flipped
 
 _ALL = "RNN GRU LSTM"
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -108,14 +108,27 @@ def unrolled_recurrence(op: Builder, node: Node) -> list[Value]:
             states = [op.Where(is_running, new, old) for new, old in zip(fresh, states)]
             output = op.Where(is_running, fresh[0], 0)
         outputs.append(op.unsqueeze(output, [0, 1]))
+    if lengths is not None:
+        # A row without any step gives zeros, and not its first state.
+        states = [op.Where(op.unsqueeze(op.Greater(lengths, 0), [1]), state, 0) for state in states]
     return [op.concat(outputs, 0), *(op.unsqueeze(state, [0]) for state in states)]
+
+
+def _parameters(node: Node, names: Sequence[str]) -> list[list[float]]:
+    """Each activation takes the next alpha and the next beta, if it has such."""
+    listed = {"alpha": list(node.attr("activation_alpha", ())), "beta": list(node.attr("activation_beta", ()))}
+    needed = [PARAMETERS[activation_named(name)] for name in names]
+    for parameter, numbers in listed.items():
+        count = sum(parameter in own for own in needed)
+        require(len(numbers) >= count, "runtimes differ on the parameters that its activations are not given")
+    return [[listed[parameter].pop(0) for parameter in own if parameter in listed] for own in needed]
 
 
 def _cell(op: Builder, node: Node, hidden: int) -> Callable[[Value, list[Value]], list[Value]]:
     """One step: from an input and the states to the next states."""
     gates, clip = _GATES[node.op], node.attr("clip")
     names = node.attrs.get("activations") or _ACTIVATIONS[node.op]
-    require(not node.attr("activation_alpha") and not node.attr("activation_beta"), "its activations have parameters")
+    parameters = _parameters(node, names)
 
     def pieces(value: Value | None, count: int) -> list[Value]:
         rows = [] if value is None else [op.slice(value, 1, i * hidden, (i + 1) * hidden) for i in range(count)]
@@ -129,7 +142,7 @@ def _cell(op: Builder, node: Node, hidden: int) -> Callable[[Value, list[Value]]
         return op.Add(product, biases[gate + gates * is_state]) if biases else product
 
     def act(which: int, value: Value) -> Value:
-        return activation(op, names[which], op.Clip(value, -clip, clip) if clip else value)
+        return activation(op, names[which], op.Clip(value, -clip, clip) if clip else value, *parameters[which])
 
     def step(x: Value, states: list[Value]) -> list[Value]:
         h, c = states[0], states[-1]
@@ -152,6 +165,6 @@ def _cell(op: Builder, node: Node, hidden: int) -> Callable[[Value, list[Value]]
         c = op.Add(
             op.Mul(op.Sub(1, admit) if node.attr("input_forget") else gate(2, c), c), op.Mul(admit, act(1, sums[3]))
         )
-        return [op.Mul(gate(1, c), activation(op, names[2], c)), c]
+        return [op.Mul(gate(1, c), activation(op, names[2], c, *parameters[2])), c]
 
     return step

@@ -61,12 +61,22 @@ def reduction_formula(op: Builder, node: Node) -> Value:
     if node.op == "ReduceMin":
         require(dtype in dtypes.FLOATS)
         return op.Neg(op.reduce("Max", op.Neg(x), axes, keep=keep))
+    is_inexact = dtype in dtypes.INTEGERS and node.op in ("ReduceMean", "ReduceL2", "ReduceLogSum")
+    if is_inexact:
+        # The sum of integers may outgrow their type where its mean or its root does not.
+        x = op.cast(x, dtypes.INT64 if node.op == "ReduceMean" else dtypes.DOUBLE)
+    elif dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
+        x = op.cast(x, dtypes.FLOAT)
     terms = op.Abs(x) if node.op == "ReduceL1" else op.Mul(x, x) if node.op in ("ReduceL2", "ReduceSumSquare") else x
     total = op.reduce("Sum", terms, axes, keep=keep)
     if node.op == "ReduceMean":
-        count = op.vector([op.product(op.size(x, axis) for axis in axes)])
-        return op.Div(total, op.cast(op.squeeze(count, [0]), dtype))
-    return op.Sqrt(total) if node.op == "ReduceL2" else op.Log(total) if node.op == "ReduceLogSum" else total
+        # The mean of nothing is 0 in onnxruntime, and dividing an integer by 0 would stop the process.
+        count = op.product(op.size(x, axis) for axis in axes)
+        count = max(count, 1) if isinstance(count, int) else op.Max(op.cast(op.squeeze(count, [0]), op.dtype(x)), 1)
+        total = op.Div(total, count)
+    return op.cast(
+        op.Sqrt(total) if node.op == "ReduceL2" else op.Log(total) if node.op == "ReduceLogSum" else total, dtype
+    )
 
 
 @lowering("ReduceSum ReduceMax ReduceMin ReduceProd ReduceMean", variants=("keep", "last"))

@@ -27,6 +27,9 @@ from fixer.plugin import (
 from ..formulas import along, cubic_weights
 from ..size_writer import SizeWriter, spaced
 
+# onnxruntime takes a point that is this near to a half for a tie.
+_NEAR_A_TIE = 1e-6
+
 
 @step_down("Resize", 19)
 def _no_symmetric_half_pixels(form: Form) -> None:
@@ -63,6 +66,19 @@ def resize_of_all_axes(op: Builder, node: Node) -> list[Value]:
     full = op.Gather(op.concat([known(scales or sizes, "the size"), rest], 0), indices)
     full = full if full.constant is None else op.constant(full.constant)
     return op.copy(node, [x, None, *([None, full] if scales is None else [full])], axes=None)
+
+
+@lowering("Resize", order=Phase.SPECIFIC)
+def nearest_by_half_pixels(op: Builder, node: Node) -> Value:
+    """`tf_half_pixel_for_nn` with `floor`, which opset 13 dropped, is `half_pixel` with `round_prefer_ceil`.
+
+    example at opset 11: (float[1,1,h,w] x) => (y) <float[0] r = {}, float[4] s = {1, 1, 2, 2}> { y =
+        Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn", nearest_mode = "floor">(x, r, s) }
+    """
+    modes = [node.attr(name) for name in ("coordinate_transformation_mode", "mode", "nearest_mode")]
+    require(modes == ["tf_half_pixel_for_nn", "nearest", "floor"])
+    operands = (_operand(node, name) for name in ("scales", "sizes"))
+    return op.Resize(node.inputs[0], None, *operands, nearest_mode="round_prefer_ceil")
 
 
 def _scales(op: Builder, node: Node) -> dict[int, float]:
@@ -107,8 +123,8 @@ def _taps(node: Node, sources: Array, size: int, scale: float) -> tuple[Array, A
     sources = sources.astype(np.float64)[:, None]
     if node.attr("mode") == "nearest":
         rounding = {
-            "round_prefer_floor": np.ceil(sources - 0.5),
-            "round_prefer_ceil": np.floor(sources + 0.5),
+            "round_prefer_floor": np.ceil(sources - 0.5 - _NEAR_A_TIE),
+            "round_prefer_ceil": np.floor(sources + 0.5 + _NEAR_A_TIE),
             "floor": np.floor(sources),
             "ceil": np.ceil(sources),
         }[node.attr("nearest_mode", "floor" if scale > 1 else "ceil")]
@@ -200,7 +216,7 @@ def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
     scales, sizes, rank = _operand(node, "scales"), _operand(node, "sizes"), op.rank(x)
     for place, axis in enumerate(_axes(op, node)):
         given = None if scales is None else float(op.array(scales)[place])
-        if result[axis] == op.shape(x)[axis] and given in (None, 1):
+        if given == 1 or (given is None and result[axis] == op.shape(x)[axis]):
             continue
         size = op.cast(op.vector([op.size(x, axis)]), dtypes.FLOAT)
         if isinstance(result[axis], int):
@@ -221,8 +237,7 @@ def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
 
         if mode == "nearest":
             rounding = node.attr("nearest_mode")
-            shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
-            x = taken((op.Ceil if rounding in ("ceil", "round_prefer_floor") else op.Floor)(op.Add(sources, shift)))
+            x = taken(_nearest(op, sources, rounding))
         elif mode == "cubic":
             below = op.Floor(sources)
             weights = cubic_weights(op, op.cast(op.Sub(sources, below), op.dtype(x)), node.attr("cubic_coeff_a"))
@@ -235,6 +250,14 @@ def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
     return x
 
 
+def _nearest(op: Builder, sources: Value, rounding: str) -> Value:
+    if rounding in ("floor", "ceil"):
+        return op.node(rounding.title(), sources)
+    below = op.Floor(sources)
+    half = 0.5 + (_NEAR_A_TIE if rounding == "round_prefer_floor" else -_NEAR_A_TIE)
+    return op.Add(below, op.cast(op.Greater(op.Sub(sources, below), half), dtypes.FLOAT))
+
+
 def _computed_sources(op: Builder, node: Node, size: Value, count: Size, scale: float | None) -> Value:
     indices, total = op.cast(op.arange(count), dtypes.FLOAT), op.cast(op.vector([count]), dtypes.FLOAT)
     ratio, mode = op.Div(total, size) if scale is None else scale, node.attr("coordinate_transformation_mode")
@@ -242,6 +265,8 @@ def _computed_sources(op: Builder, node: Node, size: Value, count: Size, scale: 
         return op.Div(indices, ratio)
     if mode == "align_corners":
         return op.Div(op.Mul(indices, op.Sub(size, 1)), op.Max(op.Sub(total, 1), 1))
+    if mode == "tf_half_pixel_for_nn":
+        return op.Div(op.Add(indices, 0.5), ratio)
     require(mode in ("half_pixel", "pytorch_half_pixel"))
     sources = op.Sub(op.Div(op.Add(indices, 0.5), ratio), 0.5)
     return sources if mode == "half_pixel" else op.Mul(sources, op.Min(op.Sub(total, 1), 1))

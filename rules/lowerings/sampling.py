@@ -72,6 +72,9 @@ def grid_sample_by_gathers(op: Builder, node: Node) -> Value:
     """
     x, grid = node.inputs
     require(op.dtype(x) in dtypes.FLOATS)
+    dtype = op.dtype(x)
+    # A half type cannot count the elements of a wide axis.
+    x = x if dtype == dtypes.DOUBLE else op.cast(x, dtypes.FLOAT)
     (batch, channels, *sides), points = op.sizes(x), op.sizes(grid)[1:-1]
     flat = op.reshape(x, [batch, channels, op.product(sides)])
     grid = op.cast(op.reshape(grid, [batch, 1, op.product(points), len(sides)]), op.dtype(x))
@@ -86,4 +89,4 @@ def grid_sample_by_gathers(op: Builder, node: Node) -> Value:
         for (own_place, own_weight), side in zip(others, sides[1:]):
             place, weight = op.Add(op.Mul(place, side), own_place), op.Mul(weight, own_weight)
         parts.append(op.Mul(op.GatherElements(flat, op.Expand(place, op.vector([1, channels, 1])), axis=2), weight))
-    return op.reshape(functools.reduce(op.Add, parts), [batch, channels, *points])
+    return op.cast(op.reshape(functools.reduce(op.Add, parts), [batch, channels, *points]), dtype)

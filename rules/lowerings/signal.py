@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fixer.plugin import Array, Builder, Edit, Form, Node, Value, known, lowering, require, step_down, step_up
+from fixer.plugin import Array, Builder, Edit, Form, Node, Value, dtypes, known, lowering, require, step_down, step_up
 
 _LONGEST = 4096
 
@@ -84,3 +84,26 @@ def stft_by_convolution(op: Builder, node: Node) -> Value:
         weight = op.Mul(op.like(signal, filters), window)
     spectrum = op.Conv(op.transpose(signal, (0, 2, 1)), weight, kernel_shape=[length], strides=[step])
     return op.Reshape(op.transpose(spectrum, (0, 2, 1)), [0, 0, bins, 2])
+
+
+@lowering("MelWeightMatrix")
+def mel_triangles(op: Builder, node: Node) -> Value:
+    """MelWeightMatrix becomes its triangles, also where its operands are computed.
+
+    example: () => (y) <int64 m = {6}, int64 k = {64}, int64 rate = {8000}, float a = {100}, float b = {3000}> { y =
+        MelWeightMatrix(m, k, rate, a, b) }
+    """
+    bands, length = (op.cast(op.reshape(value, []), dtypes.INT64) for value in node.inputs[:2])
+    rate, low, high = (op.cast(op.reshape(value, []), dtypes.FLOAT) for value in node.inputs[2:])
+    # The constant factors of the mel scale cancel.
+    low, high = (op.Log(op.Add(op.Div(edge, 700), 1)) for edge in (low, high))
+    count = op.Add(bands, 2)
+    step = op.Div(op.Sub(high, low), op.cast(count, dtypes.FLOAT))
+    hertz = op.Mul(op.Sub(op.Exp(op.Add(op.Mul(op.cast(op.Range(0, count, 1), dtypes.FLOAT), step), low)), 1), 700)
+    edges = op.Floor(op.Div(op.Mul(hertz, op.cast(op.Add(length, 1), dtypes.FLOAT)), rate))
+    left, centre, right = op.slice(edges, 0, 0, -2), op.slice(edges, 0, 1, -1), op.slice(edges, 0, 2)
+    bins = op.unsqueeze(op.cast(op.Range(0, op.Add(op.Div(length, 2), 1), 1), dtypes.FLOAT), [1])
+    rising = op.Div(op.Sub(bins, left), op.Max(op.Sub(centre, left), 1))
+    falling = op.Div(op.Sub(right, bins), op.Max(op.Sub(right, centre), 1))
+    peaks = op.Where(op.Equal(bins, centre), 1, op.Relu(op.Min(rising, falling)))
+    return op.cast(peaks, node.attr("output_datatype"))

@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from fixer.plugin import Builder, Form, Node, Phase, Value, dtypes, lowering, ranges, require, step_down
+from fixer.plugin import Builder, Form, Node, Phase, Value, dtypes, known, lowering, ranges, require, step_down
 
 from ..casting import SELECTING, WIDER
 
@@ -95,10 +95,14 @@ def missing_kernel(op: Builder, node: Node, variant: tuple[int, int]) -> list[Va
 def proved_int32(op: Builder, node: Node) -> list[Value]:
     """A node that is given int64 computes in int32, where the ranges of its values show that they fit.
 
-    example: (float[4,n] x) => (y) { i = ArgMax(x) y = Neg(i) }
+    example: (float[4,3] x) => (y) { i = ArgMax(x) y = Neg(i) }
     """
     wide = [value for value in (*node.inputs, *node.outputs) if value and value.fact.dtype == dtypes.INT64]
-    require(node.op != "Cast" and all(ranges.of(value).magnitude < 1 << 31 for value in wide))
+    require(
+        node.op != "Cast"
+        and all(v.fact.kind == "tensor" for v in node.inputs if v)
+        and all(ranges.of(value).magnitude < 1 << 31 for value in wide)
+    )
     return _computed_in(op, node, dtypes.INT64, dtypes.INT32)
 
 
@@ -189,3 +193,17 @@ def _without_saturation(form: Form) -> None:
 @step_down("Cast CastLike", 24)
 def _without_round_mode(form: Form) -> None:
     form.attrs.pop("round_mode", None)
+
+
+@lowering("Cast")
+def merged_casts(op: Builder, node: Node) -> Value:
+    """A Cast skips an earlier one whose type holds all its values.
+
+    example: (bool[n,4] x) => (y) { b = Cast<to = 2>(x) y = Cast<to = 1>(b) }
+    """
+    earlier = known(node.inputs[0].producer, "what it casts")
+    require(earlier.is_op("Cast"))
+    source, middle = earlier.inputs[0], op.dtype(node.inputs[0])
+    fits = middle in dtypes.INTEGERS and source.fact.range is not None and ranges.within_type(source.fact.range, middle)
+    require(fits or dtypes.holds(middle, op.dtype(source)))
+    return op.cast(source, node.attr("to"))

@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from fixer.plugin import Dim
+from fixer.plugin import Context, Node, Problem, Rule
 
-from .squeeze_axes import SqueezeAxes
+from ..squeezing import named_axes
 
 
-class SqueezedSelection(SqueezeAxes):
+class SqueezedSelection(Rule):
     """A Squeeze without axes reads a count that only a run tells, so a target cannot know the rank of its result.
 
     It gets its axes where only one choice fits what follows, and only for a target that fails on the model.
@@ -18,7 +18,8 @@ class SqueezedSelection(SqueezeAxes):
 
     name = "squeezed-selection"
     is_workaround = True
-    cures = ()
+    operators = ("Squeeze",)
+    faults = (None,)
 
-    def is_meant(self, dim: Dim) -> bool:
-        return not isinstance(dim, int)
+    def match(self, node: Node, context: Context) -> Problem | None:
+        return named_axes(node, context, lambda dim: not isinstance(dim, int))

@@ -189,7 +189,7 @@ def scan(call: Call) -> list[Fact]:
 def _take_items(call: Call, states: list[Fact], count: int, batched: bool) -> Dim | None:
     """Turn each scanned input among `states` into one of its items. Returns how many there are."""
     length: Dim | None = None
-    for index, axis in enumerate(call.attr("scan_input_axes") or [0] * (len(states) - count), count):
+    for index, axis in zip(range(count, len(states)), call.attr("scan_input_axes") or [0] * len(states)):
         if (shape := states[index].shape) is not None:
             axis = call.axis(axis, len(shape), index + batched)
             length = (

@@ -236,7 +236,7 @@ def layer_normalization(call: Call) -> list[Fact]:
 declare(
     Trait.NO_SUM | Trait.ELEMENTWISE,
     "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike "
-    "Ceil Celu Clip Div Dropout Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Hardmax "
+    "Ceil Celu Clip Div Dropout Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish "
     "Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal Relu "
     "Round Selu Shrink Sigmoid Sign Softplus Softsign Sqrt Sub Tanh ThresholdedRelu Trilu Where Xor",
 )
@@ -244,6 +244,7 @@ declare(Trait.MOVES_ELEMENTS, "Identity Cast CastLike")
 declare(Trait.NARROWS, "Cast CastLike Clip")
 declare(Trait.NARROWS | Trait.ROUNDS, "Floor Ceil Round")
 declare(Trait.AMPLIFIES, "Softmax LogSoftmax Exp")
+declare(Trait.NO_SUM, "Hardmax")
 declare(Trait.READS_NAN, "IsNaN")
 declare(Trait.QUANTIZES, "QuantizeLinear DynamicQuantizeLinear")
 declare(Trait.READS_QUANTIZED, "DequantizeLinear")

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from ...graph import dtypes
 from ...graph.facts import UNKNOWN, Fact
 from ...graph.schemas import MICROSOFT
 from ...sizes import algebra
+from ...sizes.algebra import Dim
+from ...sizes.conditions import Condition, decide
 from ..call import Call, Undecided, infers, shaped
 from ..traits import Trait, declare
 from . import layout, linear, reductions, spatial
@@ -126,6 +130,7 @@ def split_attention(call: Call) -> list[Fact]:
     elif call.node.op == "GroupQueryAttention":
         packed = heads if call.given(1) else heads + 2 * call.attr("kv_num_heads")
         width = algebra.mul(algebra.floordiv(query[2], packed), heads)
+        _note_usual_total(call, query[1])
     else:
         value = call.shape(2) if call.given(2) else query
         width = value[2] if len(value) == 3 else algebra.mul(value[1], value[3])
@@ -133,6 +138,14 @@ def split_attention(call: Call) -> list[Fact]:
     like = call.given(3) if call.node.op == "GroupQueryAttention" else None
     caches = [(like or call.fact(0)).with_shape([query[0], cache_heads, call.fresh(), call.fresh()]) for _ in range(2)]
     return [call.fact(0).with_shape([*query[:2], width]), *caches]
+
+
+def _note_usual_total(call: Call, length: Dim) -> None:
+    """A cache that grows holds the past and the new entries. One that is shared may be longer, so this is no need."""
+    past, total = call.given(3), call.scalar(6)
+    if past is not None and past.shape is not None and len(past.shape) == 4 and total is not None:
+        usual = decide("==", total, algebra.add(past.shape[2], length))
+        call.conditions += [dataclasses.replace(usual, certain=False)] if isinstance(usual, Condition) else []
 
 
 declare(

@@ -63,7 +63,7 @@ def dict_vectorizer(call: Call) -> Fact:
 
 @infers("ZipMap", ML)
 def zip_map(call: Call) -> Fact:
-    return Fact(kind="sequence", element=Fact(_labels(call)[0], kind="map", element=Fact(dtypes.FLOAT)))
+    return Fact(kind="sequence", element=Fact(_labels(call)[0], kind="map", element=Fact(dtypes.FLOAT, ())))
 
 
 declare(

@@ -17,7 +17,7 @@ class OnnxRuntime(Target):
     name = "onnxruntime"
     module = "onnxruntime"
     is_baseline = True
-    suspects = ("TreeEnsemble",)
+    suspects = ("TreeEnsemble", "TreeEnsembleRegressor")
     operators = ("SimplifiedLayerNormalization",)
 
     @property
@@ -46,6 +46,11 @@ class OnnxRuntime(Target):
             if mode.startswith("SAME"):
                 return f"onnxruntime does not take auto_pad {mode} with dilation"
         return None if not runtime.is_installed or Kernels(runtime).runs(node) else lacks_kernel(node)
+
+    def is_suspect(self, node: Node) -> bool:
+        """It leaves the transform of a single score out."""
+        has_one_sigmoid = node.attr("post_transform") == "LOGISTIC" and node.attr("n_targets", 1) == 1
+        return node.op == "TreeEnsemble" or (node.op == "TreeEnsembleRegressor" and has_one_sigmoid)
 
     def exact_form(self, model: onnx.ModelProto, runtime: Runtime) -> onnx.ModelProto | None:
         from .saturation import WEIGHTS, saturates_here, with_unsigned_weights

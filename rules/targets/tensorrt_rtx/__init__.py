@@ -25,6 +25,7 @@ class TensorRtRtx(Target):
 
     def objection(self, node: Node, runtime: Runtime) -> str | None:
         inner = [value for value in node.inputs if not (node.is_op("Cast") and value.is_input)]
-        inner += [value for value in node.outputs if not (node.is_op("Cast") and value.exports) and value.outputs]
+        returned = [port.value.producer.place for port in node.scope.outputs if port.value.producer]
+        inner += [] if node.is_op("Cast") and node.place in returned else node.outputs
         has_bytes = any(value.fact.type_name == "tensor(uint8)" for value in inner) and not node.is_op("Constant")
         return "TensorRT takes uint8 only at the Cast of an input or an output" if has_bytes else None
