@@ -52,7 +52,7 @@ def with_other_attribute(model, opset, random):
     kinds = onnx.AttributeProto
     choices = {kinds.INT: [0, 1, -1, 2], kinds.FLOAT: [0.25, 1.5]}
     specs = [
-        (name, spec) for name, spec in (schema.attributes.items() if schema else ()) if name not in ("to", "stash_type")
+        (name, spec) for name, spec in (schema.attributes.items() if schema else ()) if name not in ("to", "stash_type", "sorted")
     ]
     options = [
         (name, values)
@@ -66,14 +66,14 @@ def with_other_attribute(model, opset, random):
             )
         )
     ]
-    for name, values in (options[index] for index in random.permutation(len(options))[:2]):
+    for name, values in (options[index] for index in random.permutation(len(options))[: random.integers(3)]):
         is_switch = name != "axis" and schema.attributes[name].default in (0, 1) and isinstance(values[0], int)
         kept = [each for each in node.attribute if each.name != name]
         del node.attribute[:]
         node.attribute.extend(
             [*kept, onnx.helper.make_attribute(name, values[random.integers(2 if is_switch else len(values))])]
         )
-    for output in model.graph.output:
+    for output in model.graph.output if schema else ():
         output.ClearField("type")
 
 
