@@ -17,7 +17,19 @@ from .errors import (
     WriteError,
 )
 from .report.result import Result
-from .results import Comparison, Cost, Divergence, Finding, Inferred, TargetStatus, ValueDrift, ValueType, Verification
+from .results import (
+    Comparison,
+    Cost,
+    Divergence,
+    Finding,
+    Inferred,
+    Measurement,
+    MendingStep,
+    TargetStatus,
+    ValueDrift,
+    ValueType,
+    Verification,
+)
 
 if TYPE_CHECKING:
     from .api import check, fix, infer
@@ -32,6 +44,8 @@ __all__ = [
     "Inferred",
     "InternalError",
     "LimitError",
+    "Measurement",
+    "MendingStep",
     "NotMendedError",
     "ReadError",
     "Result",

@@ -6,16 +6,17 @@ import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from . import pipeline
+from . import metrics, pipeline, splitting
 from .errors import NotMendedError, VerificationError
 from .files import stored as storage
 from .files.stored import Source
 from .graph.build import build
 from .graph.facts import Fact
 from .graph.view import Scope, Value
-from .options import VERIFY_MODES, Options, default_targets, dimensions, file_to_write, names, require_known
+from .metrics import Metrics
+from .options import VERIFY_MODES, Options, constant, default_targets, dimensions, file_to_write, names, require_known
 from .report.result import Result
 from .results import Inferred, ValueType
 from .rewriter import registry
@@ -57,6 +58,12 @@ def fix(
     reproducer: str | os.PathLike[str] | None = None,
     against: Source | None = None,
     time_limit: float | None = None,
+    target_option: Mapping[str, str] | None = None,
+    max_rank: int | None = None,
+    outputs: Names = (),
+    set: Mapping[str, Any] | None = None,
+    rest: str | os.PathLike[str] | None = None,
+    metric: Metrics = (),
 ) -> Result:
     """Mend a model, verify the result, and write it to `destination` if one is given.
 
@@ -77,6 +84,8 @@ def fix(
         dims=dims or {},
         tolerance=tolerance,
         time_limit=time_limit,
+        metrics=metrics.parsed(metric),
+        **_for_devices(target_option, max_rank, outputs, set),
     )
     job = pipeline.Job(
         source,
@@ -87,8 +96,8 @@ def fix(
         against=against,
         reproducer=None if reproducer is None else Path(reproducer),
     )
-    with Runtimes(options.pythons) as runtimes:
-        result = pipeline.run(job, runtimes)
+    with Runtimes(options.pythons, options.target_options) as runtimes:
+        result = splitting.run(job, rest, runtimes)
     if not result.ok:
         raise (VerificationError if result.verification.failures else NotMendedError)(result)
     return result
@@ -111,14 +120,25 @@ def check(
     pin: Mapping[str, int] | None = None,
     runtime_python: Pythons | None = None,
     time_limit: float | None = None,
+    target_option: Mapping[str, str] | None = None,
+    max_rank: int | None = None,
+    outputs: Names = (),
+    set: Mapping[str, Any] | None = None,
 ) -> Result:
     """Find what `fix` would repair or refuse, and load it in the targets. `result.sound` is the verdict."""
     require_known("verification", verify, ("static", "load"))
     options = _options(
         target, select, extend_select, ignore, opset, without, only_operators, shape, pin, runtime_python
     )
-    options = dataclasses.replace(options, unsafe=unsafe, verify=verify, strict=strict, time_limit=time_limit)
-    with Runtimes(options.pythons) as runtimes:
+    options = dataclasses.replace(
+        options,
+        unsafe=unsafe,
+        verify=verify,
+        strict=strict,
+        time_limit=time_limit,
+        **_for_devices(target_option, max_rank, outputs, set),
+    )
+    with Runtimes(options.pythons, options.target_options) as runtimes:
         return pipeline.run(pipeline.Job(source, options, checking=True), runtimes)
 
 
@@ -146,6 +166,17 @@ def _options(
         pins=pin or {},
         pythons={name: os.fspath(path) for name, path in (pythons or {}).items()},
     )
+
+
+def _for_devices(
+    target_options: Mapping[str, str] | None, max_rank: int | None, outputs: Names, bindings: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    return {
+        "target_options": {name: str(value) for name, value in (target_options or {}).items()},
+        "max_rank": max_rank,
+        "outputs": names(outputs),
+        "bindings": {name: constant(name, value) for name, value in (bindings or {}).items()},
+    }
 
 
 def infer(source: Source) -> Inferred:

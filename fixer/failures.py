@@ -21,6 +21,8 @@ class FailureKind(enum.Enum):
     ATTRIBUTE = "attribute"
     DYNAMIC_SIZE = "dynamic size"
     WRONG_VALUES = "wrong values"
+    FALLBACK = "fallback"
+    """A device leaves it to the CPU."""
     UNKNOWN = "unknown"
 
 
@@ -45,6 +47,8 @@ class Failure:
     node: Node | None = None
     sample: Sample | None = None
     mismatch: Mismatch | None = None
+    left_behind: tuple[tuple[str, str], ...] = ()
+    """The operator and the name of each node that falls back."""
     with_optimizer: bool = False
     """The runtime takes the model with its optimizer off."""
     lacks_custom_operator: bool = False

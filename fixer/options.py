@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from .errors import UsageError, WriteError
+from .metrics import Bound
 from .runtimes import targets as known_targets
 from .text import unknown_name
 
 VERIFY_MODES = ("static", "run")
 FORMATS = ("text", "json", "github", "sarif")
 OLDEST_OPSET = 11
+LOWEST_RANK = 3
 Dimensions = tuple[int | str, ...]
 
 
@@ -47,6 +51,13 @@ class Options:
     """The names in `shapes` and `pins` that come from the settings."""
     pythons: Mapping[str, str] = field(default_factory=dict)
     time_limit: float | None = None
+    target_options: Mapping[str, str] = field(default_factory=dict)
+    """By `TARGET.KEY`."""
+    max_rank: int | None = None
+    outputs: tuple[str, ...] = ()
+    bindings: Mapping[str, Any] = field(default_factory=dict)
+    """The inputs that become constants."""
+    metrics: tuple[Bound, ...] = ()
 
     def __post_init__(self) -> None:
         for target in (*self.targets, *self.pythons):
@@ -62,6 +73,13 @@ class Options:
                 raise UsageError(f"the size of the dimension {name!r} must be a whole number, not {size!r}")
         if self.opset is not None and not _is_whole(self.opset, OLDEST_OPSET):
             raise UsageError(f"the opset must be a whole number from {OLDEST_OPSET} on, not {self.opset!r}")
+        for name in self.target_options:
+            target, _, key = name.partition(".")
+            if target not in self.runtime_targets:
+                raise UsageError(f"the option {name!r} is for no target; write TARGET.KEY, and add --target {target}")
+            require_known(f"option of {target}", key, tuple(known_targets.named(target).options))
+        if self.max_rank is not None and not _is_whole(self.max_rank, LOWEST_RANK):
+            raise UsageError(f"the highest rank must be a whole number from {LOWEST_RANK} on, not {self.max_rank!r}")
         for name, number in (("tolerance", self.tolerance), ("time limit", self.time_limit)):
             is_number = isinstance(number, int | float) and not isinstance(number, bool)
             if number is not None and not (is_number and 0 <= number < math.inf):
@@ -88,7 +106,7 @@ def _is_whole(number: object, lowest: int) -> bool:
 
 def require_known(kind: str, name: str, known: tuple[str, ...]) -> None:
     if name not in known:
-        raise UsageError(f"{unknown_name(kind, str(name), known)} (the choices are {', '.join(known)})")
+        raise UsageError(f"{unknown_name(kind, str(name), known)} (the choices are {', '.join(known) or 'none'})")
 
 
 def names(given: str | Iterable[str]) -> tuple[str, ...]:
@@ -121,3 +139,11 @@ def file_to_write(name: str | os.PathLike[str]) -> Path:
     if os.fspath(name).endswith(("/", os.sep)):
         raise WriteError(f"cannot write {name}: it is a folder; name the file to write")
     return Path(name)
+
+
+def constant(name: str, given: object) -> Any:
+    """What `--set` binds an input to. A text is read as JSON, in any case of letters."""
+    try:
+        return json.loads(given.strip().lower()) if isinstance(given, str) else given
+    except ValueError:
+        raise UsageError(f"the value {given!r} of {name!r} is no number, no list, and neither true nor false") from None

@@ -7,8 +7,8 @@ import dataclasses
 import enum
 import functools
 import gc
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
@@ -25,6 +25,8 @@ from .legalize.legalizer import Legalizer, in_order
 from .legalize.verdicts import Verdicts
 from .options import Options
 from .precision import against
+from .precision.mending.mend import Mending
+from .precision.reference import Reference, opened
 from .report.result import Result
 from .results import Finding, Verification
 from .rewriter import registry
@@ -32,11 +34,12 @@ from .rewriter.mend import Rewriter
 from .rewriter.rule import BaseRule
 from .runtimes.installed import Runtimes
 from .runtimes.targets import SPEC
-from .signature import interface, rows, shaping
-from .verify import arrays, cost, observing, running, sampling, side_by_side, static, strict
+from .signature import cutting, interface, rows, shaping
+from .verify import arrays, cost, observing, running, sampling, side_by_side, static, strict, tasks
 from .verify.arrays import Arrays
 from .verify.candidate import Candidate
 from .verify.executor import Executor
+from .verify.inputs import Sample
 from .verify.log import Log
 from .verify.rewrite_check import check_rewrites
 
@@ -63,16 +66,22 @@ class Work:
     job: Job
     rewriter: Rewriter
     rules: Sequence[BaseRule]
-    reference: Candidate | None
+    reference: Reference | None
     log: Log
+    former_names: frozenset[str]
+    """Of the inputs and outputs, before any was cut off."""
     fitting: Fitting | None = None
+    held_out: Mapping[Sample, Sequence[int]] = field(default_factory=dict)
+    """The rows of the given inputs that the search for precisions has not seen."""
 
     @functools.cached_property
     def repair_rules(self) -> list[BaseRule]:
         """With the rules for `--shape` and `--pin`, and the lowerings that the baseline's runtime needs."""
         options, general = self.job.options, [rule for rule in self.rules if not rule.is_workaround]
         legalizer = Legalizer(options, baseline_demands(options, self.rewriter.runtimes))
-        return in_order([*general, legalizer, *shaping.rules_for(self.rewriter.model, options)])
+        return in_order(
+            [*general, legalizer, *shaping.rules_for(self.rewriter.model, options), *cutting.rules_for(options)]
+        )
 
 
 class State(enum.Enum):
@@ -81,7 +90,8 @@ class State(enum.Enum):
     VALID = "the ONNX check passes"
     HAS_INPUTS = "there are inputs to run it on, and a runtime to trust"
     REPAIRS_CHECKED = "each repair has passed its own check"
-    OBSERVED = "no rule finds a fault in its runs; this version is the baseline for what follows"
+    OBSERVED = "no rule finds a fault in its runs"
+    PRECISE = "it meets each `--metric` if a mix of precisions does; this version is the baseline for what follows"
     LEGALIZED = "it fits each demand, as far as lowerings reach"
     STILL_VALID = "the ONNX check and our own inference pass, and every declaration is true"
     LOWERINGS_CHECKED = "each lowering has passed its own check"
@@ -105,9 +115,12 @@ class Phase:
 
 def repair(work: Work, candidate: Candidate) -> Candidate:
     interface.require_known_names(candidate.model, candidate.options)
+    cutting.require_known_names(candidate.model, candidate.options)
     candidate = candidate.after_repairs(work.rewriter.mend(work.repair_rules))
     if candidate.outcome.is_refused:
         interface.require_met_conditions(candidate)
+    else:
+        interface.refuse_dynamic_sizes(candidate, work.log)
     return candidate
 
 
@@ -124,7 +137,8 @@ def validate(work: Work, candidate: Candidate) -> Candidate:
 def choose_inputs(work: Work, candidate: Candidate) -> Candidate:
     if candidate.options.verify == "static":
         return candidate
-    given = arrays.given_samples(candidate.outcome, work.job.inputs, work.job.expect)
+    tasks.require_suited_metrics(candidate)
+    given = arrays.given_samples(candidate.outcome, work.job.inputs, work.job.expect, work.former_names)
     candidate = sampling.choose(candidate, given, work.log)
     if candidate.options.verify == "run" and candidate.samples:
         running.refuse_if_over_limit(candidate, work.log)
@@ -140,7 +154,19 @@ def check_each_rewrite(work: Work, candidate: Candidate) -> Candidate:
 
 
 def observe(work: Work, candidate: Candidate) -> Candidate:
-    return observing.apply_run_rules(candidate, work.rewriter, work.repair_rules, work.log, work.reference)
+    reference = work.reference.model if work.reference else None
+    return observing.apply_run_rules(candidate, work.rewriter, work.repair_rules, work.log, reference)
+
+
+def mend_precision(work: Work, candidate: Candidate) -> Candidate:
+    if work.reference is None or not candidate.options.metrics:
+        return candidate
+    mended = Mending(candidate, work.reference, work.log).run()
+    if mended is None:
+        return candidate
+    work.held_out = mended.held_out
+    work.rewriter = work.rewriter.requantized(build(mended.model, candidate.executor.stored.filled), mended.findings)
+    return candidate.after_repairs(work.rewriter.mend([rule for rule in work.rules if not rule.is_workaround]))
 
 
 def legalize(work: Work, candidate: Candidate) -> Candidate:
@@ -168,7 +194,9 @@ def compare(work: Work, candidate: Candidate) -> Candidate:
 
 def compare_with_reference(work: Work, candidate: Candidate) -> Candidate:
     if work.reference is not None:
-        against.verify(candidate, work.reference, work.log)
+        against.verify(candidate, work.reference, work.log, work.held_out)
+    if candidate.options.metrics and all(each.bound is None for each in work.log.measurements):
+        work.log.unchecked.append("no metric was measured: that takes --against, --expect or a run in another target")
     return candidate
 
 
@@ -184,7 +212,8 @@ PHASES = (
     Phase("choose inputs", choose_inputs, State.VALID, State.HAS_INPUTS),
     Phase("check repairs", check_each_rewrite, State.HAS_INPUTS, State.REPAIRS_CHECKED, runs_the_model=True),
     Phase("observe", observe, State.REPAIRS_CHECKED, State.OBSERVED, runs_the_model=True),
-    Phase("legalize", legalize, State.OBSERVED, State.LEGALIZED),
+    Phase("mend precision", mend_precision, State.OBSERVED, State.PRECISE, runs_the_model=True),
+    Phase("legalize", legalize, State.PRECISE, State.LEGALIZED),
     Phase("validate again", check_statically, State.LEGALIZED, State.STILL_VALID),
     Phase("check lowerings", check_each_rewrite, State.STILL_VALID, State.LOWERINGS_CHECKED, runs_the_model=True),
     Phase("judge targets", judge_targets, State.LOWERINGS_CHECKED, State.FITS_TARGETS),
@@ -215,9 +244,11 @@ def run(job: Job, runtimes: Runtimes) -> Result:
             side_by_side.preload_original(executor)
         rewriter = Rewriter(build(stored.proto, stored.filled), options, runtimes, job.progress)
         declared = interface.declared(rewriter.model)
-        original = Candidate.of_original(options, executor, rewriter.outcome(rewriter.context()))
-        with against.opened(job.against, runtimes, job.progress) as reference:
-            work = Work(job, rewriter, rules, reference, Log())
+        original = Candidate.of_original(
+            options, executor, rewriter.outcome(rewriter.context()), cutting.baseline(stored, options)
+        )
+        with opened(job.against, runtimes, job.progress) as reference:
+            work = Work(job, rewriter, rules, reference, Log(), frozenset(name for _, name in declared))
             try:
                 with runtimes.deadline.after(options.time_limit):
                     candidate = _through_the_phases(work, original)

@@ -15,6 +15,7 @@ from .graph.versions import Form, step_down, step_up
 from .graph.view import Model, Node, Port, Scope, Value
 from .inference import attribute_values, contracts, ranges
 from .inference.fallback import needs_contents
+from .inference.operators import Trait, has_trait
 from .inference.operators.spatial import windows
 from .inference.symbols import is_placeholder
 from .inference.trial import Evidence
@@ -68,6 +69,7 @@ __all__ = [
     "Scope",
     "Size",
     "Stuck",
+    "Trait",
     "Value",
     "algebra",
     "attribute_values",
@@ -77,6 +79,7 @@ __all__ = [
     "counting",
     "declared_text",
     "dtypes",
+    "has_trait",
     "is_placeholder",
     "known",
     "lowering",

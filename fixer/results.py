@@ -58,6 +58,41 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Measurement:
+    """One metric of one output, over all the samples."""
+
+    subject: str
+    baseline: str
+    output: str
+    metric: str
+    value: float | None
+    """The mean over the samples. None where it is not finite."""
+    worst: float | None
+    """On a single sample. None for `top1`."""
+    samples: int
+    """Rows, or for `top1` the positions at which a class is chosen."""
+    given: bool
+    """Whether they are the user's."""
+    bound: float | None
+    holds: bool
+
+
+@dataclass(frozen=True)
+class MendingStep:
+    """One mix of precisions that the search tried, on the samples that it may see."""
+
+    title: str
+    metric: str
+    value: float | None
+    """Of the output that is furthest from its bound. None where it is not finite."""
+    bound: float
+    bytes: int
+    seconds: float
+    """Of one run in the baseline's runtime, with its optimizer on."""
+    is_chosen: bool = False
+
+
+@dataclass(frozen=True)
 class TargetStatus:
     """How the result did in one target."""
 
@@ -125,6 +160,8 @@ class Verification:
     divergence: Divergence | None = None
     whole_model_rewrites: int = 0
     """Those that only the runs of the whole model check. The other two counts leave them out."""
+    measurements: tuple[Measurement, ...] = ()
+    mending: tuple[MendingStep, ...] = ()
 
     @property
     def passed(self) -> bool:

@@ -84,7 +84,13 @@ def forcing(lowering, arguments):
             if node.name != "example" or node.made_by:
                 return None
             meaning = lowering.meaning and (lambda *arrays: lowering.meaning(node, *arrays))
-            repair = Repair("lower it", replacing(node, lambda op: write(op, node)), lowering.unsafe, meaning=meaning)
+            repair = Repair(
+                "lower it",
+                replacing(node, lambda op: write(op, node)),
+                lowering.unsafe,
+                meaning=meaning,
+                error=lowering.error,
+            )
             return Problem("it is the example", repair, by=lowering)
 
     return Forced

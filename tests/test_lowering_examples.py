@@ -52,4 +52,8 @@ def test_an_example_gives_what_its_operator_gives(name, add_rule):
     assert results
     for result in results:
         assert lowering.name in rules_of(result)
-        assert_close(in_onnxruntime(result.model, feeds), expected(name, model, feeds), TOLERANCES.get(name, 1e-4))
+        assert_close(
+            in_onnxruntime(result.model, feeds),
+            expected(name, model, feeds),
+            TOLERANCES.get(name, lowering.error or 1e-4),
+        )

@@ -52,7 +52,9 @@ def with_other_attribute(model, opset, random):
     kinds = onnx.AttributeProto
     choices = {kinds.INT: [0, 1, -1, 2], kinds.FLOAT: [0.25, 1.5]}
     specs = [
-        (name, spec) for name, spec in (schema.attributes.items() if schema else ()) if name not in ("to", "stash_type", "sorted")
+        (name, spec)
+        for name, spec in (schema.attributes.items() if schema else ())
+        if name not in ("to", "stash_type", "sorted")
     ]
     options = [
         (name, values)

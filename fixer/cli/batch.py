@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
-from .. import pipeline
+from .. import pipeline, splitting
 from ..errors import FixerError, UsageError, WriteError
 from ..options import Options, file_to_write
 from ..report import diff, html, machine, text
@@ -63,7 +63,7 @@ def _fix(flags: argparse.Namespace, options: Options, output_format: str, runtim
                 reproducer=Path(flags.reproducer) if flags.reproducer else None,
                 before_saving=tell,
             )
-            pipeline.run(job, runtimes)
+            splitting.run(job, flags.rest, runtimes)
         except FixerError as error:
             if entries:
                 raise
@@ -113,7 +113,9 @@ def _check(
         path, options, checking=True, reproducer=Path(reproducer, Path(path).stem) if reproducer else None
     )
     try:
-        result = pipeline.run(job, runtimes or _own_runtimes(tuple(options.pythons.items())))
+        result = pipeline.run(
+            job, runtimes or _own_runtimes(tuple(options.pythons.items()), tuple(options.target_options.items()))
+        )
     except FixerError as failure:
         return _failed(path, failure, checking=True)
     # A result holds its model open, which a folder of models cannot afford.
@@ -121,9 +123,9 @@ def _check(
 
 
 @cache
-def _own_runtimes(pythons: tuple[tuple[str, str], ...]) -> Runtimes:
+def _own_runtimes(pythons: tuple[tuple[str, str], ...], target_options: tuple[tuple[str, str], ...]) -> Runtimes:
     """Those of one process of the pool. They end with it."""
-    return Runtimes(dict(pythons))
+    return Runtimes(dict(pythons), dict(target_options))
 
 
 def _report(entries: list[Entry], flags: argparse.Namespace, output_format: str) -> None:

@@ -67,23 +67,30 @@ def _check_usage(parser: argparse.ArgumentParser, flags: argparse.Namespace) -> 
         parser.error("name the model and the file to write, or pass --check to only look")
     if flags.check and (flags.inputs or flags.expect or flags.against or flags.verify == "run"):
         parser.error("--check does not run the models, so it takes no --inputs, --expect, --against or --verify run")
+    if flags.check and flags.rest:
+        parser.error("--check writes nothing, so it takes no --rest")
     if flags.quiet and flags.verbose:
         parser.error("--quiet and --verbose exclude each other")
 
 
 def _run(flags: argparse.Namespace) -> int:
+    from . import terminal
+
     if flags.list_rules or flags.explain is not None:
         from ..report import catalogue
         from ..rewriter import registry
-        from . import terminal
 
         rules = registry.all_rules().values()
         terminal.write(
             catalogue.listing(rules) if flags.list_rules else catalogue.explanation(registry.named(flags.explain))
         )
         return 0
-    options, output_format = settings.merged(flags, settings.read(Path.cwd()))
-    with Runtimes(options.pythons) as runtimes:
+    stored = settings.read(Path.cwd(), flags.config)
+    options, output_format = settings.merged(flags, stored)
+    flags.rest = flags.rest or stored.get("rest")
+    for warning in settings.overridden(flags):
+        terminal.show([[("warning: ", "yellow"), (warning, "")]], stderr=True)
+    with Runtimes(options.pythons, options.target_options) as runtimes:
         if options.runtime_targets and runtimes.baseline.is_installed:
             # The runtime then loads on another core while this process imports onnx.
             runtimes.baseline.worker.start()

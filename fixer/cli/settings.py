@@ -1,14 +1,16 @@
-"""Merges the flags with `[tool.onnx-fixer]` of the nearest pyproject.toml that has it."""
+"""Merges the flags with `[tool.onnx-fixer]` of the nearest pyproject.toml that has it, or with `--config`."""
 
 from __future__ import annotations
 
 import argparse
 import tomllib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from .. import metrics
 from ..errors import UsageError
-from ..options import FORMATS, VERIFY_MODES, Options, default_targets, dimensions, names, require_known
+from ..options import FORMATS, VERIFY_MODES, Options, constant, default_targets, dimensions, names, require_known
 from ..text import unknown_name
 
 _NAMES, _SWITCH, _TEXT = ((list, str), "a list of names"), ((bool,), "true or false"), ((str,), "a text")
@@ -31,24 +33,39 @@ _SETTINGS: dict[str, tuple[tuple[type, ...], str]] = {
     "opset": ((int,), "a whole number"),
     "without": _NAMES,
     "only-operators": _NAMES,
+    "target-option": ((dict,), 'a table, such as { TARGET.KEY = "VALUE" }'),
+    "max-rank": ((int,), "a whole number"),
+    "outputs": _NAMES,
+    "set": ((dict,), "a table, such as { use_cache_branch = true }"),
+    "rest": _TEXT,
+    "metric": ((dict, list, str), "a table, such as { cosine = 0.99 }"),
 }
 
 
-def read(folder: Path) -> dict[str, Any]:
+def read(folder: Path, config: str | None = None) -> dict[str, Any]:
+    """Those of the file `config`, or else of the nearest pyproject.toml that has any."""
+    if config is not None:
+        document = _document(Path(config))
+        table = _own_table(document, Path(config))
+        return _validated(document if table is None else table, Path(config))
     for path in (parent / "pyproject.toml" for parent in (folder, *folder.parents)):
-        if not path.is_file():
-            continue
-        try:
-            tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool")
-        except (OSError, ValueError) as error:
-            raise UsageError(f"cannot read the settings in {path}: {error}") from error
-        if not isinstance(tools, dict):
-            continue
-        if "onnx_fixer" in tools:
-            raise UsageError(f"{path}: the table is [tool.onnx-fixer], with a hyphen")
-        if "onnx-fixer" in tools:
-            return _validated(tools["onnx-fixer"], path)
+        if path.is_file() and (table := _own_table(_document(path), path)) is not None:
+            return _validated(table, path)
     return {}
+
+
+def _document(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read the settings in {path}: {getattr(error, 'strerror', error)}") from error
+
+
+def _own_table(document: dict[str, Any], path: Path) -> object:
+    tools = document.get("tool")
+    if isinstance(tools, dict) and "onnx_fixer" in tools:
+        raise UsageError(f"{path}: the table is [tool.onnx-fixer], with a hyphen")
+    return tools.get("onnx-fixer") if isinstance(tools, dict) else None
 
 
 def _validated(table: object, path: Path) -> dict[str, Any]:
@@ -61,7 +78,7 @@ def _validated(table: object, path: Path) -> dict[str, Any]:
             raise UsageError(f"{path}: the setting {key!r} must be {_SETTINGS[key][1]}")
     # A path in the settings starts at their folder.
     pythons = {name: str(path.parent / str(python)) for name, python in table.get("runtime-python", {}).items()}
-    return table | {"runtime-python": pythons}
+    return table | {"runtime-python": pythons} | ({"rest": str(path.parent / table["rest"])} if "rest" in table else {})
 
 
 def merged(flags: argparse.Namespace, settings: dict[str, Any]) -> tuple[Options, str]:
@@ -85,11 +102,39 @@ def merged(flags: argparse.Namespace, settings: dict[str, Any]) -> tuple[Options
         without=names(choice("without", ())),
         only_operators=None if only is None else names(only),
         pythons=pythons | dict(flags.runtime_python or ()),
+        target_options=_target_options(settings, targets) | dict(flags.target_option or ()),
+        max_rank=choice("max-rank"),
+        outputs=names(choice("outputs", ())),
+        bindings={
+            name: constant(name, value) for name, value in (settings.get("set", {}) | dict(flags.set or ())).items()
+        },
+        metrics=metrics.parsed(choice("metric", ())),
         **_rules(flags, settings),
         **_sizes(flags, settings),
     )
     require_known("format", choice("format", "text"), FORMATS)
     return options, choice("format", "text")
+
+
+def _target_options(settings: dict[str, Any], targets: Sequence[str]) -> dict[str, str]:
+    """TOML reads `TARGET.KEY` as a table within the table. Those of other targets are left out."""
+    found: dict[str, str] = {}
+    for name, value in settings.get("target-option", {}).items():
+        found |= (
+            {f"{name}.{key}": str(each) for key, each in value.items()}
+            if isinstance(value, dict)
+            else {name: str(value)}
+        )
+    return {name: value for name, value in found.items() if name.partition(".")[0] in targets}
+
+
+def overridden(flags: argparse.Namespace) -> Iterator[str]:
+    """A warning for each name that a flag is given other values for."""
+    for flag in ("pin", "shape", "dim", "set", "target-option", "runtime-python"):
+        pairs = getattr(flags, flag.replace("-", "_")) or ()
+        for name, last in dict(pairs).items():
+            if any(other == name and value != last for other, value in pairs):
+                yield f"--{flag} names {name!r} more than once; the last holds, {name}={last}"
 
 
 def _verify_mode(flags: argparse.Namespace, settings: dict[str, Any]) -> str:
@@ -118,5 +163,8 @@ def _sizes(flags: argparse.Namespace, settings: dict[str, Any]) -> dict[str, Any
         "usual_dims": settings.get("dim", {}),
         "shapes": {name: dimensions(name, dims) for name, dims in (settings.get("shape", {}) | shapes).items()},
         "pins": settings.get("pin", {}) | pins,
-        "optional_names": frozenset({*settings.get("shape", ()), *settings.get("pin", ())} - {*shapes, *pins}),
+        "optional_names": frozenset(
+            {name for key in ("shape", "pin", "set") for name in settings.get(key, ())}
+            - {*shapes, *pins, *dict(flags.set or ())}
+        ),
     }

@@ -65,11 +65,29 @@ class OpenFile:
         return data
 
 
+class GrowingFile:
+    """A temporary file for new weights. It lasts as long as a span of it does."""
+
+    def __init__(self) -> None:
+        self._handle = tempfile.TemporaryFile()  # noqa: SIM115  (closed with this object)
+        weakref.finalize(self, self._handle.close)
+        self._lock = threading.Lock()
+
+    def append(self, data: bytes) -> Span:
+        with self._lock:
+            return Span(self, self._handle.seek(0, os.SEEK_END), self._handle.write(data))
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self._lock:
+            self._handle.seek(offset)
+            return self._handle.read(length)
+
+
 @dataclass(frozen=True)
 class Span:
     """A run of bytes that is read only when needed."""
 
-    source: bytes | OpenFile
+    source: bytes | OpenFile | GrowingFile
     offset: int
     length: int
 

@@ -452,6 +452,10 @@ class Edit:
             self.touch(node)
         value.name = value.scope.fresh_name(value.name)
 
+    def release(self, value: Value) -> None:
+        """It goes with this edit, and what computes it, unless something reads it by then."""
+        self._released.append(value)
+
     def finish(self) -> None:
         """Remove what only the changed nodes had read."""
         while self._released:

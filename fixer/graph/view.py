@@ -340,6 +340,8 @@ class Model:
         """The plans by which traced sizes were freed, for the check of their rows."""
         self.solved_conditions: list[Condition] | None = None
         """Set once the inputs are declared in solved form. Inference then reads a name such as `past+length`."""
+        self.max_rank: int | None = None
+        """The highest rank that a demand allows."""
         self.opset_limits: dict[str, int] = {}
         """The opsets that a demand has set, and that no repair may pass."""
         self.possible_opsets: dict[str, tuple[int, int]] = {}

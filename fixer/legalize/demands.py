@@ -16,7 +16,7 @@ from ..options import Options
 from ..rewriter import registry
 from ..rewriter.rule import BaseRule
 from ..runtimes.runtime import Runtime
-from . import older
+from . import older, retyping
 
 
 class Insistence(enum.Enum):
@@ -95,13 +95,17 @@ class Without(Demand):
         self._banned = frozenset("" if name == "ai.onnx" else name for name in options.without)
         self._only = None if options.only_operators is None else {"Constant", *options.only_operators}
         own = {name for domain, op, _ in model.calls for name in (domain, op)}
-        for name in (*options.without, *(options.only_operators or ())):
+        self._types = retyping.banned_types(options)
+        operators = [name for name in options.without if retyping.type_named(name) is None]
+        for name in (*operators, *(options.only_operators or ())):
             _require_known(name, own)
 
     def objection(self, node: Node) -> Failure | None:
         names = {node.op, node.domain, f"{node.domain or 'ai.onnx'}.{node.op}"}
         if banned := names & self._banned:
             return self.failure(FailureKind.OPERATOR, f"the model must do without {min(banned) or 'ai.onnx'}", node)
+        if node.function and any(value.fact.dtype in self._types for value in (*node.inputs, *node.outputs)):
+            return self.failure(FailureKind.OPERATOR, "its function takes a type that the model must do without", node)
         if self._only is not None and self._only.isdisjoint(names):
             return self.failure(FailureKind.OPERATOR, f"{node.op} is not among the operators that are allowed", node)
         return None
@@ -119,6 +123,23 @@ def _require_known(name: str, own: Collection[str]) -> None:
         raise UsageError(
             f"unknown operator or domain {name!r}" + "".join(f"; did you mean {known[c]!r}?" for c in close)
         )
+
+
+def exceeds(node: Node, max_rank: int | None) -> bool:
+    return max_rank is not None and any((value.fact.rank or 0) > max_rank for value in (*node.inputs, *node.outputs))
+
+
+class WithinRank(Demand):
+    """For a node that the rule `max-rank` does not take as it is. What a lowering writes for it, the rule may."""
+
+    insistence = Insistence.LEAVES_TO_THE_RUN
+
+    def objection(self, node: Node) -> Failure | None:
+        limit = node.scope.model.max_rank
+        is_new = node.made_by and node.origin and node.origin[1] != node.op
+        if not exceeds(node, limit) or is_new or node.is_op("Reshape", "Unsqueeze", "Squeeze", "Identity", "Constant"):
+            return None
+        return self.failure(FailureKind.OPERATOR, f"it has a tensor of more than {limit} axes", node)
 
 
 class Declared(Demand):

@@ -28,10 +28,11 @@ from ..verify.candidate import Candidate
 from ..verify.executor import Version
 from ..verify.target_runs import TargetRun, run_in_target
 from . import stamps
-from .demands import AtOpset, Blamed, Declared, Demand, Insistence, Without
+from .demands import AtOpset, Blamed, Declared, Demand, Insistence, WithinRank, Without, exceeds
 from .legalizer import Legalizer, in_order
 from .narrowing import Culprit, Narrowing
 from .probing import Probe, has_suspects
+from .retyping import WithoutTypes, banned_types
 
 _BLAMED_PER_CULPRIT = 4
 _SMALL_MODEL = 100
@@ -96,6 +97,7 @@ class Fitting:
         used = {domain for (domain, _, _), count in self._model.calls.items() if count}
         self._once_used_domains = used | set(self._options.without)
         self._is_probing = False
+        self._retyping = [WithoutTypes(banned)] if (banned := banned_types(self._options)) else []
         self._nodes_at_first = sum(node.op != "Constant" for node in self._model.nodes())
 
     def run(self) -> Candidate:
@@ -124,6 +126,10 @@ class Fitting:
         options, demands = self._options, len(self.legalizer.demands)
         if options.without or options.only_operators is not None:
             self.legalizer.demands.insert(0, Without(options, self._model))
+        limits_of_rank = [options.max_rank, *(target.runtime.target.max_rank for target in self.targets)]
+        self._model.max_rank = min(filter(None, limits_of_rank), default=None)
+        if any(exceeds(node, self._model.max_rank) for node in self._model.nodes()) or options.max_rank:
+            self.legalizer.demands.insert(0, WithinRank())
         if options.opset:
             self._apply(stamps.to_opset(self._model, "", options.opset, f"opset {options.opset} is asked for"))
         for target in self.targets:
@@ -152,6 +158,7 @@ class Fitting:
         refusing = [target for target in failing if self.result_in(target).fails]
         return (
             self._try_workarounds(refusing)
+            or any(self._try_left_behind(target) for target in refusing)
             or (self._try_every_node(refusing) if self._is_small else self._try_named_operators(refusing))
             or self._try_solved_sizes(refusing)
             or self._try_named_nodes(refusing)
@@ -233,8 +240,23 @@ class Fitting:
         is_dynamic = any(value.fact.static_shape is None for value in self._model.main.definitions())
         return is_dynamic and failure is not None and failure.kind is not FailureKind.WRONG_VALUES
 
+    def _try_left_behind(self, target: TargetState) -> bool:
+        """A device names all that falls back. Those that it takes alone are blamed for where they stand."""
+        failure = self.result_in(target).worst
+        if failure is None or not failure.left_behind:
+            return False
+        assert target.probe is not None and target.blamed is not None
+        target.probe.covered_operators |= {op for op, _ in failure.left_behind}
+        if self._mend():
+            return True
+        names = {name for _, name in failure.left_behind}
+        named = [node for node in self._model.nodes() if node.name and node.name in names]
+        target.is_blocked = any(self._blocks(node, target) for node in self.legalizer.unresolved if not node.removed)
+        target.blamed.nodes |= {node: failure for node in named if node not in self.legalizer.unresolved}
+        return not target.is_blocked and self._mend()
+
     def _named_nodes(self, targets: Sequence[TargetState]) -> Iterator[tuple[TargetState, Failure, Node]]:
-        for target in () if self._is_small else targets:
+        for target in () if self._is_small else (each for each in targets if not each.is_blocked):
             failure = self.result_in(target).worst
             if failure is not None and failure.node is not None and not failure.node.removed:
                 yield target, failure, failure.node
@@ -301,7 +323,8 @@ class Fitting:
             return dataclasses.replace(earlier[0], is_final=True)
         inner = next((names for seen, names in target.miscomputed if seen is failure), ())
         narrowing = Narrowing(self.candidate, target.runtime, failure, inner)
-        culprit = narrowing.culprit(failure.node if self._blocks(failure.node, target) else None)
+        unresolved = (node for node in self.legalizer.unresolved if not node.removed and target.is_blocked)
+        culprit = narrowing.culprit(next((n for n in (failure.node, *unresolved) if self._blocks(n, target)), None))
         if culprit is not None and is_about_values:
             names = tuple(value.name for value in culprit.nodes[-1].outputs if value)
             seen = dataclasses.replace(failure, cause=culprit.failure.cause, mismatch=culprit.failure.mismatch)
@@ -360,7 +383,7 @@ class Fitting:
     def _mend(self) -> bool:
         """Sweep the model with the demands so far. Whether it changed."""
         helped = [target.runtime for target in self.targets if target.effort]
-        rules = in_order([*filter(_stays_on, self._rules), *self._workarounds(helped), self.legalizer])
+        rules = in_order([*filter(_stays_on, self._rules), *self._workarounds(helped), self.legalizer, *self._retyping])
         outcome = self._rewriter.mend(rules, keeps_notes=True)
         self._apply(stamps.without_imports(self._model, self._once_used_domains))
         if self._options.opset and not outcome.is_refused:
@@ -378,7 +401,7 @@ def _stays_on(rule: BaseRule) -> bool:
         return False
     if isinstance(rule, ModelRule):
         return rule.stage == "facts"
-    return rule.target != "spec" or rule.order >= Phase.REFUSAL
+    return rule.is_lowering or rule.target != "spec" or rule.order >= Phase.REFUSAL
 
 
 def _wrong_value(failure: Failure) -> Hashable:

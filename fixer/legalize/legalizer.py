@@ -17,10 +17,11 @@ from ..report import wording
 from ..rewriter import registry
 from ..rewriter.context import Context
 from ..rewriter.rule import BaseRule, Phase, Problem, Repair, Rule
-from . import older
-from .demands import AtOpset, Blamed, Demand, Insistence, Valid
+from . import older, retyping
+from .demands import AtOpset, Blamed, Demand, Insistence, Valid, exceeds
 from .lowering import Lowering
 from .search import Allowance, Objection, Obstacles, Plan, Search, Toolbox
+from .tail import REST_ADVICE, is_in_the_tail
 
 # Before this a Constant holds only floats, so no lowering is tried.
 _OLDEST_WITH_INTEGERS = 9
@@ -62,7 +63,9 @@ class Legalizer(Rule):
     @cached_property
     def _toolbox(self) -> Toolbox:
         lowerings = cast(list[Lowering], registry.chosen_lowerings(self._options))
-        return Toolbox(lowerings, self.demands, self._objection, self._spent)
+        return Toolbox(
+            lowerings, self.demands, self._objection, self._spent, frozenset(retyping.banned_types(self._options))
+        )
 
     def match(self, node: Node, context: Context) -> Problem | None:
         awaits_conversion = node.read_as and node.domain not in context.model.opset_limits
@@ -109,9 +112,11 @@ class Legalizer(Rule):
         return None
 
     def _is_ready_for(self, demand: Demand, node: Node) -> bool:
-        """A runtime sees a node only in the model's opset, and a body only once its nodes are legal."""
+        """A runtime sees a node only in the model's opset and ranks, and a body once its nodes are legal."""
         if not demand.runtime_name:
             return True
+        if exceeds(node, node.scope.model.max_rank):
+            return False
         runs_bodies = demand.insistence is Insistence.LEAVES_TO_THE_RUN
         return not node.read_as and not (runs_bodies and self._awaits_inner_nodes(node))
 
@@ -136,7 +141,9 @@ class Legalizer(Rule):
             why.append(wording.of_conflict(demand.runtime_name, other))
         message = wording.of_failure(failure) + (f" ({'; '.join(why)})" if why else "")
         is_note = demand.insistence is Insistence.NOTES
-        return Problem(message, advice=demand.advice, note=is_note, by=_Named(demand.name)), obstacles
+        is_cut_off = demand.insistence is Insistence.REFUSES and demand is not self._valid and is_in_the_tail(node)
+        advice = demand.advice + f"; {REST_ADVICE}" * is_cut_off
+        return Problem(message, advice=advice, note=is_note, by=_Named(demand.name)), obstacles
 
     def _plan(
         self, node: Node, context: Context, demand: Demand, failure: Failure, may_rise: bool
@@ -189,13 +196,19 @@ class Legalizer(Rule):
             if made.op == node.op and not first.recurses and not node.function:
                 self._spent[made] = self._spent.get(node, frozenset()) | {first.name}
         caution = next((lowering.unsafe for lowering in plan.lowerings if lowering.unsafe), "")
-        narrows = bool(caution) and demand.computes_in_float32
+        error = max(lowering.error for lowering in plan.lowerings)
+        narrows = bool(caution) and demand.computes_in_float32 and not error
         meaning = first.meaning and partial(first.meaning, _frozen(node))
         apply = partial(plan.apply, node)
         for made, _ in plan.nodes if caution else ():
             made.is_narrowed = any(value.fact.dtype == dtypes.INT32 for value in made.outputs)
         repair = Repair(
-            _summary(node, plan) + _price(plan), apply, "" if narrows else caution, meaning=meaning, narrows=narrows
+            _summary(node, plan) + _price(plan),
+            apply,
+            "" if narrows else caution,
+            meaning=meaning,
+            narrows=narrows,
+            error=error,
         )
         return Problem(wording.of_failure(failure), repair, note=demand.insistence is Insistence.NOTES, by=first)
 

@@ -12,7 +12,7 @@ from ..graph.view import Node, Value
 from ..rewriter.rule import BaseRule
 
 _T = TypeVar("_T")
-_OF_TYPES = (FailureKind.TYPE, FailureKind.WRONG_VALUES)
+_OF_TYPES = (FailureKind.TYPE, FailureKind.WRONG_VALUES, FailureKind.FALLBACK)
 Results = Value | Sequence[Value | None]
 
 
@@ -24,6 +24,7 @@ class Lowering(BaseRule):
     domain: ClassVar[str]
     variants: ClassVar[tuple[Any, ...]]
     unsafe: ClassVar[str]
+    error: ClassVar[float]
     retypes: ClassVar[bool]
     recurses: ClassVar[bool]
     kinds: ClassVar[frozenset[FailureKind]]
@@ -50,6 +51,7 @@ def lowering(
     cures: Sequence[str] = (),
     kinds: Iterable[FailureKind] | None = None,
     absorbs: Callable[[Node], Node | None] | None = None,
+    error: float = 0.0,
 ) -> Callable[[Callable[..., Results]], type[Lowering]]:
     """Make a lowering of a function that takes a builder and a node, and returns the node's results.
 
@@ -59,7 +61,7 @@ def lowering(
     keeps the operator and changes its types, and `recurses` one that may be applied to its own nodes. `cures` are
     error messages, as for a rule. `kinds` are the failures that it may cure; it is also tried where the kind is not
     known. `absorbs(node)` finds an earlier node that the lowering makes needless; it is then also tried where a
-    demand objects to that one.
+    demand objects to that one. `error` is how far an approximation, which must be `unsafe`, may be off.
     """
     for op in operators.split() if domain in schemas.STANDARD_DOMAINS and not is_foreign else ():
         if not schemas.history(op, domain):
@@ -74,6 +76,7 @@ def lowering(
             "domain": domain,
             "variants": tuple(variants),
             "unsafe": unsafe,
+            "error": error,
             "retypes": retypes,
             "recurses": recurses,
             "order": order,

@@ -177,7 +177,12 @@ class Narrowing:
         got = [runtime.target.conformed(a, b, runtime) for a, b in zip(got, wanted)]
         expected = [ANY if region.fact(name).marks & RANDOM else b for name, b in zip(region.outputs, wanted)]
         rerun = partial(executor.run_region, executor.runtimes.evaluators[0], region)
-        found = compare.outputs(got, expected, self._tolerance, noise=partial(noise.measured, rerun, feeds[-1]))
+        found = compare.outputs(
+            got,
+            expected,
+            self._tolerance,
+            noise=partial(noise.measured, rerun, feeds[-1], in_float16=runtime.target.computes_in_float16),
+        )
         wrong = compare.first_mismatch(found)
         if wrong is None or ties.explain(executor, region, runtime, feeds[-1], self._tolerance):
             return None

@@ -125,7 +125,11 @@ class Probe(Demand):
 
     def _difference(self, region: Region, cases: Sequence[Case], runs: Runs, wanted: Runs) -> Failure | None:
         runtime, types = self._runtime, {dtypes.FLOAT, *(fact.dtype for fact in region.facts.values())}
-        rerun = partial(self._executor.run_region, wanted.runtime, region)
+        is_half = runtime.target.computes_in_float16
+        types |= {dtypes.FLOAT16} if is_half else set()
+        measure = partial(
+            noise.measured, partial(self._executor.run_region, wanted.runtime, region), in_float16=is_half
+        )
         for case, result, expected in zip(cases, runs.results, wanted.results):
             if isinstance(expected, RunError):
                 continue
@@ -137,7 +141,7 @@ class Probe(Demand):
                 [runtime.target.conformed(a, b, runtime) for a, b in zip(result, expected)],
                 list(map(_within_the_domain, expected)),
                 tolerances.for_region(region, types, case, expected),
-                noise=partial(noise.measured, rerun, case.feeds) if any_has_sums(region.operators) else None,
+                noise=partial(measure, case.feeds) if is_half or any_has_sums(region.operators) else None,
             )
             if wrong := compare.first_mismatch(found):
                 return miscomputed(runtime, f"on {case.values.value}, its output", wrong[1])

@@ -66,6 +66,7 @@ def write(folder: Path, candidate: Candidate, runtime: Runtime, narrowing: Narro
         "inputs": region.inputs,
         "outputs": names,
         "optimize": True,
+        "options": runtime.options,
         "shapes": [{name: list(np.shape(array)) for name, array in each.items()} for each in feeds],
         "tolerance": min(tolerance_in(candidate, runtime).relative, 1e-3),
         "loose_shapes": runtime.target.conformed(first[None], first, runtime).shape == first.shape,

@@ -11,6 +11,7 @@ import onnx
 from .. import limits
 from ..errors import Inapplicable
 from ..failures import Failure, FailureKind
+from ..graph import dtypes
 from ..graph.edit import Checkpoint, Edit
 from ..graph.view import Node, Value
 from ..report import wording
@@ -59,6 +60,7 @@ class Toolbox:
     """The first demand that a node does not meet."""
     spent: Mapping[Node, frozenset[str]]
     """For a node that a lowering wrote, the lowerings that led to it. They would only write it again."""
+    banned_types: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,7 @@ class Search:
         lowering, checkpoint = attempt.lowering, self._edit.checkpoint(node)
         try:
             results = guarded(lowering, node, self._write, attempt, node)
-            self._screen(checkpoint, own)
+            self._screen(checkpoint, own, retypes=lowering.retypes)
             self._budget -= len(path) < 2
             used = self._legalize(checkpoint, results, (*path, (lowering, node.op)), attempt.lowers_further)
         except Inapplicable as reason:
@@ -192,11 +194,14 @@ class Search:
             raise
         return _Written([lowering, *used], results, checkpoint)
 
-    def _screen(self, checkpoint: Checkpoint, own: costs.Estimate | None) -> None:
+    def _screen(self, checkpoint: Checkpoint, own: costs.Estimate | None, *, retypes: bool) -> None:
         """What the new nodes show without asking any runtime."""
         nodes = checkpoint.new_nodes()
         if not self._may_have_doubles and costs.has_doubles(nodes):
-            self.obstacles.needs_doubles = True
+            self.obstacles.needs_doubles = dtypes.DOUBLE not in self._toolbox.banned_types
+            raise Inapplicable
+        kept = (made for made in nodes if made.function_key == checkpoint.node.function_key and made.op != "Cast")
+        if any(made.inputs[0].fact.dtype in self._toolbox.banned_types for made in kept if retypes):
             raise Inapplicable
         if own is not None and len(nodes) < _NODES_TO_WRITE_TWICE:
             cost = costs.estimate(nodes)

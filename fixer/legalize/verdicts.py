@@ -21,6 +21,7 @@ from ..verify.target_runs import TargetRun
 from . import reproducer, trials
 from .fitting import Fitting, Narrowed, TargetState
 from .narrowing import Culprit, Narrowing
+from .tail import REST_ADVICE, is_in_the_tail
 
 Outcome = Literal["runs", "builds", "loads", "fails", "not tried"]
 _PARAMETER_ELEMENTS = 8
@@ -55,7 +56,19 @@ class Verdicts:
             return
         narrowing = narrow_integers.needs(self._candidate.model, bits_of)
         self._log.needs += narrowing.conditions
-        if narrowing.node is not None:
+        if (
+            narrowing.node is not None
+            and narrowing.node.is_narrowed
+            and not self._candidate.options.unsafe
+            and not any(r.target.integer_bits(narrowing.node, r) for r in runtimes)
+        ):
+            self._log.refuse(
+                "narrow-integers",
+                "its integers may outgrow int32, whatever the inputs are",
+                "allow int64, or pass --unsafe",
+                narrowing.node,
+            )
+        elif narrowing.node is not None:
             message = (
                 f"its integers may outgrow the {bits_of(narrowing.node)} bits that they are computed in, on any input"
             )
@@ -91,21 +104,25 @@ class Verdicts:
         run = self._fitting.result_in(target)
         for compared in run.comparisons if self._candidate.options.verify == "run" else ():
             log.add(compared)
+        log.add_measurements(run.measurements)
         return self._failed(target, run.worst) if run.fails and run.worst else self._passed(run)
 
     def _passed(self, run: TargetRun) -> Outcome:
         runtime, log, candidate = run.runtime, self._log, self._candidate
         was_run = candidate.options.verify == "run"
         log.notes += [wording.of_minor_failure(failure) for failure in run.failures[:1]]
-        if not runtime.target.runs:
+        tried = runtime.target.how_it_was_tried(runtime)
+        for remark in run.remarks:
+            log.add_finding(Finding(runtime.target.refusal, "note", remark, "pass --without for those that are slow"))
+        if not runtime.target.runs_whole_models(runtime):
             only = f"; values checked in {candidate.runtimes.evaluators[0].name} only" * was_run
-            log.checks.append(f"{runtime.name} builds{only}")
+            log.checks.append(f"{runtime.name}: {tried}" if tried and was_run else f"{runtime.name} builds{only}")
             return "builds"
         if not run.samples_run or not was_run:
             log.checks.append(f"loads in {runtime}")
             return "loads"
         optimized = ", with its optimizer off and on" * (runtime is candidate.runtimes.baseline)
-        unlike = f", {runtime.target.unlike_its_users}" if runtime.target.unlike_its_users else ""
+        unlike = f", {tried}" if tried else ""
         log.checks.append(f"runs in {runtime} on {counted(run.samples_run, 'input')}{optimized}{unlike}")
         log.has_run = True
         return "runs"
@@ -123,6 +140,11 @@ class Verdicts:
             return "loads"
         finding = self._refusal(target, failure, narrowed.culprit, node)
         log.add_finding(finding, summary=wording.summary_of(failure))
+        for other, unresolved in self._fitting.legalizer.unresolved.items() if failure.left_behind else ():
+            if other is not node and not other.removed and unresolved.failure.owner == failure.owner:
+                log.add_finding(
+                    self._refusal(target, unresolved.failure, None, other), summary=wording.summary_of(failure)
+                )
         if self._folder is not None and narrowed.culprit is not None:
             folder = self._folder / runtime.name if len(self._fitting.targets) > 1 else self._folder
             said = reproducer.write(folder, self._candidate, runtime, narrowed.narrowing, narrowed.culprit)
@@ -151,8 +173,9 @@ class Verdicts:
         return next((each for each in inner if each in self._fitting.legalizer.unresolved), node)
 
     def _refusal(self, target: TargetState, failure: Failure, culprit: Culprit | None, node: Node | None) -> Finding:
-        rule, advice = target.runtime.target.refusal, self._advice(target, culprit)
-        message = wording.of_failure(culprit.failure if culprit else failure)
+        rule, advice = target.runtime.target.refusal, self._advice(target, culprit, node)
+        misses_a_bound = failure.mismatch is not None and failure.mismatch.aspect == "metric"
+        message = wording.of_failure(culprit.failure if culprit and not misses_a_bound else failure)
         if node is None:
             return Finding(rule, "refused", f"{message}; no part of the model fails by itself", advice)
         if culprit is not None and culprit.is_drift:
@@ -166,12 +189,14 @@ class Verdicts:
             message += f"; {wording.of_conflict(target.runtime.name, unresolved.conflicting_target)}"
         return Finding(rule, "refused", message, advice, *place)
 
-    def _advice(self, target: TargetState, culprit: Culprit | None) -> str:
+    def _advice(self, target: TargetState, culprit: Culprit | None, node: Node | None) -> str:
         advice = f"export the node in another way, or try a newer {target.runtime.name}"
         if culprit is not None and target.probe is not None and self._has_dynamic_inputs(culprit):
             failure = trials.classified(culprit.failure, culprit.region, culprit.feeds[-1], target.probe.takes)
             if failure.kind is FailureKind.DYNAMIC_SIZE:
                 advice = "give the inputs the sizes that you use, with --pin or --shape: at fixed sizes this part runs"
+        if node is not None and is_in_the_tail(node):
+            advice += f"; {REST_ADVICE}"
         return advice + ("" if self._folder else "; --reproducer FOLDER writes the smallest model that fails")
 
     def _has_dynamic_inputs(self, culprit: Culprit) -> bool:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from ..results import Finding, Record, Verification
 from ..text import counted
+from . import wording
 
 Verdict = Literal["sound", "repaired", "repairable", "refused", "error"]
 
@@ -71,6 +72,8 @@ def closing(entry: Entry) -> str:
         done = (
             "No fault found, and unchanged; not run" if verification.assurance == "not run" else "Sound, and unchanged"
         )
+    moved = (m for m in verification.measurements if m.metric == "top1" and m.given and m.value != 1)
+    changes += "".join(f" {wording.of_changed_classes(each)}" for each in list(moved)[:1])
     return f"{done}.{changes}" + (f" Wrote {result.destination}." if result.destination else "")
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
 from ..graph.facts import declared_text
-from ..results import Divergence, Finding, Record, Verification
+from ..results import Divergence, Finding, MendingStep, Record, Verification
 from ..text import counted, printable
-from . import picture, plot
+from . import picture, plot, steps, wording
 from .diff import changed_lines
 from .entry import Entry, closing, place_of
 from .text import figure
@@ -61,6 +61,8 @@ def _section(entry: Entry) -> Iterator[str]:
     yield _table(("status", "rule", "places"), ((*key, count) for key, count in counts.items()))
     if result.verification.mode != "none":
         yield f"<h2>Verification</h2>{_verification(result.verification)}"
+    if result.verification.mending:
+        yield from _mending(result.verification.mending)
     if result.verification.divergence is not None:
         yield from _divergence(result.verification.divergence)
     if result.conditions:
@@ -91,9 +93,25 @@ def _verification(verification: Verification) -> str:
         )
         for comparison in verification.comparisons
     ]
+    notes.append(("measured", tuple(map(wording.of_measurement, verification.measurements))))
     items = "".join(f"<li><b>{kind}</b>: {_safe(text)}</li>" for kind, texts in notes for text in texts)
     targets = _table(("runtime", "version", "outcome"), ((t.name, t.version, t.outcome) for t in verification.targets))
     return f"<ul>{items}</ul>{targets}" + _table(("compared", "with", "sizes", "largest difference", "outcome"), rows)
+
+
+def _mending(tried: Sequence[MendingStep]) -> Iterator[str]:
+    yield f"<h2>The mixes that were tried</h2>{steps.draw(tried)}"
+    rows = (
+        (
+            f"{number}{' (chosen)' * step.is_chosen}",
+            step.title,
+            f"{step.metric} {wording.of_value(step.metric, step.value)}",
+            f"{step.bytes:,}",
+            f"{step.seconds * 1000:.3g}",
+        )
+        for number, step in enumerate(tried, 1)
+    )
+    yield _table(("step", "sites", "metric", "bytes", "ms a run"), rows)
 
 
 def _divergence(divergence: Divergence) -> Iterator[str]:

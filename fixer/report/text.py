@@ -57,6 +57,10 @@ def _verification(verification: Verification, *, brief: bool) -> Iterator[Line]:
     if verification.checks and not brief:
         yield [("passed     ", "green"), ("; ".join(verification.checks), "")]
     yield from _comparisons(verification.comparisons)
+    for step in verification.mending:
+        yield [("chosen     ", "green") if step.is_chosen else ("tried      ", "dim"), (wording.of_step(step), "")]
+    for found in sorted(verification.measurements, key=lambda each: (each.holds, each.bound is None))[:_SHOWN_OUTPUTS]:
+        yield [("measured   ", "green" if found.holds else "red"), (wording.of_measurement(found), "")]
     tried = [f"{target.name} {target.version}" for target in verification.targets if target.version]
     if tried and not brief:
         yield [("runtimes   ", "dim"), (", ".join(tried), "")]

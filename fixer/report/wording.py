@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, cast
 
 from ..failures import Failure, Step
+from ..text import counted
 
 if TYPE_CHECKING:
     from ..graph.view import Node
-    from ..results import Cost
+    from ..results import Cost, Measurement, MendingStep
     from ..verify.compare import Mismatch
     from ..verify.inputs import Sample
     from ..verify.log import Compared
@@ -26,6 +28,8 @@ def of_mismatch(mismatch: Mismatch) -> str:
             return "is absent in one run only"
         case "shape" | "type":
             return f"has {mismatch.aspect} {got}, not {wanted}"
+        case "metric":
+            return of_missed_bound(cast("Measurement", got))
         case "average":
             return f"is off by {got:.0%} on average, where {wanted:.0%} is allowed"
     where = f"at {list(mismatch.index)} " if mismatch.index else ""
@@ -90,3 +94,38 @@ def of_cost(cost: Cost) -> str:
 
 def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:,.0f}" if seconds >= 0.1 else f"{seconds * 1000:.3g}"
+
+
+def of_value(metric: str, value: float | None) -> str:
+    """Rounded towards the worse side, so that it passes as a bound."""
+    if value is None:
+        return "not finite"
+    error = value if metric == "relative" else 1 - value
+    digits = min(3 - math.floor(math.log10(error)) - 1, 12) if error > 0 else 0
+    rounded = (math.ceil if metric == "relative" else math.floor)(round(value * 10**digits, 6)) / 10**digits
+    return f"{rounded:.{max(digits, 0)}f}".rstrip("0").rstrip(".") if digits > 0 else f"{rounded:.0f}"
+
+
+def of_measurement(found: Measurement) -> str:
+    samples = counted(found.samples, f"{'given' if found.given else 'generated'} sample")
+    text = f"{found.output!r}: {found.metric} {of_value(found.metric, found.value)} on {samples}"
+    worst = f", the worst {of_value(found.metric, found.worst)}" * (found.worst is not None and found.samples > 1)
+    bound = "" if found.bound is None else f"; the bound is {found.bound:.12g}"
+    return f"{text}{worst}{bound} ({found.subject} with {found.baseline})"
+
+
+def of_missed_bound(found: Measurement) -> str:
+    """What follows the name of an output."""
+    value = of_value(found.metric, found.value)
+    passing = "" if found.value is None or found.value < 0 else f"; --metric {found.metric}={value} would pass"
+    return f"has {found.metric} {value}, and the bound is {found.bound:.12g}{passing}"
+
+
+def of_changed_classes(found: Measurement) -> str:
+    changed = round((1 - (found.value or 0)) * found.samples)
+    return f"The top class of {found.output!r} changes on {changed} of {counted(found.samples, 'given sample')}."
+
+
+def of_step(step: MendingStep) -> str:
+    figures = f"{step.bytes:,} bytes, {_milliseconds(step.seconds)} ms a run"
+    return f"{step.title}: {step.metric} {of_value(step.metric, step.value)}, {figures}"

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
 from ..compatibility import ReleasedContext
+from ..errors import Inapplicable
 from ..freeing.planner import Freeing, plan
 from ..graph import convert
+from ..graph.edit import Edit
 from ..graph.facts import Fact, Shape
 from ..graph.view import Fault, Model, Node, Value
 from ..inference.declarations import Declarations
 from ..inference.symbols import Symbols
 from ..inference.trial import Evidence, fault_at, trial
 from ..inference.walker import Inference
+from ..legalize.builder import Builder
 from ..options import Options
 from ..runtimes import targets
 from ..runtimes.installed import Runtimes
@@ -49,6 +52,18 @@ class Context(ReleasedContext):
     def infer(self, node: Node) -> None:
         """Give a new node's outputs their facts."""
         self._inference.infer(node)
+
+    def can_write(self, node: Node, write: Callable[[Builder], object]) -> bool:
+        """Whether `write` builds its nodes before this one without giving up. Nothing is changed."""
+        edit = Edit(self.model, "", node, lambda _: None)
+        edit.infer, checkpoint = self.infer, edit.checkpoint(node)
+        try:
+            write(Builder(edit, node))
+        except Inapplicable:
+            return False
+        finally:
+            edit.rollback(checkpoint)
+        return True
 
     def freeing(self, traced: Mapping[Expr, int], shapes: Mapping[Value, Shape] | None = None) -> Freeing:
         """How the model works at every size of dimensions that were traced at these. Raises Stuck."""

@@ -38,6 +38,9 @@ class Outcome:
     faulty: list[Node]
     context: Context
     has_lowerings: bool = False
+    is_approximate: bool = False
+    is_requantized: bool = False
+    """Then it is meant to give other results than the original."""
 
     @property
     def solution(self) -> Solution:
@@ -79,6 +82,17 @@ class Rewriter:
     def context(self) -> Context:
         return Context(self._inference, self._options, self.runtimes)
 
+    def requantized(self, model: Model, findings: Iterable[Finding]) -> Rewriter:
+        """A rewriter that goes on from here, with a model whose precisions were changed outside it."""
+        following = Rewriter(model, self._options, self.runtimes, self._progress)
+        ledger = following.ledger
+        ledger.repaired = [*self.ledger.repaired, *findings]
+        ledger.checked_on_the_whole = (
+            self.ledger.checked_on_the_whole + len(ledger.repaired) - len(self.ledger.repaired)
+        )
+        ledger.has_lowerings, ledger.is_requantized = self.ledger.has_lowerings, True
+        return following
+
     def outcome(self, context: Context, faulty: Iterable[Node] = ()) -> Outcome:
         ledger = self.ledger
         return Outcome(
@@ -90,6 +104,8 @@ class Rewriter:
             list(faulty),
             context,
             ledger.has_lowerings,
+            ledger.is_approximate,
+            ledger.is_requantized,
         )
 
     def mend(self, rules: Sequence[BaseRule], *, keeps_notes: bool = False) -> Outcome:

@@ -47,7 +47,7 @@ class Ledger:
         self.repaired: list[Finding] = []
         self.open: dict[Finding, None] = {}
         self.same_results_if: list[Condition] = []
-        self.has_lowerings = False
+        self.has_lowerings = self.is_approximate = self.is_requantized = False
         self.checked_on_the_whole = 0
         """How many repairs change nodes in a way that no region shows."""
         self.wanted_opsets: dict[str, tuple[int, BaseRule]] = {}
@@ -111,6 +111,7 @@ class Ledger:
         self.repaired.append(finding)
         self.same_results_if += repair.same_results_if
         self.has_lowerings |= rule.is_lowering
+        self.is_approximate |= repair.error > 0
         self.checked_on_the_whole += repair.meaning is Meaning.WHOLE_MODEL and bool(edit.made or edit.constants)
         for domain, opset in edit.wanted_opsets.items():
             if domain not in self.wanted_opsets or opset > self.wanted_opsets[domain][0]:

@@ -61,6 +61,8 @@ class Repair:
     """What the node should compute: a function of its input arrays, written apart from the rewrite."""
     narrows: bool = False
     """It computes in float32 what its target would compute in float32 anyway."""
+    error: float = 0.0
+    """For an approximation, how far a result may be off."""
 
 
 @dataclass(frozen=True)

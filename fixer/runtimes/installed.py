@@ -37,7 +37,8 @@ def _idle_like(target: Target, python: str | None) -> list[Worker] | None:
 class Runtimes:
     """Each starts on first use."""
 
-    def __init__(self, pythons: Mapping[str, str] | None = None) -> None:
+    def __init__(self, pythons: Mapping[str, str] | None = None, options: Mapping[str, str] | None = None) -> None:
+        self._options = options or {}
         self._pythons = pythons or {}
         self.deadline = Deadline()
         self.baseline = self._runtime(targets.baseline())
@@ -48,7 +49,11 @@ class Runtimes:
 
     def _runtime(self, target: Target, python: str | None = None) -> Runtime:
         idle = _idle_like(target, python)
-        return Runtime(target, python, idle.pop() if idle else None, self.deadline)
+        runtime = Runtime(target, python, idle.pop() if idle else None, self.deadline)
+        runtime.options = {
+            key: self._options.get(f"{target.name}.{key}", usual) for key, usual in target.options.items()
+        }
+        return runtime
 
     def of(self, name: str) -> Runtime:
         if name == self.baseline.name and name not in self._pythons:

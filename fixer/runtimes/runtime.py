@@ -39,6 +39,8 @@ class Complaint:
     """It knows nothing of an operator's domain, so the user will register that operator."""
     kind: FailureKind = FailureKind.UNKNOWN
     """What it objects to, where the message tells."""
+    left_behind: tuple[tuple[str, str], ...] = ()
+    """For a device that names all that falls back to the CPU at once: the operator and the name of each node."""
 
 
 class Target:
@@ -60,6 +62,13 @@ class Target:
     """What it defines in the default domain beyond the spec."""
     implies: ClassVar[tuple[str, ...]] = ()
     """Targets that a model for this one must load in too."""
+    options: ClassVar[Mapping[str, str]] = {}
+    """What `--target-option` may set, with the defaults. The runner gets them in its request."""
+    computes_in_float16: ClassVar[bool] = False
+    needs_fixed_sizes: ClassVar[bool] = False
+    max_rank: ClassVar[int | None] = None
+    seconds_to_load: ClassVar[float] = limits.RUN_SECONDS
+    """For a small model. One that takes longer is taken to hang."""
     unlike_its_users: ClassVar[str] = ""
     """How our runs differ from those with its default settings. The report says it."""
     is_baseline: ClassVar[bool] = False
@@ -88,6 +97,18 @@ class Target:
     def is_suspect(self, node: Node) -> bool:
         """Which nodes of `suspects` are worth a probe."""
         return node.op in self.suspects
+
+    def runs_whole_models(self, runtime: Runtime) -> bool:
+        """False where it takes too long on this machine. Single nodes are still run."""
+        return self.runs
+
+    def how_it_was_tried(self, runtime: Runtime) -> str:
+        """For the report, where that was not on the real thing."""
+        return self.unlike_its_users
+
+    def remarks(self, printed: str) -> list[str]:
+        """Notes for the user, from what the runtime printed while it loaded a model that it takes."""
+        return []
 
     def computes_in_float32(self, runtime: Runtime) -> bool:
         """Whether it computes doubles in float32 anyway, so that writing that out loses nothing."""
@@ -138,6 +159,8 @@ class Runs:
     runtime: Runtime
     load_error: RunError | None = None
     results: list[list[Any] | RunError] = field(default_factory=list)
+    printed: str = ""
+    """While the model was loaded."""
     seconds: dict[int, float] = field(default_factory=dict)
     """By index, how long each run took, if it was timed."""
 
@@ -162,7 +185,7 @@ class Runtime:
     def __init__(
         self, target: Target, python: str | None = None, worker: Worker | None = None, deadline: Deadline | None = None
     ) -> None:
-        self.deadline = deadline or Deadline()
+        self.deadline, self.options = deadline or Deadline(), dict(target.options)
         self.target, self.python, self.name = target, python, target.name
         self.worker = worker or Worker(target.runner_path, python)
         self._preloaded: tuple[Path, bool] | None = None
@@ -231,6 +254,8 @@ class Runtime:
         weights = {tensor.name for tensor in model.graph.initializer}
         request["inputs"] = [info.name for info in model.graph.input if info.name not in weights]
         request["outputs"] = [info.name for info in model.graph.output]
+        request["options"] = self.options
+        feeds = [_in_declared_types(model, each) for each in feeds]
         request["shapes"] = [{name: getattr(array, "shape", ()) for name, array in each.items()} for each in feeds]
         fed = feeds if self.target.runs and not load_only else ()
         with _file(model, path) as file:
@@ -243,7 +268,9 @@ class Runtime:
         for each in turns:
             try:
                 if reload or not (is_loaded and self.worker.is_alive):
-                    self._ask("load", str(file), request, budget.memory, seconds=budget.seconds)
+                    seconds = self.target.seconds_to_load + max(budget.seconds - limits.RUN_SECONDS, 0)
+                    self._ask("load", str(file), request, budget.memory, seconds=min(seconds, budget.seconds))
+                    runs.printed = self.worker.printed()
             except RunError as error:
                 runs.load_error = error
                 break
@@ -288,3 +315,19 @@ def _file(model: onnx.ModelProto, path: Path | None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="fix-", ignore_cleanup_errors=True) as folder:
         Path(folder, "model.onnx").write_bytes(model.SerializeToString())
         yield Path(folder, "model.onnx")
+
+
+def _in_declared_types(model: onnx.ModelProto, feeds: Feeds) -> Feeds:
+    """All versions of a model run on the same inputs, also where a demand has changed an input's type."""
+    from ..graph import dtypes
+
+    declared = {info.name: info.type.tensor_type.elem_type for info in model.graph.input}
+    retyped = (name for name, array in feeds.items() if getattr(array, "dtype", None) in ("int64", "float64", "bool"))
+    return {
+        **feeds,
+        **{
+            name: dtypes.converted(feeds[name], declared[name])
+            for name in retyped
+            if declared.get(name) in dtypes.NUMBERS
+        },
+    }

@@ -18,7 +18,7 @@ from typing import IO, Any
 from .. import limits
 from ..errors import UsageError
 
-_KEPT_OUTPUT_BYTES = 1 << 16
+_KEPT_OUTPUT_BYTES = 1 << 20
 _SECONDS_TO_EXIT = 5
 _SECONDS_BETWEEN_LOOKS = 0.2
 # No runtime ends itself with one of these.
@@ -127,17 +127,17 @@ class Worker:
         if succeeded:
             return reply
         message, is_out_of_memory = reply
-        raise over_memory() if is_out_of_memory else _error(message, self._printed())
+        raise over_memory() if is_out_of_memory else _error(message, self.printed())
 
     def _ending(self, process: subprocess.Popen[bytes]) -> tuple[int | None, str]:
         """The exit status of a child that stopped answering, if it has ended, and what it printed."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_SECONDS_TO_EXIT)
-        ending = process.returncode, self._printed()
+        ending = process.returncode, self.printed()
         self.close()
         return ending
 
-    def _printed(self) -> str:
+    def printed(self) -> str:
         if self._log is None:
             return ""
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES, 0))

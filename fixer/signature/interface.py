@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Mapping
 
 import onnx
@@ -18,6 +19,7 @@ from ..rewriter.mend import Rewriter
 from ..sizes import samples
 from ..text import unknown_name
 from ..verify.candidate import Candidate
+from ..verify.log import Log
 
 
 def fed_ports(model: Model) -> list[Port]:
@@ -115,3 +117,13 @@ def require_met_conditions(candidate: Candidate) -> None:
             raise UsageError(
                 f"{given} breaks a condition of the model: {node.op} {node.label!r} needs {condition.brief}"
             )
+
+
+def refuse_dynamic_sizes(candidate: Candidate, log: Log) -> None:
+    """At once, for a target that takes none."""
+    symbols = [str(symbol) for symbol in candidate.outcome.symbols.inputs]
+    for target in (candidate.runtimes.of(name).target for name in candidate.options.runtime_targets):
+        if target.needs_fixed_sizes and symbols:
+            flags = " ".join(f"--pin {shlex.quote(f'{symbol}=SIZE')}" for symbol in symbols)
+            message = f"{target.name} needs fixed sizes, and the inputs leave {', '.join(symbols)} open"
+            log.refuse(target.refusal, message, f"pass {flags}, with the sizes that you will use")

@@ -29,12 +29,12 @@ def _follows_from_sizes(node: Node) -> bool:
     return bool(facts) and all(f.numbers is not None and f.marks & FED and not f.marks & _UNSURE for f in facts)
 
 
-def decided_branches(model: Model) -> Iterator[Problem]:
+def decided_branches(model: Model, cause: str = "the pinned sizes") -> Iterator[Problem]:
     for node in (node for scope in _live_scopes(model) for node in list(scope) if node.is_op("If")):
         taken, marks = next((body for body in node.bodies if body.guard == 1), None), node.inputs[0].fact.marks
         if taken is not None and not marks & _UNSURE and not node.fault and not node.removed:
             repair = Repair(f"inline its {taken.title}", partial(_inline, node, taken), meaning=Meaning.WHOLE_MODEL)
-            yield Problem("the pinned sizes decide its condition", repair, node=node)
+            yield Problem(f"{cause} decide its condition", repair, node=node)
 
 
 def _inline(node: Node, taken: Scope, edit: Edit) -> None:

@@ -81,7 +81,7 @@ class InputShape(ModelRule):
         shapes: dict[Value, Shape] = {}
         traced: dict[Expr, int] = {}
         pinned: dict[Expr, int] = {}
-        for port, dims in self._inputs.wanted.items():
+        for port, dims in (pair for pair in self._inputs.wanted.items() if not pair[0].value.removed):
             shape = list(port.value.fact.shape or ())
             for axis, (old, dim) in enumerate(zip(shape, dims)):
                 if isinstance(old, int) and dim not in ("", old):
@@ -125,5 +125,6 @@ class InputShape(ModelRule):
 
 
 def rules_for(model: Model, options: Options) -> list[ModelRule]:
-    inputs = DynamicInputs(interface.wanted_shapes(model, options))
+    wanted = interface.wanted_shapes(model, options)
+    inputs = DynamicInputs({port: dims for port, dims in wanted.items() if port.value.name not in options.bindings})
     return [inputs, InputShape(inputs)] if inputs.wanted else []

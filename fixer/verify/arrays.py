@@ -6,7 +6,7 @@ import itertools
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,11 @@ def several(given: Arrays | None) -> list[Arrays]:
     return [] if given is None else [given]
 
 
-def given_samples(outcome: Outcome, inputs: Sequence[Arrays], expect: Sequence[Arrays]) -> list[Sample]:
+def given_samples(
+    outcome: Outcome, inputs: Sequence[Arrays], expect: Sequence[Arrays], former_names: Collection[str] = ()
+) -> list[Sample]:
+    """Arrays under `former_names` that the model no longer has are left out."""
+    inputs, expect = _with_folders(inputs), _with_folders(expect)
     main, needed = outcome.model.main, [value.name for value in fed_values(outcome)]
     values, outputs = {port.value.name: port.value for port in main.inputs}, [port.value.name for port in main.outputs]
     if len(expect) > len(inputs) and (needed or len(expect) > 1):
@@ -38,15 +42,27 @@ def given_samples(outcome: Outcome, inputs: Sequence[Arrays], expect: Sequence[A
         raise UsageError(f"{len(inputs)} sets of inputs are given, and expected outputs for only {len(expect)}")
     samples = []
     for each, wanted in itertools.zip_longest(inputs, expect):
-        feeds = {} if each is None else by_name(each, needed, list(values), "input")
+        feeds = {} if each is None else by_name(each, needed, [*values, *former_names], "input")
         if missing := [name for name in needed if name not in feeds]:
             raise UsageError(f"the given inputs lack {', '.join(map(repr, missing))}")
-        feeds = {name: fitted(array, values[name]) for name, array in feeds.items()}
-        expected = None if wanted is None else by_name(wanted, outputs, outputs, "output")
-        if expected == {}:
+        feeds = {name: fitted(array, values[name]) for name, array in feeds.items() if name in values}
+        expected = None if wanted is None else by_name(wanted, outputs, [*outputs, *former_names], "output")
+        if expected is not None and expected.keys().isdisjoint(outputs):
             raise UsageError("the expected outputs hold no array")
         samples.append(Sample(feeds, sizes_of(outcome, feeds), given=True, expected=expected))
     return samples
+
+
+def _with_folders(given: Sequence[Arrays]) -> list[Arrays]:
+    """A folder stands for its .npz files, in the order of their names."""
+    found: list[Arrays] = []
+    for each in given:
+        is_folder = isinstance(each, str | os.PathLike) and os.path.isdir(each)  # noqa: PTH112
+        files = sorted(Path(each).glob("[!.]*.[nN][pP][zZ]")) if is_folder else [each]  # type: ignore[arg-type]
+        if not files:
+            raise ReadError(f"{each} holds no .npz file")
+        found += files
+    return found
 
 
 def by_name(given: Arrays, ordered: Sequence[str], known: Sequence[str], kind: str) -> dict[str, Any]:

@@ -16,10 +16,11 @@ from typing import Any
 
 from ..graph.facts import RANDOM
 from ..graph.view import Value
+from ..legalize import retyping
 from ..results import Comparison
 from ..runtimes.runtime import Runtime
 from ..sizes import algebra
-from . import compare, noise, ties
+from . import compare, noise, tasks, ties
 from .candidate import Candidate
 from .compare import ANY, Difference, Mismatch, Tolerance
 from .executor import Version
@@ -60,7 +61,7 @@ def _choices(candidate: Candidate, sample: Sample) -> Iterator[tuple[str, Versio
     first, *others = candidate.baseline_runtimes
     keeps_results = all(condition.met_by(sample.sizes) for condition in candidate.outcome.same_results_if)
     repaired = "the original" if candidate.repaired is candidate.original else "the repaired model"
-    if keeps_results:
+    if keeps_results and not candidate.outcome.is_requantized:
         yield "the original", candidate.original, first
     yield repaired, candidate.repaired, first
     yield "the result", candidate.result, candidate.runtimes.evaluators[0]
@@ -69,19 +70,37 @@ def _choices(candidate: Candidate, sample: Sample) -> Iterator[tuple[str, Versio
 
 
 def compare_with(
-    candidate: Candidate, baseline: Baseline, runtime: Runtime, outputs: Sequence[Any], tolerance: Tolerance
+    candidate: Candidate,
+    baseline: Baseline,
+    runtime: Runtime,
+    outputs: Sequence[Any],
+    tolerance: Tolerance,
+    *,
+    by_task: bool = False,
 ) -> Compared:
-    """Hold what the result gave in a runtime against the baseline."""
+    """Hold what the result gave in a runtime against the baseline. `by_task` leaves out what its user ignores."""
     sample = baseline.sample
     got = [runtime.target.conformed(a, b, runtime) for a, b in zip(outputs, baseline.outputs)]
+    if retyping.banned_types(candidate.options):
+        tolerance = tolerance.in_any_type
     # The reference does not seed every random operator, and no two runtimes draw alike.
     draws_alike = runtime is baseline.runtime and runtime is not candidate.runtimes.reference
     rows = () if draws_alike else zip(candidate.outputs, got, baseline.outputs)
     random = [value for value, a, b in rows if value.fact.marks & RANDOM and _has_same_form(value, sample, a, b)]
     wanted = [ANY if value in random else output for value, output in zip(candidate.outputs, baseline.outputs)]
-    rerun = partial(candidate.run_feeds, baseline.runtime, baseline.version)
-    found = compare.outputs(got, wanted, tolerance, noise=partial(noise.measured, rerun, sample.feeds))
     subject, is_other_runtime = f"the result in {runtime}", runtime is not baseline.runtime
+    if by_task:
+        wanted = tasks.without_padding(candidate, sample.feeds, wanted)
+    if by_task and candidate.options.metrics:
+        found = tasks.left_to_the_metrics(candidate, compare.outputs(got, wanted, tolerance))
+        return recorded(candidate, subject, baseline.title, sample, found, random)
+    rerun = partial(candidate.run_feeds, baseline.runtime, baseline.version)
+    found = compare.outputs(
+        got,
+        wanted,
+        tolerance,
+        noise=partial(noise.measured, rerun, sample.feeds, in_float16=runtime.target.computes_in_float16),
+    )
     may_be_ties = is_other_runtime and compare.first_mismatch(found) is not None
     if may_be_ties and ties.explain(candidate.executor, candidate.region, runtime, sample.feeds, tolerance):
         found = [None if isinstance(each, Mismatch) else each for each in found]

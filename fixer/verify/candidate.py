@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import onnx
+
 from ..graph.commit import commit
 from ..graph.facts import RANDOM
 from ..graph.region import Region
@@ -37,8 +39,11 @@ class Candidate:
     """Those that say what the model computes, as `baseline.py` chose them."""
 
     @classmethod
-    def of_original(cls, options: Options, executor: Executor, outcome: Outcome) -> Candidate:
-        original = Version(executor.stored, None)
+    def of_original(
+        cls, options: Options, executor: Executor, outcome: Outcome, cut: onnx.ModelProto | None = None
+    ) -> Candidate:
+        """`cut` is the original with the inputs and outputs that the result will have, if those are others."""
+        original = Version(executor.stored, cut)
         evaluators = tuple(executor.runtimes.evaluators)
         return cls(options, executor, outcome, original, original, original, (), evaluators)
 

@@ -38,11 +38,15 @@ class Partly:
 class Mismatch:
     """How an output differs. `index` is None where more differs than single elements."""
 
-    aspect: Literal["keys", "items", "presence", "shape", "type", "element", "average"]
+    aspect: Literal["keys", "items", "presence", "shape", "type", "element", "average", "metric"]
     got: object = None
     wanted: object = None
     index: tuple[int, ...] | None = None
     largest: float | None = None
+
+    @property
+    def is_about_values(self) -> bool:
+        return self.aspect in ("element", "average")
 
 
 Difference = float | Mismatch | None
@@ -61,6 +65,8 @@ class Tolerance:
     a_step_away: float = 0.0
     """The share of an integer output that may be off by 1, as a quantizer may round a half either way."""
     exact_type: bool = True
+    absolute: float = 0.0
+    """What an approximation may be off by besides."""
 
     @classmethod
     def of(cls, types: Collection[int], *, same_runtime: bool) -> Tolerance:
@@ -229,7 +235,7 @@ def _close(got: Array, wanted: Array, tolerance: Tolerance, slack: Array) -> Dif
         same = (a == b) | (np.isnan(a) & np.isnan(b)) | np.isinf(moved)
         error = np.where(same, 0, np.abs(a - b))
         size = np.where(np.isfinite(b), np.abs(b), 0) + usual
-        beyond = ~(error <= tolerance.relative * size + _NOISE_FACTOR * moved + tiny)
+        beyond = ~(error <= tolerance.relative * size + _NOISE_FACTOR * moved + tiny + tolerance.absolute)
         gap = max(gap, float(error[np.isfinite(error)].max(initial=0)))
         if beyond.any():
             worst = start + int(np.argmax(np.where(beyond, np.nan_to_num(error / size, nan=np.inf), -1)))

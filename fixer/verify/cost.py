@@ -21,7 +21,7 @@ def measured(candidate: Candidate) -> Cost | None:
     if samples and not shared:
         seconds[1] = sum(timed[1][sample] for sample in samples) / len(samples)
     sizes = executor.stored.size, executor.stored.size_of(after.proto)
-    return Cost(_nodes(before), _nodes(after), *sizes, seconds[0], seconds[1])
+    return Cost(_nodes(Version(executor.stored, None)), _nodes(after), *sizes, seconds[0], seconds[1])
 
 
 def _nodes(version: Version) -> int:

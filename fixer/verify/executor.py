@@ -56,6 +56,7 @@ class _Record:
 
     load_error: RunError | None = None
     is_loaded: bool = False
+    printed: str = ""
     results: dict[Sample, list[Any] | RunError] = field(default_factory=dict)
     seconds: dict[Sample, float] = field(default_factory=dict)
 
@@ -106,9 +107,9 @@ class Executor:
                 process or runtime, version, feeds, seeds=seeds, optimize=optimize, timed=not optimize
             )
             record.seconds.update({missing[index]: seconds for index, seconds in runs.seconds.items()})
-            record.load_error, record.is_loaded = runs.load_error, True
+            record.load_error, record.is_loaded, record.printed = runs.load_error, True, runs.printed
             record.results.update(zip(missing, runs.results))
-        return Runs(runtime, record.load_error, record.results_on(chosen))
+        return Runs(runtime, record.load_error, record.results_on(chosen), record.printed)
 
     def seconds(self, runtime: Runtime, version: Version) -> Mapping[Sample, float]:
         """How long the runs took that were made so far, with the optimizer off."""

@@ -85,7 +85,7 @@ def unlike_rows(value: Value, array: Any, axis: int) -> Any:
     if not isinstance(array, np.ndarray) or not array.size:
         return array
     rows: Any = np.indices(array.shape, sparse=True)[axis]
-    if _is_mask(value) and axis < array.ndim - 1:
+    if is_mask(value) and axis < array.ndim - 1:
         lengths = np.maximum(array.shape[-1] * (1 - rows % 3 / 3), 1)
         return np.broadcast_to(np.arange(array.shape[-1]) < lengths, array.shape).astype(array.dtype)
     if array.dtype.kind == "i" and "len" in value.name.lower():
@@ -109,7 +109,7 @@ class _Maker:
             raise NoInput(f"the input {value.name!r} would be past the limit of {limits.INPUT_ELEMENTS} elements")
         if fact.dtype == dtypes.STRING:
             return np.asarray(self._random.choice([*_known_texts(value), "a", "b", "c d"], shape)).astype(object)
-        is_whole = fact.dtype in dtypes.INTEGERS or fact.dtype == dtypes.BOOL or _is_mask(value)
+        is_whole = fact.dtype in dtypes.INTEGERS or fact.dtype == dtypes.BOOL or is_mask(value)
         array = self._integers(value, fact.dtype, shape) if is_whole else self._floats(fact, shape)
         return dtypes.converted(np.asarray(array), fact.dtype)
 
@@ -120,7 +120,7 @@ class _Maker:
             # A switch takes each way in turn.
             return np.full(shape, self._seed % 2)
         array = self._random.integers(*self._integer_range(value, dtype), shape)
-        if _is_mask(value) and shape and array.size:
+        if is_mask(value) and shape and array.size:
             # A row without any 1 divides by zero in most models.
             array[..., 0] = 1
         return array
@@ -136,7 +136,7 @@ class _Maker:
         return array * 25 if self._fill == "large" else np.round(array * 2) / 2 if self._fill == "ties" else array
 
     def _integer_range(self, value: Value, dtype: int) -> tuple[int, int]:
-        if dtype == dtypes.BOOL or _is_mask(value):
+        if dtype == dtypes.BOOL or is_mask(value):
             return 0, 2
         limits = np.iinfo(dtypes.to_numpy(dtype))
         if bounds := [bound for node, read in _readers(value) if (bound := self._index_bound(node, read))]:
@@ -158,7 +158,7 @@ class _Maker:
         return 1 if node.op in ("GatherND", "ScatterND") and node.input(1) is value else None
 
 
-def _is_mask(value: Value) -> bool:
+def is_mask(value: Value) -> bool:
     words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", value.name).lower()))
     if not any(word.endswith(("mask", "masks")) for word in words) or words & {"image", "img", "images"}:
         return False

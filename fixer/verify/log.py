@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from ..graph.view import Node, Value
-from ..results import Assurance, Comparison, Divergence, Finding, TargetStatus, Verification
+from ..results import Assurance, Comparison, Divergence, Finding, Measurement, MendingStep, TargetStatus, Verification
 from .compare import Mismatch
 
 
@@ -44,6 +45,8 @@ class Log:
     says_why_nothing_ran: bool = False
     targets: dict[str, TargetStatus] = field(default_factory=dict)
     divergence: Divergence | None = None
+    measurements: list[Measurement] = field(default_factory=list)
+    mending: list[MendingStep] = field(default_factory=list)
 
     def refuse(self, rule: str, message: str, advice: str, node: Node | None = None, *, summary: str = "") -> None:
         place = node.place if node else ()
@@ -65,6 +68,17 @@ class Log:
             self.notes.append(f"{compared.comparison.subject} orders scores that nearly tie otherwise than {baseline}")
         for value in compared.random_outputs:
             self.notes.append(f"{value.name!r} is random, so only its shape and type were compared with {baseline}")
+
+    def add_measurements(self, measurements: Sequence[Measurement]) -> list[Measurement]:
+        """Returns those that miss their bounds. The comparisons behind them then do not match."""
+        self.measurements += measurements
+        missed = [each for each in measurements if not each.holds]
+        sides = {(each.subject, each.baseline) for each in missed}
+        self.comparisons = [
+            dataclasses.replace(each, matches=False) if (each.subject, each.baseline) in sides else each
+            for each in self.comparisons
+        ]
+        return missed
 
     def merged(self, findings: Iterable[Finding]) -> list[Finding]:
         return [self.rejected.get(id(finding), finding) for finding in findings] + list(dict.fromkeys(self.findings))
@@ -94,4 +108,6 @@ class Log:
             targets,
             self.divergence,
             self.whole_model_rewrites,
+            tuple(self.measurements),
+            tuple(self.mending),
         )

@@ -16,14 +16,14 @@ _NUDGES = {2: 1e-3, 4: 2e-6, 8: 2e-6}
 _MOST = 0.05
 
 
-def measured(run: Callable[[Sequence[Feeds]], Runs], feeds: Feeds) -> list[Any]:
+def measured(run: Callable[[Sequence[Feeds]], Runs], feeds: Feeds, *, in_float16: bool = False) -> list[Any]:
     """For each output, how far each element moves when the float inputs change in their last bits."""
     random = np.random.default_rng(0)
 
     def nudged(array: Any) -> Any:
         if not isinstance(array, np.ndarray) or array.dtype.kind != "f" or array.itemsize not in _NUDGES:
             return array
-        factors = 1 + _NUDGES[array.itemsize] * random.standard_normal(array.shape)
+        factors = 1 + _NUDGES[2 if in_float16 else array.itemsize] * random.standard_normal(array.shape)
         return np.asarray(array * factors, array.dtype)
 
     with np.errstate(all="ignore"):

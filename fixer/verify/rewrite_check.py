@@ -41,6 +41,7 @@ class RewriteCheck:
         self._was_valid = not rewrite.faults and self._repair.meaning is None
         self._loses_precision = bool(self._repair.unsafe) or self._repair.narrows
         self.stops_on_empty = False
+        self.largest_error = 0.0
 
     def run(self) -> None:
         """Raises Wrong or Unchecked unless the rewrite passes."""
@@ -63,7 +64,8 @@ class RewriteCheck:
         if rewrite.is_repeat:
             return cases.plain([Values.ORDINARY, Values.TIES])
         return cases.thorough(
-            mild=self._loses_precision or any_has_trait(self._before.operators, Trait.QUANTIZES_STATE),
+            mild=(self._loses_precision and not self._repair.error)
+            or any_has_trait(self._before.operators, Trait.QUANTIZES_STATE),
             landmarks=self._was_valid or callable(self._repair.meaning),
         )
 
@@ -132,9 +134,10 @@ class RewriteCheck:
             got,
             expected,
             self._tolerance(case, got, expectation),
-            noise=partial(self._noise, case, expectation) if may_round else None,
+            noise=partial(self._noise, case, expectation) if may_round and not self._repair.error else None,
             second_opinion=partial(self._in_reference, case) if expectation.is_original else None,
         )
+        self.largest_error = max(self.largest_error, compare.largest(found) or 0.0)
         if wrong := compare.first_mismatch(found) or self._small_results(got, expected, case, expectation):
             place, mismatch = wrong
             name = self._before.outputs[place]
@@ -200,6 +203,7 @@ class RewriteCheck:
         if self._loses_precision or has_float_attribute or is_inexact:
             types.add(dtypes.FLOAT)
         tolerance = tolerances.for_region(self._before, types, case, got)
+        tolerance = dataclasses.replace(tolerance, absolute=self._repair.error)
         return tolerance if expectation.is_original else tolerance.in_any_type
 
     def _noise(self, case: Case, expectation: Expectation) -> list[Any]:
@@ -263,6 +267,8 @@ def check_rewrites(executor: Executor, rewrites: Sequence[Rewrite], solution: So
             log.unchecked.append(f"the rewrite by {finding.rule!r} at {place} was not checked: {reason}")
         else:
             log.checked_rewrites += rewrite.count
+            if rewrite.repair.error and not rewrite.is_repeat:
+                log.checks.append(f"{finding.rule} is off by at most {check.largest_error:.2g} for {finding.operator}")
             if check.stops_on_empty:
                 log.notes.append(f"the rewrite by {finding.rule!r} at {place} holds for tensors that are not empty")
 

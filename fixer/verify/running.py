@@ -9,11 +9,12 @@ from ..report import wording
 from ..runtimes.runtime import Runs
 from ..runtimes.worker import RunError, RunLimit
 from ..text import counted
-from . import compare, tolerances
+from . import compare, tasks, tolerances
 from .baseline import Baseline, baseline_for, compare_with, may_run_in_reference, recorded
 from .candidate import Candidate
 from .compare import ANY, Tolerance
 from .log import Log
+from .tasks import Pair
 
 _ADVICE = "find the repair that causes it with --ignore, and report it"
 
@@ -75,7 +76,7 @@ def _against_earlier(candidate: Candidate, runs: Runs, log: Log) -> None:
             return
         if is_informative and not sample.is_empty:
             log.add(compared)
-    if runs.ran and not log.comparisons:
+    if runs.ran and not log.comparisons and not candidate.outcome.is_requantized:
         where = f"{runs.runtime.name}, or not where the repairs keep its results"
         log.notes.append(f"the original does not run in {where}, so it is no baseline")
 
@@ -101,7 +102,7 @@ def _tolerance(candidate: Candidate, baseline: Baseline, runs: Runs) -> Toleranc
         same_kernels=baseline.runtime is runs.runtime and not candidate.is_lowered,
         in_float32=candidate.is_lowered or loses_precision,
     )
-    return tolerances.chosen(candidate.options, usual)
+    return tolerances.chosen(candidate.options, tolerances.loosest(usual, runs.runtime, candidate.outcome))
 
 
 def _stops_where_the_baseline_ran(
@@ -119,6 +120,8 @@ def _stops_where_the_baseline_ran(
 
 
 def _against_expected(candidate: Candidate, runs: Runs, log: Log) -> None:
+    subject, baseline, pairs = f"the result in {runs.runtime.name}", "the expected outputs", []
+    summary = "the result does not match the expected outputs"
     for index, sample in enumerate(candidate.samples):
         if sample.expected is None:
             continue
@@ -129,14 +132,12 @@ def _against_expected(candidate: Candidate, runs: Runs, log: Log) -> None:
             return
         tolerance = tolerances.chosen(candidate.options, tolerances.against_source(candidate.model))
         wanted = [sample.expected.get(value.name, ANY) for value in candidate.outputs]
-        found = compare.outputs(got, wanted, tolerance.in_any_type)
-        compared = recorded(candidate, f"the result in {runs.runtime.name}", "the expected outputs", sample, found)
+        pairs.append(Pair(sample, got, wanted))
+        compared = recorded(candidate, subject, baseline, sample, tasks.differences(candidate, pairs[-1], tolerance))
         log.add(compared)
         if compared.wrong_output is not None:
-            log.refuse(
-                "mismatch",
-                wording.of_comparison(compared, sample),
-                "check the given arrays, or set --tolerance",
-                compared.wrong_output.producer,
-                summary="the result does not match the expected outputs",
-            )
+            message, advice = wording.of_comparison(compared, sample), "check the given arrays, or set --tolerance"
+            log.refuse("mismatch", message, advice, compared.wrong_output.producer, summary=summary)
+    for missed in log.add_measurements(tasks.measured(candidate, subject, baseline, pairs)):
+        message = f"{missed.output!r} {wording.of_missed_bound(missed)}"
+        log.refuse("mismatch", message, "check the given arrays, or pass the float model as --against", summary=summary)

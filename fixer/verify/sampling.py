@@ -106,6 +106,11 @@ def choose(candidate: Candidate, given: Sequence[Sample], log: Log) -> Candidate
     return _with_better_samples(candidate, useful, _others(candidate.outcome, chooser, made[0].sizes))
 
 
+def usual(outcome: Outcome, options: Options) -> list[Sample]:
+    """Generated inputs, without any run. Raises NoInput."""
+    return _usual(outcome, SizeChooser(outcome, options))
+
+
 def _with_better_samples(candidate: Candidate, useful: Sequence[Sample], others: Iterable[Sample]) -> Candidate:
     runs, covered = candidate.own_runs, [sample.sizes for sample in useful if sample.sizes]
     others = [sample for sample in others if sample.sizes not in covered]

@@ -7,15 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..failures import Failure, FailureKind, Step
+from ..results import Measurement
 from ..runtimes.runtime import Runs, Runtime
 from ..runtimes.worker import RunError
-from . import tolerances
+from . import tasks, tolerances
 from .baseline import baseline_for, compare_with
 from .candidate import Candidate
 from .compare import Mismatch, Tolerance
 from .inputs import Sample
 from .log import Compared
 from .side_by_side import samples_for_optimizer
+from .tasks import Pair
 
 
 @dataclass
@@ -26,6 +28,8 @@ class TargetRun:
     failures: list[Failure] = field(default_factory=list)
     comparisons: list[Compared] = field(default_factory=list)
     samples_run: int = 0
+    remarks: list[str] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
 
     @property
     def worst(self) -> Failure | None:
@@ -41,19 +45,25 @@ def stopped(runtime: Runtime, step: Step, error: RunError, candidate: Candidate 
     complaint = runtime.complaint(error)
     node = candidate.node_named(complaint.node) if candidate else None
     return Failure(
-        complaint.kind, str(runtime), complaint.cause, step, node, lacks_custom_operator=complaint.lacks_custom_operator
+        complaint.kind,
+        str(runtime),
+        complaint.cause,
+        step,
+        node,
+        left_behind=complaint.left_behind,
+        lacks_custom_operator=complaint.lacks_custom_operator,
     )
 
 
 def tolerance_in(candidate: Candidate, runtime: Runtime) -> Tolerance:
     in_float32 = runtime.target.computes_in_float32(runtime) or candidate.result is not candidate.repaired
     usual = tolerances.between_runs(candidate.model, same_kernels=False, in_float32=in_float32)
-    return tolerances.chosen(candidate.options, usual)
+    return tolerances.chosen(candidate.options, tolerances.loosest(usual, runtime, candidate.outcome))
 
 
 def run_in_target(candidate: Candidate, runtime: Runtime, *, load_only: bool) -> TargetRun:
     candidate.executor.progress(f"trying it in {runtime.name}")
-    if load_only or not runtime.target.runs:
+    if load_only or not runtime.target.runs_whole_models(runtime):
         return _loaded(candidate, runtime)
     return _in_baseline(candidate) if runtime is candidate.runtimes.baseline else _in_other(candidate, runtime)
 
@@ -109,10 +119,14 @@ def _compare_with_exact_form(candidate: Candidate, found: TargetRun, samples: Se
 def _in_other(candidate: Candidate, runtime: Runtime) -> TargetRun:
     baselines = {sample: baseline_for(candidate, sample) for sample in candidate.samples if not sample.is_empty}
     usable = [sample for sample, baseline in baselines.items() if baseline] or list(baselines)
+    if runtime.target.computes_in_float16 or candidate.options.metrics:
+        # Unusual values would only show the limits of float16, or what the user's metric does not ask about.
+        usable = [sample for sample in usable if not sample.is_stress]
     runs, found = candidate.runs(runtime, samples=usable, optimize=True), TargetRun(runtime)
     if runs.load_error and not runs.results:
         return TargetRun(runtime, [stopped(runtime, Step.LOAD, runs.load_error, candidate)])
-    tolerance = tolerance_in(candidate, runtime)
+    tolerance, found.remarks = tolerance_in(candidate, runtime), runtime.target.remarks(runs.printed)
+    pairs = []
     for sample, result in zip(usable, runs.results):
         baseline = baselines[sample]
         if isinstance(result, RunError):
@@ -124,8 +138,21 @@ def _in_other(candidate: Candidate, runtime: Runtime) -> TargetRun:
             continue
         found.samples_run += not sample.is_stress
         if baseline is not None:
-            _record(found, sample, compare_with(candidate, baseline, runtime, result, tolerance))
+            _record(found, sample, compare_with(candidate, baseline, runtime, result, tolerance, by_task=True))
+            got = [runtime.target.conformed(a, b, runtime) for a, b in zip(result, baseline.outputs)]
+            pairs.append(Pair(sample, got, tasks.without_random(candidate, baseline.outputs)))
+    _measure(candidate, found, pairs)
     return found
+
+
+def _measure(candidate: Candidate, found: TargetRun, pairs: Sequence[Pair]) -> None:
+    if not found.comparisons:
+        return
+    sides = found.comparisons[0].comparison
+    found.measurements = tasks.measured(candidate, sides.subject, sides.baseline, pairs)
+    for missed in (each for each in found.measurements if not each.holds):
+        failure = miscomputed(found.runtime, repr(missed.output), Mismatch("metric", missed, largest=missed.value))
+        found.failures.append(dataclasses.replace(failure, sample=pairs[0].sample))
 
 
 def _record(found: TargetRun, sample: Sample, compared: Compared) -> None:

@@ -11,6 +11,8 @@ from ..graph.region import Region
 from ..graph.view import Model, Node
 from ..inference.operators import Trait, any_has_trait, has_trait
 from ..options import Options
+from ..rewriter.mend import Outcome
+from ..runtimes.runtime import Runtime
 from .compare import Tolerance
 from .region_inputs import Case, Values
 
@@ -18,6 +20,8 @@ _BY_BITS = {8: Tolerance(0.75, overall=0.1), 4: Tolerance(2.0, overall=0.3)}
 _REQUANTIZED = Tolerance(0.15, overall=0.02)
 # Too few elements to tell a share by.
 _FEW_ELEMENTS = 64
+_ON_HALF_DEVICES = Tolerance(0.25, overall=0.03)
+_APPROXIMATED = Tolerance(0.05, overall=0.01)
 
 
 def quantized_bits(node: Node) -> int | None:
@@ -42,6 +46,13 @@ def between_runs(model: Model, *, same_kernels: bool, in_float32: bool = False) 
     if not same_kernels and any_has_trait((op for _, op, _ in model.calls), Trait.QUANTIZES):
         return _REQUANTIZED
     return Tolerance.of(float_types(model) | ({dtypes.FLOAT} if in_float32 else set()), same_runtime=same_kernels)
+
+
+def loosest(usual: Tolerance, runtime: Runtime, outcome: Outcome) -> Tolerance:
+    """For a whole model, where the runtime computes in float16 or a lowering approximates."""
+    others = [_ON_HALF_DEVICES] * runtime.target.computes_in_float16 + [_APPROXIMATED] * outcome.is_approximate
+    widest = max([usual, *others], key=lambda tolerance: tolerance.relative)
+    return widest if usual is not _REQUANTIZED or not others else _BY_BITS[8]
 
 
 def against_source(model: Model) -> Tolerance:

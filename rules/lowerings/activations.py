@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from fixer.plugin import Builder, Form, Node, Value, dtypes, known, lowering, require, step_down
+from fixer.plugin import Builder, Form, Node, Phase, Value, dtypes, known, lowering, require, step_down
 
 from ..formulas import expm1, gelu, gemm, log1p
 
@@ -121,3 +121,14 @@ def _never_training(form: Form) -> None:
     require(not any(form.node.outputs[1:]), "before opset 12 runtimes differ on its mask")
     form.attrs.pop("seed", None)
     del form.inputs[1:]
+
+
+@lowering("Erf", unsafe="Erf is approximated, to within 0.002", error=0.002, order=Phase.LAST_RESORT)
+def erf_by_tanh(op: Builder, node: Node) -> Value:
+    """Erf is approximated with Add, Mul and Tanh alone, and so is a Gelu that is written with it.
+
+    example: (float[n,4] x) => (y) { y = Erf(x) }
+    """
+    x = node.inputs[0]
+    require(op.dtype(x) in dtypes.FLOATS)
+    return op.Tanh(op.Mul(x, op.Add(op.Mul(op.Mul(x, x), 0.10278), 2 / math.sqrt(math.pi))))

@@ -3,11 +3,27 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx
 
-from fixer.plugin import Builder, Form, Node, Phase, Value, dtypes, known, lowering, node_proto, require, step_down
+from fixer.plugin import (
+    FED,
+    OVERRIDABLE,
+    Array,
+    Builder,
+    Form,
+    Node,
+    Phase,
+    Value,
+    dtypes,
+    known,
+    lowering,
+    node_proto,
+    require,
+    step_down,
+)
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _FOLDED_ELEMENTS = 1 << 22
@@ -26,24 +42,42 @@ def known_value(op: Builder, node: Node) -> list[Value]:
 
 @lowering(order=Phase.SEARCH)
 def computed_constant(op: Builder, node: Node) -> list[Value]:
-    """A standard operator that reads only constants is computed once, by ONNX's reference implementation.
+    """A standard operator that depends on constants alone is computed once, by ONNX's reference implementation.
 
-    example: (float[2,4] w) => (y) { y = Sin(w) }
+    example: (float[2,4] w) => (y) { h = Neg(w) y = Sin(h) }
     """
     from onnx.reference import ReferenceEvaluator
 
-    given = [value for value in node.inputs if value]
-    require(given and node.schema and not node.fault and not node.bodies and not node.op.startswith(_RANDOM))
-    require(all(value.stored_tensor is not None or value.constant is not None for value in given))
-    require(all((value.fact.size or math.inf) <= _FOLDED_ELEMENTS for value in node.outputs if value))
-    feeds = {value.name: op.array(value) for value in given}
-    proto = node_proto(node, [value.name for value in node.inputs])
-    try:
-        arrays = ReferenceEvaluator(proto, opsets={node.domain: node.opset}).run(None, feeds)
-    except Exception:  # It raises anything for what it lacks.
-        arrays = None
-    found = zip(known(arrays, "its result"), node.outputs)
-    return [op.constant(array, op.dtype(value)) for array, value in found]
+    require(
+        any(node.inputs)
+        and not any(value.fact.marks & (FED | OVERRIDABLE) for value in node.outputs if value.constant is None)
+    )
+    arrays: dict[Value, Array] = {}
+    for each in _steps(node):
+        feeds = {value.name: arrays[value] if value in arrays else op.array(value) for value in each.inputs if value}
+        proto = node_proto(each, [value.name for value in each.inputs])
+        try:
+            found: Any = ReferenceEvaluator(proto, opsets={each.domain: each.opset}).run(None, feeds)
+        except Exception:  # It raises anything for what it lacks.
+            found = None
+        arrays |= zip(each.outputs, known(found, "its result"))
+    return [op.constant(arrays[value], op.dtype(value)) for value in node.outputs if value in arrays]
+
+
+def _steps(last: Node) -> list[Node]:
+    """The nodes that lead from stored constants to this one, in order."""
+    needed, pending = {last}, [last]
+    for node in pending:
+        require(node.schema and not node.fault and not node.bodies and not node.op.startswith(_RANDOM))
+        require(all((value.fact.size or math.inf) <= _FOLDED_ELEMENTS for value in node.outputs if value))
+        # Folding would undo the quantization of a weight.
+        require(node is last or node.op != "DequantizeLinear")
+        computed = (v for v in node.inputs if v and v.stored_tensor is None and v.constant is None)
+        fresh = {known(value.producer, f"what {value.name!r} holds") for value in computed} - needed
+        require(all(each.scope is last.scope for each in fresh))
+        needed |= fresh
+        pending += fresh
+    return [last] if len(needed) == 1 else [node for node in last.scope if node in needed]
 
 
 @lowering("Constant")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx
 
-from fixer.plugin import Builder, Node, Phase, Value, known, lowering, node_proto, require, to_type
+from fixer.plugin import Builder, Node, Phase, Value, dtypes, known, lowering, node_proto, require, to_type
 
 
 @lowering()
@@ -42,4 +42,7 @@ def schema_function(op: Builder, node: Node) -> list[Value]:
         proto = node_proto(node, [value.name for value in node.inputs]).SerializeToString()
         body = raw.get_context_dependent_function_with_opset_version(version, proto, types)  # type: ignore[attr-defined]
     function = onnx.FunctionProto.FromString(body)
+    is_whole = node.op.startswith("Reduce") and op.dtype(node.inputs[0]) in dtypes.INTEGERS
+    # Such a body takes a root or a logarithm in float32, which has too few digits.
+    require(not is_whole or all(inner.op_type != "Cast" for inner in function.node))
     return op.function(known(function if function.node else None, "what its function body depends on"), node)

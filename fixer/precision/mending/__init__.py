@@ -1,0 +1,1 @@
+"""Mends a quantized or float16 model until it meets its metrics."""

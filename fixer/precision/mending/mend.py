@@ -1,0 +1,104 @@
+"""The phase that mends a model which misses a `--metric` against its reference."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx
+
+from ...report import wording
+from ...results import Finding, Measurement
+from ...text import counted
+from ...verify import tasks
+from ...verify.candidate import Candidate
+from ...verify.inputs import Sample
+from ...verify.log import Log
+from ..reference import Reference
+from . import samples, trials
+from .mixes import Mixer
+from .samples import Parts
+from .search import Search
+from .sites import Mix
+
+_FEWEST_ROWS, _ENOUGH_ROWS = 4, 32
+_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Mended:
+    model: onnx.ModelProto
+    findings: list[Finding]
+    held_out: Mapping[Sample, Sequence[int]]
+
+
+class Mending:
+    def __init__(self, candidate: Candidate, reference: Reference, log: Log) -> None:
+        self._candidate, self._reference, self._log = candidate, reference, log
+
+    def run(self) -> Mended | None:
+        """None where nothing is mended. The comparison with the reference gives the verdict either way."""
+        candidate, pairs = self._candidate, self._reference.pairs(self._candidate)
+        missed = next((each for each in tasks.measured(candidate, "", "", pairs) if not each.holds), None)
+        if missed is None:
+            return None
+        if not missed.given:
+            return self._left("mending takes real inputs, and these are generated", "pass --inputs")
+        parts = samples.parted(candidate, pairs)
+        rows = parts.searched_rows + parts.held_out_rows
+        if rows < _FEWEST_ROWS:
+            reason = f"there are too few samples to search on some and judge on the rest: {rows}"
+            return self._left(reason, f"pass at least {_FEWEST_ROWS}, and better {_ENOUGH_ROWS}")
+        mixer = Mixer(candidate, self._reference, [pair.sample for pair in parts.searched])
+        if not mixer.sites:
+            reason = (
+                "the main graph has no float16 node, and no quantized weight or value that the reference has in float"
+            )
+            return self._left(reason, "pass the model that it was converted from as --against")
+        return self._searched(mixer, parts, missed)
+
+    def _left(self, reason: str, advice: str) -> Mended | None:
+        self._log.add_finding(Finding("precision", "note", f"it was not mended: {reason}", advice))
+        return None
+
+    def _searched(self, mixer: Mixer, parts: Parts, missed: Measurement) -> Mended | None:
+        search, log = Search(self._candidate, mixer, parts.searched, parts.probes, self._log), self._log
+        if not search.trial({}).scores:
+            return self._left("it does not run with the runtime's optimizer on", "see what its target says")
+        # It has missed a bound, even if the rows of the search alone would pass.
+        aim = min(1.0, search.trial({}).excess / 2) if search.trial({}).holds else 1.0
+        for round_ in range(_ROUNDS):
+            mix = search.run(aim)
+            if mix is None:
+                break
+            model = mixer.written(mix)
+            if all(trials.run(self._candidate, model, parts.held_out, optimize=on).holds for on in (True, False)):
+                search.mark_chosen(mix)
+                self._state_samples(parts, retries=round_)
+                held_out = {pair.sample: pair.rows or () for pair in parts.held_out}
+                return Mended(model, _findings(mix, missed), held_out)
+            aim = min(aim, search.trial(mix).excess) / 2
+        sign = 1 if log.mending[0].metric == "relative" else -1
+        best = min(log.mending, key=lambda step: (step.value is None, sign * ((step.value or 0) - step.bound)))
+        where = "" if mix is None else " on the samples that the search had not seen"
+        message = f"no mix that is still quantized meets the bound{where}; the best is {wording.of_step(best)}"
+        log.add_finding(Finding("precision", "refused", message, "loosen the bound, or pass more --inputs"))
+        return None
+
+    def _state_samples(self, parts: Parts, retries: int) -> None:
+        seen, unseen = counted(parts.searched_rows, "sample"), parts.held_out_rows
+        self._log.checks.append(f"searched on {seen}, and measured on the other {unseen}")
+        if parts.searched_rows + unseen < _ENOUGH_ROWS:
+            self._log.notes.append(f"these are too few samples to be sure of the metric; pass {_ENOUGH_ROWS} or more")
+        if retries:
+            self._log.notes.append(
+                f"the other samples turned down {retries} of the search's mixes, so they had some say"
+            )
+
+
+def _findings(mix: Mix, missed: Measurement) -> list[Finding]:
+    why = f"{missed.output!r} has {missed.metric} {wording.of_value(missed.metric, missed.value)}"
+    return [
+        Finding(cure.rule, "repaired", f"{site.subject}, and {why}", site.action(cure), site.node, site.operator)
+        for site, cure in sorted(mix.items(), key=lambda item: item[1])
+    ]

@@ -1,0 +1,70 @@
+"""Parts the user's samples into those that the search may see, and those that give the verdict."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...sizes import algebra
+from ...verify import tasks
+from ...verify.candidate import Candidate
+from ...verify.inputs import Sample, fed_values, sizes_of
+from ...verify.tasks import Pair
+
+_PROBED_ROWS = 4
+_PROBED_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Parts:
+    searched: list[Pair]
+    held_out: list[Pair]
+    probes: list[Pair]
+    """The first few rows of `searched`."""
+    searched_rows: int
+    held_out_rows: int
+
+
+def parted(candidate: Candidate, pairs: Sequence[Pair]) -> Parts:
+    """The rows go to the two parts in turn, as files are often sorted."""
+    turns = itertools.cycle((True, False))
+    searched, held_out, probes, counts = [], [], [], [0, 0]
+    for pair in pairs:
+        seen = [next(turns) for _ in range(tasks.row_count(candidate, pair.sample.feeds))]
+        rows = [[row for row, turn in enumerate(seen) if turn is side] for side in (True, False)]
+        if rows[0]:
+            searched.append(_only(candidate, pair, rows[0]))
+        if rows[1]:
+            held_out.append(Pair(pair.sample, pair.got, pair.wanted, rows[1]))
+        row_bytes = (pair.sample.input_bytes + sum(getattr(each, "nbytes", 0) for each in pair.wanted)) // max(
+            len(seen), 1
+        )
+        room = max(_PROBED_ROWS, _PROBED_BYTES // max(row_bytes, 1)) - counts[0]
+        if rows[0] and room > 0:
+            probes.append(_only(candidate, pair, rows[0][:room]))
+        counts = [count + len(part) for count, part in zip(counts, rows)]
+    return Parts(searched, held_out, probes, *counts)
+
+
+def _only(candidate: Candidate, pair: Pair, rows: Sequence[int]) -> Pair:
+    """A batch of these rows, where the model takes any batch. Otherwise the others are run and not counted."""
+    feeds, count = pair.sample.feeds, tasks.row_count(candidate, pair.sample.feeds)
+    batches = {
+        value.fact.shape[0] for value in fed_values(candidate.outcome) if value.fact.shape and value.fact.shape[1:]
+    }
+    has_free_batch = all(map(algebra.is_input_symbol, batches)) and count > 1
+    if not has_free_batch or not all(
+        np.shape(each)[:1] in ((count,), ()) for each in pair.wanted if not isinstance(each, list)
+    ):
+        return Pair(pair.sample, (), pair.wanted, rows)
+    cut = {value.name for value in fed_values(candidate.outcome) if value.fact.shape and value.fact.shape[0] in batches}
+    fewer = {name: array[list(rows)] if name in cut else array for name, array in feeds.items()}
+    return Pair(Sample(fewer, sizes_of(candidate.outcome, fewer), given=True), (), list(_rows_of(pair.wanted, rows)))
+
+
+def _rows_of(outputs: Sequence[Any], rows: Sequence[int]) -> Iterator[Any]:
+    return (each[list(rows)] if isinstance(each, np.ndarray) and each.ndim else each for each in outputs)

@@ -1,0 +1,20 @@
+"""What the targets share that are plug-in providers of onnxruntime."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+
+from fixer.target import Complaint, FailureKind, one_line
+
+
+def read_error(message: str) -> Complaint:
+    """The runners list the nodes that fall back as JSON."""
+    if listed := re.match(r"fallback (\[.*\])", message):
+        nodes = tuple((op, name) for op, name in json.loads(listed[1]))
+        counts = ", ".join(f"{count} {op}" for op, count in Counter(op for op, _ in nodes).items())
+        return Complaint(f"it leaves {counts} to the CPU", nodes[0][1], kind=FailureKind.FALLBACK, left_behind=nodes)
+    named = re.search(r"Name:'(.+?)' Status|Node \((.+?)\) Op", message)
+    sentence = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\x1b\[[\d;]*m", "", message.partition("\n")[0])
+    return Complaint(one_line(sentence, 600), next(filter(None, named.groups()), "") if named else "")

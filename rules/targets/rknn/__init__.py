@@ -1,0 +1,56 @@
+"""Rockchip's NPU, through its toolkit and the simulator in it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from fixer.target import Complaint, FailureKind, Target, one_line
+
+if TYPE_CHECKING:
+    from fixer.plugin import Node, Runtime
+
+_LACKED = ("Loop", "Scan", "If", "NonMaxSuppression", "NonZero", "Unique")
+
+
+class Rknn(Target):
+    name = "rknn"
+    module = "rknn"
+    options = {"platform": "rk3588"}  # noqa: RUF012
+    newest_opset = 19
+    computes_in_float16 = True
+    needs_fixed_sizes = True
+    # It loops for ever on some quantized products.
+    seconds_to_load = 40
+
+    def read_error(self, message: str) -> Complaint:
+        message = re.sub(r"\x1b\[[\d;]*m", "", message)
+        said = [line for line in message.splitlines() if re.match(r"E |\w*(Error|Exception)\b|terminate|\s+what", line)]
+        named = re.search(r"[Nn]ode(?: name)?[:=]? ?[\"'(]([^\"')]+)", "\n".join(said))
+        is_lacked = re.search(r"[Uu]nsupport(ed)? (CPU )?op", message)
+        sentence = " ".join(said[-2:]) or message.partition("\n")[0]
+        kind = FailureKind.OPERATOR if is_lacked else FailureKind.UNKNOWN
+        return Complaint(one_line(sentence, 600), named[1] if named else "", kind=kind)
+
+    def objection(self, node: Node, runtime: Runtime) -> str | None:
+        """A crash costs seconds of importing, so what is known is not tried."""
+        return f"RKNN has no {node.op}" if node.is_op(*_LACKED) else None
+
+    def computes_in_float32(self, runtime: Runtime) -> bool:
+        return True
+
+    def conformed(self, got: Any, wanted: Any, runtime: Runtime) -> Any:
+        """Its interface keeps neither a scalar's rank nor the width of a type."""
+        if not hasattr(wanted, "shape") or got.size != wanted.size:
+            return got
+        is_fraction = wanted.dtype.kind in "biu" and got.dtype.kind == "f" and (got % 1).any()
+        return got.reshape(wanted.shape).astype(got.dtype if is_fraction else wanted.dtype)
+
+    def how_it_was_tried(self, runtime: Runtime) -> str:
+        return f"simulated as {runtime.options['platform']}, in float16"
+
+    def remarks(self, printed: str) -> list[str]:
+        layers = Counter(re.findall(r"\] \d+ +(?!InputOperator|OutputOperator)(\w+) +\w+ +CPU ", printed))
+        listed = ", ".join(f"{count} {op}" for op, count in layers.items())
+        return [f"RKNN runs these layers on the chip's CPU: {listed}"] if layers else []

@@ -1,0 +1,41 @@
+"""Calls onnxruntime's provider for WebGPU, on a software adapter where there is no GPU."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="1")
+
+import onnxruntime
+import onnxruntime_ep_webgpu as provider
+
+_CPU = "CPUExecutionProvider"
+onnxruntime.disable_telemetry_events()
+onnxruntime.set_default_logger_severity(4)
+onnxruntime.register_execution_provider_library("device", provider.get_library_path())
+_devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name != _CPU]
+
+
+def version() -> str:
+    return metadata.version("onnxruntime-ep-webgpu")
+
+
+def has_gpu() -> bool:
+    return bool(_devices) and bool(_devices[0].device.type == onnxruntime.OrtHardwareDeviceType.GPU)
+
+
+def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    options.add_provider_for_devices(_devices[:1], {})
+    session = onnxruntime.InferenceSession(path, options, enable_fallback=False)
+    on_the_cpu = (part for part in session.get_provider_graph_assignment_info() if part.ep_name == _CPU)
+    if left := [(node.op_type, node.name) for part in on_the_cpu for node in part.get_nodes()]:
+        raise RuntimeError(f"fallback {json.dumps(left)}")
+    return lambda feeds: list(session.run(None, feeds))
