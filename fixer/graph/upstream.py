@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 
+from ..inference.traits import Trait, has_trait
 from .view import Node, Value
 
 
@@ -25,3 +26,9 @@ def upstream(
 def is_fill(node: Node) -> bool:
     """Whether it repeats one number."""
     return node.is_op("ConstantOfShape") or (node.is_op("Expand") and node.inputs[0].fact.size == 1)
+
+
+def is_rounding(node: Node) -> bool:
+    """Also for a Round that was lowered to a choice between two roundings."""
+    chosen = [value.producer for value in node.inputs[1:]] if node.is_op("Where") else [node]
+    return all(each is not None and has_trait(each.op, Trait.ROUNDS) for each in chosen)

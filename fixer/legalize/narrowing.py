@@ -21,7 +21,9 @@ from ..runtimes.runtime import Feeds, Runtime
 from ..verify import compare, noise, ties
 from ..verify.candidate import Candidate
 from ..verify.compare import ANY, Tolerance
+from ..verify.scores import with_masks_of
 from ..verify.target_runs import miscomputed, stopped, tolerance_in
+from ..verify.tasks import is_numeric
 
 _GREEDY_NODES = 24
 _GROSS = Tolerance(0.25)
@@ -175,6 +177,8 @@ class Narrowing:
         if wanted is None:
             return None
         got = [runtime.target.conformed(a, b, runtime) for a, b in zip(got, wanted)]
+        if runtime.target.computes_in_float16:
+            got = [with_masks_of(a, b) if is_numeric(a, b) else a for a, b in zip(got, wanted)]
         expected = [ANY if region.fact(name).marks & RANDOM else b for name, b in zip(region.outputs, wanted)]
         rerun = partial(executor.run_region, executor.runtimes.evaluators[0], region)
         found = compare.outputs(

@@ -14,9 +14,9 @@ from ..failures import Failure, FailureKind, Step
 from ..graph import dtypes
 from ..graph.region import Extractor, Region
 from ..graph.snapshots import snapshot, wire_into
-from ..graph.upstream import is_fill, upstream
+from ..graph.upstream import is_fill, is_rounding, upstream
 from ..graph.view import Model, Node, Value
-from ..inference.operators import Trait, any_has_sums, any_has_trait, has_trait
+from ..inference.operators import Trait, any_has_sums, any_has_trait
 from ..runtimes.runtime import Feeds, Runs, Runtime
 from ..runtimes.worker import RunError
 from ..verify import compare, noise, tolerances
@@ -176,12 +176,7 @@ def _is_special_to_runtimes(value: Value) -> bool:
     node, fact = value.producer, value.fact
     assert node is not None
     is_size = fact.value is not None and fact.numbers is None
-    return is_size or is_fill(node) or (bool(node.made_by) and _is_rounding(node)) or fact.element is not None
-
-
-def _is_rounding(node: Node) -> bool:
-    chosen = [value.producer for value in node.inputs[1:]] if node.is_op("Where") else [node]
-    return all(each is not None and has_trait(each.op, Trait.ROUNDS) for each in chosen)
+    return is_size or is_fill(node) or (bool(node.made_by) and is_rounding(node)) or fact.element is not None
 
 
 def _is_size(node: Node) -> bool:

@@ -38,6 +38,7 @@ class Context(ReleasedContext):
         self.model: Model = inference.model
         self.symbols: Symbols = inference.symbols
         self.targets = options.targets
+        self.has_float16_target = any(targets.named(name).computes_in_float16 for name in options.runtime_targets)
         self.unsafe = options.unsafe
         self.freed_names = {dim for dims in options.shapes.values() for dim in dims if isinstance(dim, str)}
         """The dimensions that the user asks to be free."""

@@ -63,10 +63,10 @@ class RewriteCheck:
         cases = Cases([self._before, self._after], conditions, self._solution)
         if rewrite.is_repeat:
             return cases.plain([Values.ORDINARY, Values.TIES])
+        is_rough = any_has_trait(self._before.operators, Trait.QUANTIZES_STATE)
         return cases.thorough(
-            mild=(self._loses_precision and not self._repair.error)
-            or any_has_trait(self._before.operators, Trait.QUANTIZES_STATE),
-            landmarks=self._was_valid or callable(self._repair.meaning),
+            mild=(self._loses_precision and not self._repair.error) or is_rough,
+            landmarks=(self._was_valid or callable(self._repair.meaning)) and not is_rough,
         )
 
     def _compare(self) -> None:

@@ -134,7 +134,11 @@ def slice_by_places(op: Builder, node: Node, by: str) -> Value:
     return x
 
 
-@lowering("Concat")
+def _maker_of_an_empty_part(node: Node) -> Node | None:
+    return next((value.producer for value in node.inputs if 0 in (value.fact.shape or ())), None)
+
+
+@lowering("Concat", absorbs=_maker_of_an_empty_part)
 def concat_of_nonempty(op: Builder, node: Node) -> Value:
     """Concat loses its empty operands, and its axis is counted from the front.
 

@@ -50,6 +50,22 @@ def dequantize_formula(op: Builder, node: Node, by: str) -> Value:
     return op.cast(op.Mul(levels, spread(op, node, op.cast(scale, dtypes.FLOAT))), op.dtype(node.outputs[0]))
 
 
+def _quantizer(node: Node) -> Node | None:
+    source = node.inputs[0].producer
+    return source if source and source.is_op("QuantizeLinear", "DynamicQuantizeLinear") else None
+
+
+@lowering("DequantizeLinear", absorbs=_quantizer, order=Phase.SEARCH)
+def rounding_in_floats(op: Builder, node: Node) -> Value:
+    """A value that is quantized and at once dequantized is rounded in floats, for a target that lacks the first step.
+
+    example: (float[n,4] x) => (y) <float s = {0.1}, uint8 z = {3}> { q = QuantizeLinear(x, s, z) y =
+        DequantizeLinear(q, s, z) }
+    """
+    require(_quantizer(node) and node.inputs[1].fact.size == 1)
+    return op.cast(dequantized(op, node.inputs[0], node.inputs[1], node.input(2)), op.dtype(node.outputs[0]))
+
+
 @lowering("QuantizeLinear DynamicQuantizeLinear")
 def quantize_formula(op: Builder, node: Node) -> list[Value]:
     """QuantizeLinear and DynamicQuantizeLinear become Div, Round, Add, Clip and Cast.
@@ -63,7 +79,7 @@ def quantize_formula(op: Builder, node: Node) -> list[Value]:
     return [op.Cast(levels, to=dtype), scale, op.Cast(zero, to=dtype)]
 
 
-@lowering("MatMulInteger")
+@lowering("MatMulInteger", absorbs=_quantizer)
 def integer_product_in_floats(op: Builder, node: Node) -> Value:
     """MatMulInteger becomes float MatMuls, each over so few terms that it is exact.
 
@@ -79,7 +95,7 @@ def integer_product_in_floats(op: Builder, node: Node) -> Value:
     return exact_sum(op, op.static(right, inner), EXACT_TERMS, part)
 
 
-@lowering("ConvInteger")
+@lowering("ConvInteger", absorbs=_quantizer)
 def integer_convolution_in_floats(op: Builder, node: Node) -> Value:
     """ConvInteger becomes float Convs, each over so few channels that it is exact.
 

@@ -132,20 +132,24 @@ def index_by_comparison(op: Builder, node: Node, form: str) -> Value:
 
     example: (float[n,4] x) => (y) { y = ArgMin<axis = 1, keepdims = 0>(x) }
     """
-    x, axis = node.inputs[0], node.attr("axis") % op.rank(node.inputs[0])
+    axis = node.attr("axis") % op.rank(node.inputs[0])
     require(not node.attr("select_last_index"))
     if form == "keep":
         [found] = op.copy(node, axis=axis, keepdims=1)
     else:
-        dtype = dtypes.FLOAT if op.static(x, axis) < 1 << 24 else dtypes.INT64
-        is_best = op.Equal(x, op.reduce(node.op.removeprefix("Arg"), x, [axis]))
-        size = op.static(x, axis)
-        # Where a NaN equals nothing, this gives the last place.
-        ahead = along(op, op.constant(np.arange(size)[::-1], dtype), axis, op.rank(x))
-        found = op.cast(
-            op.Sub(size - 1, op.reduce("Max", op.Mul(op.cast(is_best, dtype), ahead), [axis])), dtypes.INT64
-        )
+        found = op.cast(_first_extreme(op, node), dtypes.INT64)
     return found if node.attr("keepdims") else op.squeeze(found, [axis])
+
+
+def _first_extreme(op: Builder, node: Node) -> Value:
+    """The index along the axis, which is kept, as a float where that holds it."""
+    x, axis = node.inputs[0], node.attr("axis") % op.rank(node.inputs[0])
+    size = op.static(x, axis)
+    dtype = dtypes.FLOAT if size < 1 << 24 else dtypes.INT64
+    is_best = op.Equal(x, op.reduce(node.op.removeprefix("Arg"), x, [axis]))
+    # Where a NaN equals nothing, this gives the last index.
+    ahead = along(op, op.constant(np.arange(size)[::-1], dtype), axis, op.rank(x))
+    return op.Sub(size - 1, op.reduce("Max", op.Mul(op.cast(is_best, dtype), ahead), [axis]))
 
 
 @lowering("TopK")
@@ -154,6 +158,13 @@ def top_by_ranks(op: Builder, node: Node) -> list[Value]:
 
     example: (float[n,4] x) => (y) <int64[1] k = {2}> { y, i = TopK(x, k) }
     """
+    axis, indices = node.attr("axis"), op.cast(_top_indices(op, node), dtypes.INT64)
+    values = op.GatherElements(op.move_axis(node.inputs[0], axis, -1), indices, axis=-1)
+    return [op.move_axis(value, -1, axis) for value in (values, indices)]
+
+
+def _top_indices(op: Builder, node: Node) -> Value:
+    """As floats, along the last axis."""
     x, axis = node.inputs[0], node.attr("axis")
     size, count = op.static(x, axis), known(node.integers("k") or node.integers("K"), "k")[0]
     require(size <= _COMPARED_ELEMENTS, "its axis is too long to compare all pairs")
@@ -163,10 +174,23 @@ def top_by_ranks(op: Builder, node: Node) -> list[Value]:
     ties = op.Mul(op.cast(op.Equal(others, own), dtypes.FLOAT), np.triu(np.ones((size, size)), 1))
     ranks = op.reduce("Sum", op.Add(op.cast(beats, dtypes.FLOAT), ties), [-2])
     is_at = op.cast(op.Equal(ranks, np.arange(count)[:, None]), dtypes.FLOAT)
-    indices = op.cast(
-        op.Min(op.reduce("Sum", op.Mul(is_at, np.arange(size)), [-1], keep=False), size - 1), dtypes.INT64
-    )
-    return [op.move_axis(value, -1, axis) for value in (op.GatherElements(rows, indices, axis=-1), indices)]
+    return op.Min(op.reduce("Sum", op.Mul(is_at, np.arange(size)), [-1], keep=False), size - 1)
+
+
+@lowering("Cast")
+def index_without_int64(op: Builder, node: Node) -> Value:
+    """The index from an ArgMax, an ArgMin or a TopK is found in floats, for a target that casts no int64.
+
+    example: (float[n,4] x) => (y) { i = ArgMax<axis = 1>(x) y = Cast<to = 6>(i) }
+    """
+    search = known(node.inputs[0].producer, "what it casts")
+    require(search.is_op("ArgMax", "ArgMin", "TopK") and node.inputs[0] is search.outputs[-1])
+    require(not search.attr("select_last_index"))
+    if search.op == "TopK":
+        found = op.move_axis(_top_indices(op, search), -1, search.attr("axis"))
+    else:
+        found = op.squeeze(_first_extreme(op, search), [] if search.attr("keepdims") else [search.attr("axis")])
+    return op.cast(found, node.attr("to"))
 
 
 @lowering("CumSum")

@@ -19,8 +19,8 @@ from .sites import Cure, Site, flow, made_real
 # A new range is worth a trial where it leaves at most this share of the squared error.
 _WORTH_A_TRIAL = 0.7
 _CLIPPED_SHARES = np.geomspace(1, 1 / 16, 17)
-# 16 bits can spare two for inputs that go further than those that were seen.
-_HEADROOM = 4
+# Other inputs go further than those that were seen, and 16 bits can spare two for that.
+_UNSEEN, _HEADROOM = 1.1, 4
 _MASK = 1e9
 
 
@@ -69,6 +69,15 @@ def _is_static(draft: Draft, node: NodeProto) -> bool:
     return is_stored and has_8_bits(draft, node) and flow(draft, node.output[0]) is not None
 
 
+def _twin(draft: Draft, quantizer: NodeProto, originals: Originals) -> Value | None:
+    """An integer operator keeps its name for the result of a Relu or a Clip that was dropped behind it."""
+    twin, found = originals.twin(quantizer.input[0], quantizer.output[0]), flow(draft, quantizer.output[0])
+    if twin is None or found is None or len(twin.readers) != 1 or not twin.readers[0].is_op("Relu", "Clip"):
+        return twin
+    ours = {reader.op_type for end in found[1] for reader in draft.readers(end.output[0])}
+    return twin if twin.readers[0].op in ours else twin.readers[0].outputs[0]
+
+
 def _dequantizers(draft: Draft, node: NodeProto) -> list[NodeProto]:
     return [reader for reader in draft.readers(node.output[0]) if reader.op_type == DEQUANTIZE]
 
@@ -95,7 +104,7 @@ class _Static(Site):
         scale, zero = (draft.array(name) for name in nodes[0].input[1:])
         self._grids: dict[Cure | None, _Grid] = {None: _Grid(float(scale.item()), int(zero.item()), zero.dtype)}
         self._real_type, self._integers = scale.dtype, [node.output[0] for node in nodes]
-        self.twins = [originals.twin(node.input[0], node.output[0]) for node in nodes]
+        self.twins = [_twin(draft, node, originals) for node in nodes]
         self._limits = [self._dropped_limits(draft.producer(n.input[0]), twin) for n, twin in zip(nodes, self.twins)]
         self.cures = (Cure.MORE_BITS, Cure.IN_FLOAT)
         self.subject = f"{(self.twins[0] or nodes[0]).name!r} has 8 bits for {_shown(self._grids[None])}"
@@ -117,7 +126,7 @@ class _Static(Site):
         """Without observations, only the steps get finer."""
         old = self._grids[None]
         low, high = old.ends
-        elements = np.concatenate([np.zeros(1), *(each.elements for each in observed)])
+        elements = _UNSEEN * np.concatenate([np.zeros(1), *(each.elements for each in observed)])
         seen = Observed(elements, np.concatenate([np.zeros(1), *(each.counts for each in observed)]))
         if observed and None not in self.twins:
             low, high = float(elements.min()), float(elements.max())

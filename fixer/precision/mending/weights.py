@@ -158,17 +158,20 @@ class Biases:
             scales, name = _scales(draft, node), node.input[2]
             if scales == self._scales[result]:
                 continue
-            scale = None if scales is None else np.asarray(draft.array(scales[0]).ravel()[0] * draft.array(scales[1]))
-            if scale is None or scale.size not in (1, real.size) or np.abs(real.ravel() / scale).max() >= 1 << 31:
+            if draft.producer(node.input[0], DEQUANTIZE) is None:
                 draft.rewire(node, 2, draft.constant(f"{name}/in-float", real))
                 continue
-            values = draft.constant(f"{name}/values", np.rint(real / scale.astype(float)).astype(np.int32))
-            steps = (
-                draft.constant(f"{name}/scale", scale),
-                draft.constant(f"{name}/zero point", np.zeros(scale.shape, np.int32)),
-            )
+            scale = np.asarray(draft.array(scales[0]).ravel()[0] * draft.array(scales[1])) if scales else None
+            if scale is None or scale.size not in (1, real.size) or np.abs(real.ravel() / scale).max() >= 1 << 31:
+                # onnxruntime would quantize a float bias at the product of the scales, and overflow.
+                scale = np.asarray(max(np.abs(real).max() / (1 << 30), np.finfo(real.dtype).tiny), real.dtype)
+            arrays = np.rint(real / scale.astype(float)).astype(np.int32), scale, np.zeros(scale.shape, np.int32)
+            inputs = [
+                draft.constant(f"{name}/{kind}", array)
+                for kind, array in zip(("values", "scale", "zero point"), arrays)
+            ]
             axis, domain = real.ndim - 1 if scale.ndim else None, draft.domain_for(8, per_channel=bool(scale.ndim))
-            draft.rewire(node, 2, draft.add(DEQUANTIZE, [values, *steps], draft.fresh(name), axis=axis, domain=domain))
+            draft.rewire(node, 2, draft.add(DEQUANTIZE, inputs, draft.fresh(name), axis=axis, domain=domain))
 
 
 def _scales(draft: Draft, node: NodeProto) -> list[str] | None:
