@@ -120,8 +120,9 @@ def worst_nodes_first(source, full, rows, folder):
     onnx.save(conversions.quantized(full, rows, **options), quantized)
     qdq_loss_debug.modify_model_output_intermediate_tensors(quantized, folder / "tapped.onnx")
     values = qdq_loss_debug.collect_activations(str(folder / "tapped.onnx"), Reader(rows[0]))
-    local = qdq_loss_debug.compute_activation_error(qdq_loss_debug.create_activation_matching(values))
-    ratios = {name: found["qdq_err"] for name, found in local.items()}
+    pairs = qdq_loss_debug.create_activation_matching(values).items()
+    ratio = qdq_loss_debug.compute_signal_to_quantization_noice_ratio
+    ratios = {name: ratio(found["pre_qdq"], found["post_qdq"]) for name, found in pairs}
     ratios |= qdq_loss_debug.compute_weight_error(qdq_loss_debug.create_weight_matching(str(source), str(quantized)))
     scores = {
         node.name: [ratios[name] for name in (*node.input, *node.output) if name in ratios] for node in full.graph.node
@@ -153,7 +154,9 @@ def measure(name, folder):
     ranked = worst_nodes_first(source, full, [{key: array[:4] for key, array in calibration.items()}], folder)
 
     def without(count):
-        return conversions.quantized(full, rows, nodes_to_exclude=ranked[:count])
+        # The dynamic quantizer renames a Gemm when it makes a MatMul of it.
+        names = [name + suffix for name in ranked[:count] for suffix in ("", "_MatMul")]
+        return conversions.quantized(full, rows, nodes_to_exclude=names)
 
     # The baseline may even look at the unseen inputs.
     count = bisect.bisect_left(range(len(ranked)), True, key=lambda n: error(without(n), unseen, wanted) <= before / 3)

@@ -30,6 +30,8 @@ class Trait(enum.Flag):
     """A NaN is a value that it tests for."""
     HAS_THRESHOLDS = enum.auto()
     """Its attributes hold the values at which its result jumps."""
+    SIZE_FROM_VALUES = enum.auto()
+    """The size of its result follows from the values of its data."""
     RANDOM = enum.auto()
     UNDEFINED_WHEN_EMPTY = enum.auto()
     """Runtimes leave an output unwritten on an empty input."""

@@ -243,17 +243,28 @@ class Fitting:
     def _try_left_behind(self, target: TargetState) -> bool:
         """A device names all that falls back. Those that it takes alone are blamed for where they stand."""
         failure = self.result_in(target).worst
-        if failure is None or not failure.left_behind:
+        if failure is None or not failure.left_behind or target.is_blocked:
             return False
         assert target.probe is not None and target.blamed is not None
-        target.probe.covered_operators |= {op for op, _ in failure.left_behind}
-        if self._mend():
-            return True
+        operators = {op for op, _ in failure.left_behind}
+        # What follows a size that only a run tells falls back with it, and may not be worth mending.
+        for covered in ({op for op in operators if has_trait(op, Trait.SIZE_FROM_VALUES)}, operators):
+            target.probe.covered_operators |= covered
+            has_changed = bool(covered) and self._mend()
+            target.is_blocked = bool(self.blockers(target)) and (covered is not operators or not has_changed)
+            if has_changed or target.is_blocked:
+                return has_changed
         names = {name for _, name in failure.left_behind}
         named = [node for node in self._model.nodes() if node.name and node.name in names]
-        target.is_blocked = any(self._blocks(node, target) for node in self.legalizer.unresolved if not node.removed)
         target.blamed.nodes |= {node: failure for node in named if node not in self.legalizer.unresolved}
-        return not target.is_blocked and self._mend()
+        return self._mend()
+
+    def blockers(self, target: TargetState) -> list[Node]:
+        """The nodes that fall back in the latest version, fail alone too, and have no lowering."""
+        failure = self.result_in(target).worst
+        operators = {op for op, _ in failure.left_behind} if failure else ()
+        unresolved = (node for node in self.legalizer.unresolved if not node.removed and node.op in operators)
+        return [node for node in unresolved if self._blocks(node, target)]
 
     def _named_nodes(self, targets: Sequence[TargetState]) -> Iterator[tuple[TargetState, Failure, Node]]:
         for target in () if self._is_small else (each for each in targets if not each.is_blocked):
@@ -297,6 +308,8 @@ class Fitting:
         """Find where the target fails in this model, and blame the nodes there until a lowering takes one."""
         failure = self.result_in(target).worst
         assert failure is not None and target.blamed is not None
+        if target.is_blocked and failure.left_behind:
+            return False
         target.narrowed = self._narrow_down(target, failure)
         culprit = target.narrowed.culprit
         if target.is_blocked or target.narrowed.is_final or (culprit is not None and culprit.is_drift):

@@ -70,12 +70,17 @@ class Probe(Demand):
             return None
         if self._runtime.target.is_suspect(node) and (cause := self._runtime.target.objection(node, self._runtime)):
             return self.failure(FailureKind.UNKNOWN, cause, node)
+        if self._runtime.target.needs_fixed_sizes and (open_ := _of_open_size(node)):
+            cause = f"{self._runtime.name} needs fixed sizes, and only a run tells those of {open_.fact}"
+            return self.failure(FailureKind.DYNAMIC_SIZE, cause, node)
         failure = self.joint_objection([node], results)
         if failure and failure.kind is FailureKind.OPERATOR and not node.bodies and not self._context([node]):
             self._absent[node.domain, node.op] = failure
         return failure
 
     def look_ahead(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
+        if self._runtime.target.needs_fixed_sizes and any(map(_of_open_size, nodes)):
+            return
         if not any((node.domain, node.op) in self._absent or self._runtime.target.is_suspect(node) for node in nodes):
             self.joint_objection(nodes, results)
 
@@ -184,3 +189,8 @@ def _is_size(node: Node) -> bool:
     return all(
         value.fact.value is not None and value.fact.numbers is None and not value.exports for value in node.outputs
     )
+
+
+def _of_open_size(node: Node) -> Value | None:
+    tensors = (value for value in (*node.outputs, *node.inputs) if value and value.fact.shape is not None)
+    return next((value for value in tensors if value.fact.static_shape is None), None)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from ..failures import Failure, FailureKind, Step
 from ..graph import dtypes
 from ..graph.facts import FED
+from ..graph.upstream import upstream
 from ..graph.view import Node, Value
 from ..inference import narrow_integers
 from ..report import wording
@@ -133,6 +134,8 @@ class Verdicts:
         if is_baseline and failure.step is Step.LOAD and failure.lacks_custom_operator:
             log.not_run(f"the model was not loaded or run, as {runtime} lacks a custom operator: {failure.cause}")
             return "not tried"
+        if blockers := self._fitting.blockers(target):
+            return self._left_behind(target, failure, blockers)
         narrowed = self._narrowed(target, failure)
         node = self._blamed_node(failure, narrowed.culprit)
         if is_baseline and _may_be_the_inputs(failure, node):
@@ -140,19 +143,27 @@ class Verdicts:
             return "loads"
         finding = self._refusal(target, failure, narrowed.culprit, node)
         log.add_finding(finding, summary=wording.summary_of(failure))
-        for other, unresolved in self._fitting.legalizer.unresolved.items() if failure.left_behind else ():
-            if other is not node and not other.removed and unresolved.failure.owner == failure.owner:
-                log.add_finding(
-                    self._refusal(target, unresolved.failure, None, other), summary=wording.summary_of(failure)
-                )
-        if self._folder is not None and narrowed.culprit is not None:
-            folder = self._folder / runtime.name if len(self._fitting.targets) > 1 else self._folder
-            said = reproducer.write(folder, self._candidate, runtime, narrowed.narrowing, narrowed.culprit)
-            note = Finding("reproducer", "note", said, "run reproduce.py there")
-            log.add_finding(
-                dataclasses.replace(note, node=finding.node, operator=finding.operator, scope=finding.scope)
-            )
+        self._write_reproducer(target, narrowed, finding)
         return "fails"
+
+    def _left_behind(self, target: TargetState, failure: Failure, blockers: Sequence[Node]) -> Outcome:
+        """A device has named the nodes, so nothing is narrowed down unless a reproducer is asked for."""
+        unresolved = self._fitting.legalizer.unresolved
+        findings = [self._refusal(target, unresolved[node].failure, None, node) for node in blockers]
+        for finding in findings:
+            self._log.add_finding(finding, summary=wording.summary_of(failure))
+        if self._folder is not None:
+            narrowing = Narrowing(self._candidate, target.runtime, failure)
+            self._write_reproducer(target, Narrowed(narrowing, narrowing.culprit(blockers[0])), findings[0])
+        return "fails"
+
+    def _write_reproducer(self, target: TargetState, narrowed: Narrowed, refusal: Finding) -> None:
+        if self._folder is None or narrowed.culprit is None:
+            return
+        folder = self._folder / target.runtime.name if len(self._fitting.targets) > 1 else self._folder
+        said = reproducer.write(folder, self._candidate, target.runtime, narrowed.narrowing, narrowed.culprit)
+        place = refusal.node, refusal.operator, refusal.scope
+        self._log.add_finding(Finding("reproducer", "note", said, "run reproduce.py there", *place))
 
     def _narrowed(self, target: TargetState, failure: Failure) -> Narrowed:
         """The latest, unless a lowering has replaced one of its nodes since."""
@@ -195,9 +206,21 @@ class Verdicts:
             failure = trials.classified(culprit.failure, culprit.region, culprit.feeds[-1], target.probe.takes)
             if failure.kind is FailureKind.DYNAMIC_SIZE:
                 advice = "give the inputs the sizes that you use, with --pin or --shape: at fixed sizes this part runs"
-        if node is not None and is_in_the_tail(node):
+        if node is not None and self._falls_back_for_int64(node):
+            advice = "pass --without int64, and feed it int32"
+        elif node is not None and is_in_the_tail(node):
             advice += f"; {REST_ADVICE}"
         return advice + ("" if self._folder else "; --reproducer FOLDER writes the smallest model that fails")
+
+    def _falls_back_for_int64(self, node: Node) -> bool:
+        """Whether it reads an int64 input of the model, which no lowering may retype."""
+        unresolved = self._fitting.legalizer.unresolved.get(node)
+        falls_back = unresolved is not None and unresolved.failure.kind is FailureKind.FALLBACK
+        sources = [
+            *node.inputs,
+            *(value for each in upstream(node.inputs, _is_int64, set(), 64) for value in each.inputs),
+        ]
+        return falls_back and any(value.is_input and value.weight is None and _is_int64(value) for value in sources)
 
     def _has_dynamic_inputs(self, culprit: Culprit) -> bool:
         """Whether pinning the model's inputs would fix every size that the part reads."""
@@ -226,3 +249,7 @@ def _steers(node: Node, index: int, value: Value) -> bool:
     is_small = fact.size is not None and 0 < fact.size <= _PARAMETER_ELEMENTS
     is_parameter = (index > 0 and (fact.dtype in dtypes.INTEGERS or is_small)) or node.is_op("Range", "ConstantOfShape")
     return bool(fact.marks & FED) and fact.value is None and (is_parameter or fact.dtype == dtypes.STRING)
+
+
+def _is_int64(value: Value) -> bool:
+    return value.fact.dtype == dtypes.INT64

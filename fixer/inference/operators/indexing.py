@@ -213,3 +213,6 @@ def non_max_suppression(call: Call) -> Fact:
 
 declare(Trait.NO_SUM | Trait.MOVES_ELEMENTS, "Slice")
 declare(Trait.NO_SUM, "Compress Gather GatherElements GatherND NonZero OneHot TopK")
+
+
+declare(Trait.SIZE_FROM_VALUES, "NonZero NonMaxSuppression Unique Compress Loop")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,8 +29,9 @@ class Parts:
 
 
 def parted(candidate: Candidate, pairs: Sequence[Pair]) -> Parts:
-    """The rows go to the two parts in turn, as files are often sorted."""
-    turns = itertools.cycle((True, False))
+    """By lot, as files are often sorted, or alternate between two kinds."""
+    total = sum(tasks.row_count(candidate, pair.sample.feeds) for pair in pairs)
+    turns = iter((np.random.default_rng(0).permutation(total) % 2 == 0).tolist())
     searched, held_out, probes, counts = [], [], [], [0, 0]
     for pair in pairs:
         seen = [next(turns) for _ in range(tasks.row_count(candidate, pair.sample.feeds))]

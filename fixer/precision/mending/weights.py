@@ -165,11 +165,8 @@ class Biases:
             if scale is None or scale.size not in (1, real.size) or np.abs(real.ravel() / scale).max() >= 1 << 31:
                 # onnxruntime would quantize a float bias at the product of the scales, and overflow.
                 scale = np.asarray(max(np.abs(real).max() / (1 << 30), np.finfo(real.dtype).tiny), real.dtype)
-            arrays = np.rint(real / scale.astype(float)).astype(np.int32), scale, np.zeros(scale.shape, np.int32)
-            inputs = [
-                draft.constant(f"{name}/{kind}", array)
-                for kind, array in zip(("values", "scale", "zero point"), arrays)
-            ]
+            arrays = np.rint(real / scale.astype(float)).astype(np.int32), scale
+            inputs = [draft.constant(f"{name}/{kind}", array) for kind, array in zip(("values", "scale"), arrays)]
             axis, domain = real.ndim - 1 if scale.ndim else None, draft.domain_for(8, per_channel=bool(scale.ndim))
             draft.rewire(node, 2, draft.add(DEQUANTIZE, inputs, draft.fresh(name), axis=axis, domain=domain))
 
