@@ -33,11 +33,11 @@ def too_high(values: Sequence[Value], limit: int) -> bool:
 class Views:
     def __init__(self, op: Builder, node: Node, max_rank: int) -> None:
         self.op, self.max_rank = op, max_rank
-        near = [self._source(value) for value in node.inputs if value]
+        near = [self.source(value) for value in node.inputs if value]
         fed = [port.value for port in node.scope.root.inputs]
         self.sizes = SizeWriter(value for value in (*near, *fed) if (value.fact.rank or 0) <= max_rank)
 
-    def _source(self, value: Value) -> Value:
+    def source(self, value: Value) -> Value:
         while (value.fact.rank or 0) > self.max_rank and value.producer and value.producer.is_op(*RESHAPES):
             value = value.producer.inputs[0]
         return value
@@ -47,7 +47,7 @@ class Views:
         return self.sizes.vector(self.op, shape)
 
     def of(self, value: Value, shape: Shape) -> Value:
-        source = self._source(value)
+        source = self.source(value)
         if source.fact.shape == tuple(shape):
             return source
         if self.op.rank(source) > self.max_rank:

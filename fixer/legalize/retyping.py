@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from ..files.protos import copied
 from ..graph import dtypes
 from ..graph.dtypes import Array
 from ..graph.edit import Edit
-from ..graph.facts import Fact
 from ..graph.view import Model, Node, Port, Scope, Value
 from ..options import Options
 from ..rewriter.context import Context
@@ -69,6 +69,12 @@ class WithoutTypes(ModelRule):
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for old, new in sorted(self._substitutes.items()):
+            for node in [node for scope in model.main.nested() for node in scope if _passes_through_bodies(node, old)]:
+                repair = Repair(
+                    f"pass {dtypes.name(new)}", partial(_convert_ports, node, old, new), meaning=Meaning.WHOLE_MODEL
+                )
+                yield Problem(f"the model must do without {dtypes.name(old)}", repair, node=node)
+                return
             conversion = _Conversion(model, old, new)
             if conversion.nodes or conversion.ports:
                 summary = f"compute {counted(len(conversion.nodes), 'node')} in {dtypes.name(new)}"
@@ -78,6 +84,55 @@ class WithoutTypes(ModelRule):
             for node, reason in conversion.obstacles.items():
                 message = f"the model must do without {dtypes.name(old)}, and {reason}"
                 yield Problem(message, advice="export it in another way, or allow the type", node=node)
+
+
+def _passed(node: Node, body: Scope) -> tuple[list[Port], list[Port]]:
+    """The body's inputs and results, without the count and the condition of a Loop, whose types are fixed."""
+    return (body.inputs[2:], body.outputs[1:]) if node.op == "Loop" else (body.inputs, body.outputs)
+
+
+def _is_of(value: Value, dtype: int) -> bool:
+    return value.fact.kind == "tensor" and value.fact.dtype == dtype
+
+
+def _passes_through_bodies(node: Node, old: int) -> bool:
+    return node.is_op("If", "Loop", "Scan") and not node.fault and any(_is_of(value, old) for value in node.outputs)
+
+
+def _convert_ports(node: Node, old: int, new: int, edit: Edit) -> None:
+    """With Casts on both sides of each port, which the conversion of the other nodes then removes."""
+    edit.touch(node)
+    for body in node.bodies:
+        inputs, results = _passed(node, body)
+        for port in (port for port in inputs if _is_of(port.value, old)):
+            edit.cast_input(node, body.inputs.index(port), new)
+            for result in (each for each in body.outputs if each.value is port.value):
+                edit.set_result(result, edit.at_end(body).add("Identity", port.value))
+                result.value.fact = port.value.fact
+            _convert_input(edit, body, port, new)
+        for port in (port for port in results if _is_of(port.value, old)):
+            edit.set_result(port, edit.at_end(body).cast(port.value, new))
+            _declare(edit, port, new)
+    for index in (index for index, value in enumerate(node.outputs) if _is_of(value, old)):
+        edit.cast_output(node, index, old)
+    edit.changes_facts = True
+
+
+def _declare(edit: Edit, port: Port, dtype: int) -> None:
+    assert port.info is not None
+    declared = copied(port.info.type)
+    declared.tensor_type.elem_type = dtype
+    edit.declare(port, declared)
+
+
+def _convert_input(edit: Edit, scope: Scope, port: Port, dtype: int) -> Value:
+    """Returns the Cast back, which its readers get."""
+    value, readers = port.value, port.value.readers
+    back = edit.at_start(scope).cast(value, value.fact.dtype)
+    back.fact, value.fact = value.fact, value.fact.with_dtype(dtype)
+    edit.redirect(value, back, readers)
+    _declare(edit, port, dtype)
+    return back
 
 
 class _Conversion:
@@ -96,11 +151,8 @@ class _Conversion:
         self.nodes = [node for scope in self._main.nested() for node in scope if self._is_due(node)]
         ports = (*self._main.inputs, *self._main.outputs)
         self.ports = [
-            port for port in ports if self._has_old(port.value.fact) and not (port.value.is_input and port.value.weight)
+            port for port in ports if _is_of(port.value, self._old) and not (port.value.is_input and port.value.weight)
         ]
-
-    def _has_old(self, fact: Fact) -> bool:
-        return fact.kind == "tensor" and fact.dtype == self._old
 
     def _operands(self, node: Node) -> list[int]:
         """The inputs that change their type."""
@@ -112,7 +164,7 @@ class _Conversion:
         if self._old not in (dtypes.INT64, *dtypes.FLOATS) and not node.is_op(*_MOVING_OR_COMPARING):
             return []
         inputs = enumerate(node.inputs[:1] if node.op == "Slice" else node.inputs)
-        return [i for i, value in inputs if value and self._has_old(value.fact) and self._new in schema.input(i).dtypes]
+        return [i for i, value in inputs if value and _is_of(value, self._old) and self._new in schema.input(i).dtypes]
 
     def _is_due(self, node: Node) -> bool:
         if node.is_op("Cast", "ConstantOfShape", *_TYPE_ATTRIBUTES):
@@ -127,9 +179,13 @@ class _Conversion:
         """Whether it is told to give the old type, and a reader could take the new one."""
         output = node.outputs[0]
         is_exact = self._old in (dtypes.INT64, *dtypes.FLOATS) or node.op == "ConstantOfShape"
-        if not self._has_old(output.fact) or output in self._sizes or not is_exact:
+        if not _is_of(output, self._old) or output in self._sizes or not is_exact:
             return False
-        takers = (r for r in output.readers if r.is_op("Cast") or any(r.inputs[i] is output for i in self._operands(r)))
+        takers = (
+            reader
+            for reader in output.readers
+            if reader.is_op("Cast", "Shape", "Size") or any(reader.inputs[i] is output for i in self._operands(reader))
+        )
         return bool(output.exports and output.scope is self._main) or any(takers)
 
     def _converted(self, value: Value, reader: Node) -> Array | bool | None:
@@ -149,7 +205,7 @@ class _Conversion:
 
     def apply(self, edit: Edit) -> None:
         for port in (port for port in self.ports if port in self._main.inputs):
-            self._convert_input(edit, port)
+            self._twins[_convert_input(edit, self._main, port, self._new)] = port.value
         for node in self.nodes:
             self._convert_node(edit, node)
         for port in (port for port in self.ports if port in self._main.outputs):
@@ -159,20 +215,6 @@ class _Conversion:
                 edit.redirect(value, twin, [reader])
             edit.release(value)
         edit.changes_facts = True
-
-    def _declare(self, edit: Edit, port: Port) -> None:
-        assert port.info is not None
-        declared = copied(port.info.type)
-        declared.tensor_type.elem_type = self._new
-        edit.declare(port, declared)
-
-    def _convert_input(self, edit: Edit, port: Port) -> None:
-        value, readers = port.value, port.value.readers
-        back = edit.at_start(self._main).cast(value, self._old)
-        back.fact, value.fact = value.fact, value.fact.with_dtype(self._new)
-        edit.redirect(value, back, readers)
-        self._twins[back] = value
-        self._declare(edit, port)
 
     def _twin(self, op: Builder, value: Value, reader: Node) -> Value:
         if known := self._twins.get(value) or self._shared.get(value):
@@ -221,7 +263,7 @@ class _Conversion:
             )
             value.name, twin.name = twin.name, value.name
             edit.set_result(port, twin)
-        self._declare(edit, port)
+        _declare(edit, port, self._new)
 
 
 def _sizes(main: Scope) -> set[Value]:
@@ -229,7 +271,7 @@ def _sizes(main: Scope) -> set[Value]:
     found: set[Value] = set()
 
     def takes_as_size(reader: Node, value: Value) -> bool:
-        if reader.schema is None or reader.is_op("Shape", "Size", "GatherND", "ScatterND"):
+        if reader.schema is None or reader.is_op("Shape", "Size", "GatherND", "ScatterND", "Loop", "Trilu"):
             return False
         indices = [index for index, each in enumerate(reader.inputs) if each is value]
         is_bound = all(reader.schema.input(i).dtypes == {dtypes.INT64} or (reader.op == "Slice" and i) for i in indices)

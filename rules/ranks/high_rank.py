@@ -31,6 +31,10 @@ class HighRank(ModelRule):
             for value in (port.value for port in ports if too_high([port.value], limit)):
                 message = f"the {side} is {value.fact}, of more than {limit} axes"
                 yield Problem(message, advice=advice, subject=value.name, node=value.producer)
-        for node in model.nodes():
-            if not node.is_op(*RESHAPES, "Constant") and too_high([*node.inputs, *node.outputs], limit):
-                yield Problem(f"{node.op} needs a tensor of more than {limit} axes here", advice=advice, node=node)
+        high = [
+            node for node in model.nodes() if node.op != "Constant" and too_high([*node.inputs, *node.outputs], limit)
+        ]
+        # A reshape mostly just serves another of them.
+        for node in [node for node in high if not node.is_op(*RESHAPES)] or high:
+            op = node.origin[1] if node.origin else node.op
+            yield Problem(f"{op} needs a tensor of more than {limit} axes here", advice=advice, node=node)

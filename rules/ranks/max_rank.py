@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from fixer.plugin import Builder, Context, Node, Phase, Problem, Repair, Rule, Value, replacing
+from fixer.plugin import Builder, Context, Node, Phase, Problem, Repair, Rule, Value, known, replacing, require
 
 from ..lower_ranks import Writer, writer_for
 from ..views import RESHAPES, Views, too_high
@@ -40,6 +40,11 @@ class MaxRank(Rule):
 
 def _at_lower_rank(writer: Writer, node: Node, limit: int, op: Builder) -> list[Value]:
     views = Views(op, node, limit)
+    if node.is_op("Reshape") and not all(map(views.sizes.has, op.shape(node.outputs[0]))):
+        # Its own sizes will do, unless a 0 among them stands for a size of its input.
+        source = views.source(node.inputs[0])
+        require(0 not in known(node.inputs[1].fact.value, "its shape").tolist() and op.rank(source) <= limit)
+        return op.copy(node, [source, node.inputs[1]])
     found = writer(op, node, views)
     results = [found] if isinstance(found, Value) else found
     return [result and views.of(result, op.shape(output)) for result, output in zip(results, node.outputs)]

@@ -11,7 +11,7 @@ from fixer.target import Complaint, FailureKind, Target, one_line
 if TYPE_CHECKING:
     from fixer.plugin import Node, Runtime
 
-_LACKED = ("Loop", "Scan", "If", "NonMaxSuppression", "NonZero", "Unique")
+_LACKED = ("Loop", "Scan", "If", "NonMaxSuppression", "NonZero", "Unique", "DynamicQuantizeLinear")
 
 
 class Rknn(Target):
@@ -26,7 +26,11 @@ class Rknn(Target):
 
     def read_error(self, message: str) -> Complaint:
         message = re.sub(r"\x1b\[[\d;]*m", "", message)
-        said = [line for line in message.splitlines() if re.match(r"E |\w*(Error|Exception)\b|terminate|\s+what", line)]
+        said = [
+            line
+            for line in message.splitlines()
+            if re.match(r"E (?!rknn-toolkit2 version)|\w*(Error|Exception)\b|terminate|\s+what", line)
+        ]
         named = re.search(r"[Nn]ode(?: name)?[:=]? ?[\"'(]([^\"')]+)", "\n".join(said))
         is_lacked = re.search(r"[Uu]nsupport(ed)? (CPU )?op", message)
         sentence = " ".join(said[-2:]) or message.partition("\n")[0]
