@@ -21,6 +21,18 @@ def writer_for(node: Node) -> Writer | None:
     return _WRITERS.get(node.op, _elementwise if is_elementwise else None)
 
 
+def at_lower_rank(writer: Writer, node: Node, limit: int, op: Builder, *, reshapes_all: bool = False) -> list[Value]:
+    views = Views(op, node, limit, reshapes_all=reshapes_all)
+    if node.is_op("Reshape") and not all(map(views.sizes.has, op.shape(node.outputs[0]))):
+        # Its own sizes will do, unless a 0 among them stands for a size of its input.
+        source = views.source(node.inputs[0])
+        require(0 not in known(node.inputs[1].fact.value, "its shape").tolist() and op.rank(source) <= limit)
+        return op.copy(node, [source, node.inputs[1]])
+    found = writer(op, node, views)
+    results = [found] if isinstance(found, Value) else found
+    return [result and views.of(result, op.shape(output)) for result, output in zip(results, node.outputs)]
+
+
 def _writes(operators: str) -> Callable[[Writer], Writer]:
     def register(writer: Writer) -> Writer:
         _WRITERS.update(dict.fromkeys(operators.split(), writer))

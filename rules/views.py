@@ -31,8 +31,9 @@ def too_high(values: Sequence[Value], limit: int) -> bool:
 
 
 class Views:
-    def __init__(self, op: Builder, node: Node, max_rank: int) -> None:
-        self.op, self.max_rank = op, max_rank
+    def __init__(self, op: Builder, node: Node, max_rank: int, *, reshapes_all: bool) -> None:
+        """`reshapes_all` allows a reshape to read a tensor of a high rank, which then stays."""
+        self.op, self.max_rank, self._reshapes_all = op, max_rank, reshapes_all
         near = [self.source(value) for value in node.inputs if value]
         fed = [port.value for port in node.scope.root.inputs]
         self.sizes = SizeWriter(value for value in (*near, *fed) if (value.fact.rank or 0) <= max_rank)
@@ -50,7 +51,7 @@ class Views:
         source = self.source(value)
         if source.fact.shape == tuple(shape):
             return source
-        if self.op.rank(source) > self.max_rank:
+        if self.op.rank(source) > self.max_rank and not self._reshapes_all:
             require(source.stored_tensor is not None, "it reads a tensor of too many axes that no reshape made")
             return self.op.constant(self.op.array(source).reshape(shape))
         require(0 not in shape)

@@ -11,7 +11,7 @@ from functools import partial
 import onnx
 
 from .. import limits
-from ..failures import Failure, FailureKind
+from ..failures import Failure, FailureKind, Step
 from ..graph import schemas
 from ..graph.build import build
 from ..graph.commit import commit
@@ -242,11 +242,10 @@ class Fitting:
 
     def _try_left_behind(self, target: TargetState) -> bool:
         """A device names all that falls back. Those that it takes alone are blamed for where they stand."""
-        failure = self.result_in(target).worst
-        if failure is None or not failure.left_behind or target.is_blocked:
+        failure, operators = self.result_in(target).worst, self._operators_off_the_device(target)
+        if failure is None or not operators or target.is_blocked:
             return False
         assert target.probe is not None and target.blamed is not None
-        operators = {op for op, _ in failure.left_behind}
         # What follows a size that only a run tells falls back with it, and may not be worth mending.
         for covered in ({op for op in operators if has_trait(op, Trait.SIZE_FROM_VALUES)}, operators):
             target.probe.covered_operators |= covered
@@ -261,10 +260,16 @@ class Fitting:
 
     def blockers(self, target: TargetState) -> list[Node]:
         """The nodes that fall back in the latest version, fail alone too, and have no lowering."""
-        failure = self.result_in(target).worst
-        operators = {op for op, _ in failure.left_behind} if failure else ()
+        operators = self._operators_off_the_device(target)
         unresolved = (node for node in self.legalizer.unresolved if not node.removed and node.op in operators)
         return [node for node in unresolved if self._blocks(node, target)]
+
+    def _operators_off_the_device(self, target: TargetState) -> set[str]:
+        failure = self.result_in(target).worst
+        if failure is None or failure.step is not Step.LOAD:
+            return set()
+        unsized = {op for op in self._model.operators if has_trait(op, Trait.SIZE_FROM_VALUES)}
+        return {op for op, _ in failure.left_behind} or (unsized if target.runtime.target.needs_fixed_sizes else set())
 
     def _named_nodes(self, targets: Sequence[TargetState]) -> Iterator[tuple[TargetState, Failure, Node]]:
         for target in () if self._is_small else (each for each in targets if not each.is_blocked):
@@ -308,7 +313,7 @@ class Fitting:
         """Find where the target fails in this model, and blame the nodes there until a lowering takes one."""
         failure = self.result_in(target).worst
         assert failure is not None and target.blamed is not None
-        if target.is_blocked and failure.left_behind:
+        if target.is_blocked and self.blockers(target):
             return False
         target.narrowed = self._narrow_down(target, failure)
         culprit = target.narrowed.culprit

@@ -183,6 +183,7 @@ def index_without_int64(op: Builder, node: Node) -> Value:
 
     example: (float[n,4] x) => (y) { i = ArgMax<axis = 1>(x) y = Cast<to = 6>(i) }
     """
+    require(node.inputs[0].producer)
     search = known(node.inputs[0].producer, "what it casts")
     require(search.is_op("ArgMax", "ArgMin", "TopK") and node.inputs[0] is search.outputs[-1])
     require(not search.attr("select_last_index"))

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from functools import partial
 
-from fixer.plugin import Builder, Context, Node, Phase, Problem, Repair, Rule, Value, known, replacing, require
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, replacing
 
-from ..lower_ranks import Writer, writer_for
-from ..views import RESHAPES, Views, too_high
+from ..lower_ranks import at_lower_rank, writer_for
+from ..views import RESHAPES, too_high
 
 
 class MaxRank(Rule):
@@ -32,19 +32,7 @@ class MaxRank(Rule):
         writer = writer_for(node)
         if writer is None or (node.op in RESHAPES and too_high(node.outputs, limit)):
             return None
-        write = partial(_at_lower_rank, writer, node, limit)
+        write = partial(at_lower_rank, writer, node, limit)
         if not context.can_write(node, write):
             return None
         return Problem(f"it has a tensor of more than {limit} axes", Repair("merge axes", replacing(node, write)))
-
-
-def _at_lower_rank(writer: Writer, node: Node, limit: int, op: Builder) -> list[Value]:
-    views = Views(op, node, limit)
-    if node.is_op("Reshape") and not all(map(views.sizes.has, op.shape(node.outputs[0]))):
-        # Its own sizes will do, unless a 0 among them stands for a size of its input.
-        source = views.source(node.inputs[0])
-        require(0 not in known(node.inputs[1].fact.value, "its shape").tolist() and op.rank(source) <= limit)
-        return op.copy(node, [source, node.inputs[1]])
-    found = writer(op, node, views)
-    results = [found] if isinstance(found, Value) else found
-    return [result and views.of(result, op.shape(output)) for result, output in zip(results, node.outputs)]

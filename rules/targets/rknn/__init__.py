@@ -29,11 +29,11 @@ class Rknn(Target):
         said = [
             line
             for line in message.splitlines()
-            if re.match(r"E (?!rknn-toolkit2 version)|\w*(Error|Exception)\b|terminate|\s+what", line)
+            if re.match(r"E (?!rknn-toolkit2 version|.*Traceback)|\w*(Error|Exception)\b|terminate|\s+what", line)
         ]
         named = re.search(r"[Nn]ode(?: name)?[:=]? ?[\"'(]([^\"')]+)", "\n".join(said))
         is_lacked = re.search(r"[Uu]nsupport(ed)? (CPU )?op", message)
-        sentence = " ".join(said[-2:]) or message.partition("\n")[0]
+        sentence = " ".join(said[-2:]) or message.partition("\n")[0].replace("Traceback (most recent call last):", "")
         kind = FailureKind.OPERATOR if is_lacked else FailureKind.UNKNOWN
         return Complaint(one_line(sentence, 600), named[1] if named else "", kind=kind)
 
