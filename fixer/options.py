@@ -58,6 +58,8 @@ class Options:
     bindings: Mapping[str, Any] = field(default_factory=dict)
     """The inputs that become constants."""
     metrics: tuple[Bound, ...] = ()
+    is_front: bool = False
+    """The model is the front part of `--rest`."""
 
     def __post_init__(self) -> None:
         for target in (*self.targets, *self.pythons):

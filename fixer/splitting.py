@@ -50,7 +50,9 @@ class _Split:
         self._plain = Options(
             unsafe=options.unsafe, dims=options.dims, tolerance=options.tolerance, metrics=options.metrics
         )
-        self._demands = dataclasses.replace(options, shapes={}, pins={}, bindings={}, outputs=(), metrics=())
+        self._demands = dataclasses.replace(
+            options, shapes={}, pins={}, bindings={}, outputs=(), metrics=(), is_front=True
+        )
 
     def _tried(self, source: storage.Source, options: Options, **more: object) -> Result:
         """Nothing is written or told."""

@@ -76,7 +76,12 @@ class Views:
         labels = [
             None if size == 1 else tuple(shape[axis] == 1 for shape in padded) for axis, size in enumerate(result)
         ]
-        views = merged(padded, labels)
+        # Accelerators do best where the last axes stay as they are.
+        for apart in reversed(range(self.max_rank)):
+            last = len(labels) - apart
+            views = merged(padded, [label and (label, axis * (axis >= last)) for axis, label in enumerate(labels)])
+            if len(views[0]) + len(tails[0]) <= self.max_rank:
+                break
         if len(views[0]) + len(tails[0]) <= self.max_rank:
             return [
                 value if value.fact.rank == 0 else self.of(value, [*view, *tail])

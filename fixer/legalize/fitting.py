@@ -182,8 +182,11 @@ class Fitting:
             if self._loads_and_may_miscompute(target):
                 # Whether `fix` would change this model is a question that only a run answers.
                 target.load_only, target.latest = False, None
-        failing = [target for target in runnable if self.result_in(target).failures]
+        failing = [target for target in runnable if self._has_curable_failure(target)]
         return failing or [target for target in runnable if self._still_miscomputes(target)]
+
+    def _has_curable_failure(self, target: TargetState) -> bool:
+        return any(not failure.is_reordering for failure in self.result_in(target).failures)
 
     def _loads_and_may_miscompute(self, target: TargetState) -> bool:
         if not target.load_only or target.effort or target.runtime is self._runtimes.baseline:

@@ -129,6 +129,7 @@ class Narrowing:
             and fact.value is None
             and bool(fact.marks & (FED | RANDOM))
             and fact.shape is not None
+            and not (fact.rank == 0 and self._runtime.target.needs_tensor_inputs)
         )
 
     def _for_runtime(self, region: Region) -> Region:
@@ -178,7 +179,11 @@ class Narrowing:
             return None
         got = [runtime.target.conformed(a, b, runtime) for a, b in zip(got, wanted)]
         if runtime.target.computes_in_float16:
-            got = [with_masks_of(a, b) if is_numeric(a, b) else a for a, b in zip(got, wanted)]
+            inner = [name not in self._candidate.region.outputs for name in region.outputs]
+            got = [
+                with_masks_of(a, b) if is_inner and is_numeric(a, b) else a
+                for a, b, is_inner in zip(got, wanted, inner)
+            ]
         expected = [ANY if region.fact(name).marks & RANDOM else b for name, b in zip(region.outputs, wanted)]
         rerun = partial(executor.run_region, executor.runtimes.evaluators[0], region)
         found = compare.outputs(

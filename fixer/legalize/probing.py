@@ -79,7 +79,11 @@ class Probe(Demand):
         return failure
 
     def look_ahead(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
-        if self._runtime.target.needs_fixed_sizes and any(map(_of_open_size, nodes)):
+        target = self._runtime.target
+        if any(
+            target.objection(node, self._runtime) or (target.needs_fixed_sizes and _of_open_size(node))
+            for node in nodes
+        ):
             return
         if not any((node.domain, node.op) in self._absent or self._runtime.target.is_suspect(node) for node in nodes):
             self.joint_objection(nodes, results)
@@ -89,6 +93,10 @@ class Probe(Demand):
         region = Extractor(nodes[0].scope.model).extract(taken, list(map(wire_into, results)), bare_bodies=False)
         region = region.part(region.outputs)
         if any(region.fact(name).shape is None and not region.fact(name).element for name in region.inputs):
+            return None
+        if self._runtime.target.needs_tensor_inputs and not min(
+            (region.fact(n).rank or 0 for n in region.inputs), default=0
+        ):
             return None
         key = region.signature(contents_up_to=_TELLING_ELEMENTS)
         if key not in self._answers:

@@ -134,6 +134,12 @@ class Verdicts:
         if is_baseline and failure.step is Step.LOAD and failure.lacks_custom_operator:
             log.not_run(f"the model was not loaded or run, as {runtime} lacks a custom operator: {failure.cause}")
             return "not tried"
+        if failure.is_reordering and failure.node is not None:
+            action, caution = "pass --unsafe to accept that", "the order of the results may change"
+            log.add_finding(
+                Finding(runtime.target.refusal, "unsafe", failure.cause, action, *failure.node.place, caution)
+            )
+            return "fails"
         if blockers := self._fitting.blockers(target):
             return self._left_behind(target, failure, blockers)
         narrowed = self._narrowed(target, failure)

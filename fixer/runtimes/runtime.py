@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Feeds = Mapping[str, Any]
 _T = TypeVar("_T")
+_SMALL_MODEL = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Target:
     """What `--target-option` may set, with the defaults. The runner gets them in its request."""
     computes_in_float16: ClassVar[bool] = False
     needs_fixed_sizes: ClassVar[bool] = False
+    needs_tensor_inputs: ClassVar[bool] = False
+    """It takes no model without inputs or with a scalar one, so such a part of a model says nothing alone."""
     max_rank: ClassVar[int | None] = None
     seconds_to_load: ClassVar[float] = limits.RUN_SECONDS
     """For a small model. One that takes longer is taken to hang."""
@@ -143,12 +146,14 @@ def is_importable(module: str) -> bool:
 class Budget:
     seconds: float
     memory: int
+    size: int = 0
 
     @classmethod
     def for_size(cls, size: int) -> Budget:
         return cls(
             limits.RUN_SECONDS + limits.RUN_SECONDS_PER_GIB * size / (1 << 30),
             limits.RUN_BYTES + limits.RUN_BYTES_PER_MODEL_BYTE * size,
+            size,
         )
 
 
@@ -268,7 +273,7 @@ class Runtime:
         for each in turns:
             try:
                 if reload or not (is_loaded and self.worker.is_alive):
-                    seconds = self.target.seconds_to_load + max(budget.seconds - limits.RUN_SECONDS, 0)
+                    seconds = self.target.seconds_to_load * (1 + budget.size / _SMALL_MODEL)
                     self._ask("load", str(file), request, budget.memory, seconds=min(seconds, budget.seconds))
                     runs.printed = self.worker.printed()
             except RunError as error:

@@ -10,7 +10,7 @@ from ..failures import Failure, FailureKind, Step
 from ..results import Measurement
 from ..runtimes.runtime import Runs, Runtime
 from ..runtimes.worker import RunError
-from . import tasks, tolerances
+from . import tasks, ties, tolerances
 from .baseline import baseline_for, compare_with
 from .candidate import Candidate
 from .compare import Mismatch, Tolerance
@@ -142,6 +142,12 @@ def _in_other(candidate: Candidate, runtime: Runtime) -> TargetRun:
             got = [runtime.target.conformed(a, b, runtime) for a, b in zip(result, baseline.outputs)]
             pairs.append(Pair(sample, got, tasks.without_random(candidate, baseline.outputs)))
     _measure(candidate, found, pairs)
+    # In float16 so many scores tie that a detector picks other boxes. A cut before the choice would not change that.
+    is_accepted = candidate.options.unsafe or candidate.options.is_front or not runtime.target.computes_in_float16
+    if not is_accepted and not found.fails and any(compared.has_ties for compared in found.comparisons):
+        node = next(node for node in candidate.model.main if ties.chooses(node.op))
+        cause = f"in float16, {runtime} settles scores that nearly tie in another way, so other items may be chosen"
+        found.failures.append(Failure(FailureKind.WRONG_VALUES, str(runtime), cause, node=node, is_reordering=True))
     return found
 
 

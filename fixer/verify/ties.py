@@ -71,6 +71,10 @@ def explain(executor: Executor, region: Region, runtime: Runtime, feeds: Feeds, 
     return compare.first_mismatch(compare.outputs([a for a, _ in pairs], [b for _, b in pairs], tolerance)) is None
 
 
+def chooses(op: str) -> bool:
+    return op in _EXTREMES or has_trait(op, Trait.ORDERS)
+
+
 def _own(name: str) -> str:
     return f"{name}/own"
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+
 import numpy as np
 
-from fixer.plugin import Builder, Node, Value, known, lowering, require, windows
+from fixer.plugin import END, Builder, FailureKind, Node, Phase, Value, known, lowering, require, windows
 
 from ..formulas import along
 from ..windows import kernel_of, padded, pads_of, static_pads
 
+_SHIFTS = 25
 _SLIDING = "Conv ConvTranspose MaxPool AveragePool LpPool"
 
 
@@ -46,6 +50,27 @@ def padding_before(op: Builder, node: Node) -> list[Value]:
     require(any(pads) or "kernel_shape" not in node.attrs)
     inputs = [padded(op, node.inputs[0], pads), node.inputs[1], node.input(2)]
     return op.copy(node, inputs, auto_pad=None, pads=None, kernel_shape=kernel)
+
+
+@lowering("Conv", kinds=(FailureKind.WRONG_VALUES, FailureKind.ATTRIBUTE, FailureKind.FALLBACK), order=Phase.SEARCH)
+def shifted_channels(op: Builder, node: Node) -> Value:
+    """A dilated convolution becomes one of a single point, over shifted copies of its input as further channels.
+
+    example: (float[n,2,9] x, float[3,2,3] w) => (y) { y = Conv<dilations = [2], pads = [1, 2], strides = [2]>(x, w) }
+    """
+    kernel = kernel_of(op, node)
+    slides, rank = windows(node, kernel), len(kernel)
+    dilations = node.attr("dilations") or [1] * rank
+    require(node.attr("group") == 1 and math.prod(kernel) <= _SHIFTS and max(dilations) > 1)
+    image, copies = padded(op, node.inputs[0], pads_of(node, kernel)), []
+    for offsets in itertools.product(*map(range, kernel)):
+        copy = image
+        for axis, (offset, size, dilation) in enumerate(zip(offsets, kernel, dilations), 2):
+            behind = (size - 1 - offset) * dilation
+            copy = op.slice(copy, axis, offset * dilation, -behind or END)
+        copies.append(copy)
+    weight = op.Reshape(op.move_axis(node.inputs[1], 1, -1), [0, -1, *[1] * rank])
+    return op.Conv(op.concat(copies, 1), weight, node.input(2), strides=[each.stride for each in slides])
 
 
 @lowering(_SLIDING)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from fixer.plugin import Builder, Form, Node, Phase, Value, dtypes, known, lowering, require, step_down
+from fixer.plugin import Builder, Form, Node, Phase, Value, dtypes, lowering, require, step_down
 
 from .. import quantizing
 from ..formulas import along
@@ -112,47 +112,6 @@ def integer_convolution_in_floats(op: Builder, node: Node) -> Value:
         return op.Conv(source, op.slice(weight, 1, start, end), outputs=None, **attrs)
 
     return exact_sum(op, channels, EXACT_TERMS // area, part)
-
-
-def _rescaled_product(node: Node) -> tuple[Node, Value] | None:
-    """For the Mul that dynamic quantization ends with: the integer product, and the scale of its weight."""
-    cast, scales = (value.producer for value in node.inputs)
-    product = cast.inputs[0].producer if cast and cast.is_op("Cast") else None
-    if (
-        product is None
-        or scales is None
-        or not product.is_op("MatMulInteger", "ConvInteger")
-        or not scales.is_op("Mul")
-    ):
-        return None
-    quantizer = _quantizer(product)
-    is_paired = quantizer is not None and list(quantizer.outputs[1:]) == [scales.inputs[0], product.input(2)]
-    return (product, scales.inputs[1]) if is_paired else None
-
-
-def _quantizer_of_the_product(node: Node) -> Node | None:
-    found = _rescaled_product(node)
-    return _quantizer(found[0]) if found else None
-
-
-@lowering("Mul", absorbs=_quantizer_of_the_product)
-def product_of_dequantized(op: Builder, node: Node) -> Value:
-    """A dynamically quantized product scales its operands and not its sums, which float16 could not hold.
-
-    example: (float[n,4] x) => (y) <uint8[4,2] w = {1, 9, 200, 4, 77, 3, 5, 255}, uint8 z = {3}, float t = {0.1}> { q,
-        s, p = DynamicQuantizeLinear(x) i = MatMulInteger(q, w, p, z) f = Cast<to = 1>(i) m = Mul(s, t) y = Mul(f, m) }
-    """
-    require(_rescaled_product(node))
-    product, scale = known(_rescaled_product(node), "its product")
-    quantizer = known(_quantizer(product), "its quantizer")
-    require(op.dtype(node.outputs[0]) == dtypes.FLOAT)
-    levels, own_scale, zero = quantizing.dynamic_levels(op, quantizer.inputs[0])
-    data, steps = op.Mul(op.Sub(levels, zero), own_scale), op.array(scale)
-    stored_zero = 0 if product.input(3) is None else op.array(product.inputs[3]).astype(np.float32)
-    require(steps.ndim <= 1 if product.op == "MatMulInteger" else steps.size == np.size(stored_zero) == 1)
-    weight = op.constant((op.array(product.inputs[1]).astype(np.float32) - stored_zero) * steps)
-    attrs = {name: product.attr(name) for name in product.attrs}
-    return op.node(product.op.removesuffix("Integer"), data, weight, outputs=None, **attrs)
 
 
 @lowering("QLinearMatMul QLinearConv")

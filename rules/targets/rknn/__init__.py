@@ -21,8 +21,9 @@ class Rknn(Target):
     newest_opset = 19
     computes_in_float16 = True
     needs_fixed_sizes = True
-    # It loops for ever on some quantized products.
-    seconds_to_load = 40
+    needs_tensor_inputs = True
+    # Its optimizer loops for ever on some models.
+    seconds_to_load = 20
 
     def read_error(self, message: str) -> Complaint:
         message = re.sub(r"\x1b\[[\d;]*m", "", message)
@@ -33,12 +34,20 @@ class Rknn(Target):
         ]
         named = re.search(r"[Nn]ode(?: name)?[:=]? ?[\"'(]([^\"')]+)", "\n".join(said))
         is_lacked = re.search(r"[Uu]nsupport(ed)? (CPU )?op", message)
-        sentence = " ".join(said[-2:]) or message.partition("\n")[0].replace("Traceback (most recent call last):", "")
+        sentence = " ".join(said[-1:]) or message.partition("\n")[0].replace("Traceback (most recent call last):", "")
         kind = FailureKind.OPERATOR if is_lacked else FailureKind.UNKNOWN
         return Complaint(one_line(sentence, 600), named[1] if named else "", kind=kind)
 
     def objection(self, node: Node, runtime: Runtime) -> str | None:
         """A crash costs seconds of importing, so what is known is not tried."""
+        is_bytes = any(value.fact.type_name == "tensor(uint8)" for value in (*node.inputs, *node.outputs))
+        if is_bytes and not node.is_op("QuantizeLinear", "DequantizeLinear", "Constant"):
+            return "RKNN aborts on uint8"
+        if node.is_op("And"):
+            return "RKNN's optimizer may loop for ever on And"
+        is_arithmetic = node.is_op("Add", "Sub", "Mul", "Div") and (node.outputs[0].fact.rank or 0) > 4
+        if is_arithmetic and sum(value.stored_tensor is not None for value in node.inputs) == 1:
+            return "RKNN's optimizer fails on a constant beside more than 4 axes"
         return f"RKNN has no {node.op}" if node.is_op(*_LACKED) else None
 
     def computes_in_float32(self, runtime: Runtime) -> bool:
