@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import onnx
+
 from fixer.plugin import END, Builder, Node, Value, dtypes, known, require
 
 PARAMETERS: dict[str, tuple[str, ...]] = {
@@ -140,3 +142,13 @@ def erfc(op: Builder, x: Value) -> Value:
         fraction = op.Add(far, op.Div(step / 2, fraction))
     tail = op.Div(op.Exp(op.Neg(op.Mul(far, far))), op.Mul(fraction, math.sqrt(math.pi)))
     return op.Where(op.Greater(x, start), tail, op.Sub(1, op.Erf(x)))
+
+
+def is_zero(value: Value) -> bool:
+    """Whether it is made of zeros alone, in whatever size."""
+    node = value.producer
+    if node is not None and node.is_op("ConstantOfShape"):
+        return "value" not in node.attrs or not onnx.numpy_helper.to_array(node.attr("value")).any()
+    if node is not None and node.is_op("Slice", "Expand"):
+        return is_zero(node.inputs[0])
+    return value.constant is not None and not value.constant.any()

@@ -25,10 +25,16 @@ def upstream(
 
 def is_fill(node: Node) -> bool:
     """Whether it repeats one number."""
+    if node.is_op("Slice") and node.inputs[0].producer is not None:
+        return is_fill(node.inputs[0].producer)
     return node.is_op("ConstantOfShape") or (node.is_op("Expand") and node.inputs[0].fact.size == 1)
 
 
-def is_rounding(node: Node) -> bool:
-    """Also for a Round that was lowered to a choice between two roundings."""
-    chosen = [value.producer for value in node.inputs[1:]] if node.is_op("Where") else [node]
-    return all(each is not None and has_trait(each.op, Trait.ROUNDS) for each in chosen)
+def is_rounding(node: Node, depth: int = 4) -> bool:
+    """Also for a Round that was lowered to choices and sums of other roundings."""
+    if has_trait(node.op, Trait.ROUNDS):
+        return True
+    if not depth or not node.is_op("Where", "Add", "Sub", "Mul"):
+        return False
+    computed = [value.producer for value in node.inputs[node.op == "Where" :] if value.constant is None]
+    return bool(computed) and all(each is not None and is_rounding(each, depth - 1) for each in computed)

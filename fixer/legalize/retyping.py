@@ -69,11 +69,13 @@ class WithoutTypes(ModelRule):
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for old, new in sorted(self._substitutes.items()):
-            for node in [node for scope in model.main.nested() for node in scope if _passes_through_bodies(node, old)]:
+            passing = [node for scope in model.main.nested() for node in scope if _passes_through_bodies(node, old)]
+            for node in passing:
                 repair = Repair(
                     f"pass {dtypes.name(new)}", partial(_convert_ports, node, old, new), meaning=Meaning.WHOLE_MODEL
                 )
                 yield Problem(f"the model must do without {dtypes.name(old)}", repair, node=node)
+            if passing:
                 return
             conversion = _Conversion(model, old, new)
             if conversion.nodes or conversion.ports:

@@ -11,7 +11,7 @@ from ..graph import dtypes, schemas
 from ..graph.facts import FED, RANDOM
 from ..graph.region import Extractor, Region, symbols_of
 from ..graph.snapshots import Snapshot, Wire, snapshot, wire_into
-from ..graph.upstream import is_rounding, upstream
+from ..graph.upstream import is_fill, is_rounding, upstream
 from ..graph.view import FaultKind, Model, Node, Value
 from ..inference.operators import Trait, has_trait
 from ..results import Finding
@@ -230,8 +230,10 @@ def _is_narrower_than_its_type(value: Value) -> bool:
     node = value.producer
     if node is None or not _is_computed(value):
         return False
+    if is_rounding(node) or (node.is_op("Slice") and is_fill(node)):
+        return True
     if node.is_op("Where"):
-        return all(operand.fact.numbers is not None for operand in node.inputs[1:]) or is_rounding(node)
+        return all(operand.fact.numbers is not None for operand in node.inputs[1:])
     if node.is_op("Add"):
         return any(operand.producer and is_rounding(operand.producer) for operand in node.inputs)
     if node.is_op("ConstantOfShape", "Expand"):

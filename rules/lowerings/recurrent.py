@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from fixer.plugin import Builder, Node, Value, dtypes, lowering, require
+from fixer.plugin import Builder, Node, Phase, Value, dtypes, lowering, require
 
-from ..formulas import PARAMETERS, activation, activation_named, flipped
+from ..formulas import PARAMETERS, activation, activation_named, flipped, is_zero
 
 _ALL = "RNN GRU LSTM"
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -50,6 +50,19 @@ def stated_states(op: Builder, node: Node) -> list[Value]:
         else:
             operands[name] = op.filled([directions, op.size(x, 1), hidden], 0, op.dtype(x))
     return op.copy(node, list(operands.values()))
+
+
+@lowering(_ALL, order=Phase.SPECIFIC)
+def omitted_states(op: Builder, node: Node) -> list[Value]:
+    """A recurrent node loses initial states that are zeros, which is what their absence means.
+
+    example: (float[t,n,2] x, float[1,3,2] w, float[1,3,3] r) => (y) <int64[1] a = {1}, int64[1] b = {3}> { n =
+        Shape<start = 1, end = 2>(x) s = Concat<axis = 0>(a, n, b) h = ConstantOfShape(s) y = RNN<hidden_size = 3>(x,
+        w, r, "", "", h) }
+    """
+    zeros = [index for index in (5, 6) if (state := node.input(index)) and is_zero(state)]
+    require(zeros)
+    return op.copy(node, [None if index in zeros else node.input(index) for index in range(len(node.inputs))])
 
 
 def _part(op: Builder, value: Value, index: int) -> Value:

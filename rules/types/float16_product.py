@@ -1,11 +1,24 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
-from fixer.plugin import Builder, Context, Model, ModelRule, Node, Phase, Problem, Repair, Value, dtypes, replacing
+from fixer.plugin import (
+    Builder,
+    Context,
+    Edit,
+    Model,
+    ModelRule,
+    Node,
+    Phase,
+    Problem,
+    Repair,
+    Value,
+    dtypes,
+    replacing,
+)
 
 from ..quantizing import dynamic_levels
 
@@ -26,14 +39,13 @@ class Float16Product(ModelRule):
     is_workaround = is_lowering = True
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
+        groups: dict[Node, dict[Node, Callable[[Builder], Value]]] = {}
         for node in list(model.nodes()) if context.has_float16_target else ():
-            if (
-                node.is_op("Mul")
-                and (found := _rescaled(node))
-                and context.can_write(node, write := partial(_scaled, *found))
-            ):
-                repair = Repair("scale its operands first", replacing(node, write))
-                yield Problem("its integer sums are past the range of float16", repair, node=node)
+            if node.is_op("Mul") and (found := _rescaled(node)) and context.can_write(node, partial(_scaled, *found)):
+                groups.setdefault(found[0], {})[node] = partial(_scaled, *found)
+        for quantizer, writers in groups.items():
+            repair = Repair("scale their operands first", partial(_replace_all, writers))
+            yield Problem("the integer sums of its products are past the range of float16", repair, node=quantizer)
 
 
 def _rescaled(node: Node) -> tuple[Node, Node, Value] | None:
@@ -65,3 +77,9 @@ def _scaled(quantizer: Node, product: Node, scale: Value, op: Builder) -> Value:
     return op.node(
         product.op.removesuffix("Integer"), op.Mul(op.Sub(levels, zero), own_scale), weight, outputs=None, **attrs
     )
+
+
+def _replace_all(writers: dict[Node, Callable[[Builder], Value]], edit: Edit) -> None:
+    """In one rewrite, whose check then sees the quantizer that they share."""
+    for node, write in writers.items():
+        replacing(node, write)(edit)

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 class Tract(Target):
     name = "tract"
+    # Its analysis of symbolic sizes does not end on some models.
+    seconds_to_load = 20
     module = "tract"
     suspects = ("ReduceLogSumExp", "Softplus", "GatherND", "ScatterND")
     implies = ("onnxruntime",)

@@ -8,6 +8,7 @@ from fixer.plugin import Node, dtypes, ranges
 
 from ... import einsum
 from ...branches import branch_for_some
+from ...formulas import is_zero
 from ...masks import search_of_masked_fill
 from ...padding import amounts
 from ...slicing import cuts
@@ -135,3 +136,9 @@ def _search(node: Node) -> str | None:
     scatters = [scatter for reader in node.outputs[0].readers for scatter in reader.outputs[0].readers]
     is_for_a_fill = any(scatter.is_op("ScatterND") and search_of_masked_fill(scatter) for scatter in scatters)
     return "its count becomes the size of a fill, which tract cannot follow" if is_for_a_fill else None
+
+
+@_to("LSTM GRU RNN")
+def _recurrence(node: Node) -> str | None:
+    is_filled = any(state and state.fact.static_shape is None and is_zero(state) for state in node.inputs[5:7])
+    return "its first state is zeros of a dynamic size, which tract takes for one row" if is_filled else None
