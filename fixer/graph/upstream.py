@@ -30,7 +30,7 @@ def is_fill(node: Node) -> bool:
     return node.is_op("ConstantOfShape") or (node.is_op("Expand") and node.inputs[0].fact.size == 1)
 
 
-def is_rounding(node: Node, depth: int = 4) -> bool:
+def is_rounding(node: Node, depth: int = 8) -> bool:
     """Also for a Round that was lowered to choices and sums of other roundings."""
     if has_trait(node.op, Trait.ROUNDS):
         return True

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, cast
 
+from .. import limits
 from ..failures import Failure, FailureKind
 from ..graph import convert, dtypes, schemas
 from ..graph.edit import Edit
@@ -59,6 +60,8 @@ class Legalizer(Rule):
         """The nodes that a target gets wrong alone."""
         self._stay_illegal: dict[Node | None, Objection] = {}
         self._spent: dict[Node, frozenset[str]] = {}
+        self._sweeps: dict[Place, set[int]] = {}
+        """For each of the user's nodes, the sweeps in which it or what stands for it was lowered."""
 
     @cached_property
     def _toolbox(self) -> Toolbox:
@@ -130,8 +133,12 @@ class Legalizer(Rule):
         """A lowering, else a newer opset in which one may be found, else a refusal."""
         may_rise = "" not in context.model.opset_limits
         is_too_old = node.scope.root.opsets.get("", _ROOMY_OPSET) < _OLDEST_WITH_INTEGERS
-        plan, obstacles = (None, Obstacles()) if is_too_old else self._plan(node, context, demand, failure, may_rise)
+        # Another rule may keep undoing what the lowerings write.
+        sweeps = self._sweeps.setdefault(node.place, set())
+        is_hopeless = is_too_old or (bool(node.made_by) and len(sweeps) >= limits.LOWERING_DEPTH)
+        plan, obstacles = (None, Obstacles()) if is_hopeless else self._plan(node, context, demand, failure, may_rise)
         if plan is not None:
+            sweeps.add(context.number)
             return self._planned(node, failure, plan, demand), obstacles
         needs_newer_opset = may_rise and (is_too_old or self._at_opset in obstacles.demands)
         if needs_newer_opset and (rise := self._newer_opset(node, context, failure, obstacles)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -26,11 +27,14 @@ from ..sizes.algebra import Expr
 from ..sizes.conditions import Condition, strongest
 from ..sizes.solving import Solution, solve
 
+_NUMBERS = itertools.count()
+
 
 class Context(ReleasedContext):
     """Lives for one sweep."""
 
     def __init__(self, inference: Inference, options: Options, runtimes: Runtimes) -> None:
+        self.number = next(_NUMBERS)
         self._inference = inference
         self._runtimes = runtimes
         self._options = options

@@ -52,9 +52,9 @@ def stated_states(op: Builder, node: Node) -> list[Value]:
     return op.copy(node, list(operands.values()))
 
 
-@lowering(_ALL, order=Phase.SPECIFIC)
-def omitted_states(op: Builder, node: Node) -> list[Value]:
-    """A recurrent node loses initial states that are zeros, which is what their absence means.
+@lowering(_ALL, order=Phase.SPECIFIC, variants=(None, dtypes.INT32, dtypes.FLOAT16))
+def other_zero_states(op: Builder, node: Node, by: int | None) -> list[Value]:
+    """Initial states of zeros are left out, or are cast from another type, which hides them from an optimizer.
 
     example: (float[t,n,2] x, float[1,3,2] w, float[1,3,3] r) => (y) <int64[1] a = {1}, int64[1] b = {3}> { n =
         Shape<start = 1, end = 2>(x) s = Concat<axis = 0>(a, n, b) h = ConstantOfShape(s) y = RNN<hidden_size = 3>(x,
@@ -62,7 +62,10 @@ def omitted_states(op: Builder, node: Node) -> list[Value]:
     """
     zeros = [index for index in (5, 6) if (state := node.input(index)) and is_zero(state)]
     require(zeros)
-    return op.copy(node, [None if index in zeros else node.input(index) for index in range(len(node.inputs))])
+    x, shape = node.inputs[0], [op.static(node.inputs[2], 0), op.size(node.inputs[0], 1), op.static(node.inputs[2], 2)]
+    require(by is None or not node.attr("layout"))
+    state = None if by is None else op.Cast(op.filled(shape, 0, by), to=op.dtype(x))
+    return op.copy(node, [state if index in zeros else node.input(index) for index in range(len(node.inputs))])
 
 
 def _part(op: Builder, value: Value, index: int) -> Value:
