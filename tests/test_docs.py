@@ -10,6 +10,7 @@ import pytest
 
 from .support import ROOT, STFT_EXPORT
 
+TIMES = re.compile(r"[\d.e-]+ to [\d.e-]+ ms")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -28,7 +29,8 @@ def fix(fix):
 @pytest.mark.parametrize("block", blocks("console"))
 def test_a_command_prints_what_the_page_shows(block, fix):
     line, _, shown = block.partition("\n")
-    assert fix(*shlex.split(line.removeprefix("$ fix"))).out == shown
+    printed = fix(*shlex.split(line.removeprefix("$ fix"))).out
+    assert TIMES.sub("", printed) == TIMES.sub("", shown)
 
 
 @pytest.mark.filterwarnings("ignore")

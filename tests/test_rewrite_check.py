@@ -32,6 +32,21 @@ WRONG = {
     "other axis": ("float", "Softmax<axis = 0>(x)", lambda edit, node: edit.set_attr(node, "axis", 1)),
     "negative remainder": ("int32", "Mod(x, seven)", lambda edit, node: edit.set_attr(node, "fmod", 1)),
     "far clip": ("float", "Abs(x)", replaced(lambda e, x: e.add("Min", e.add("Max", x, e.add("Neg", x)), 1e4))),
+    "lost NaN": ("float", "Abs(x)", replaced(lambda e, x: e.add("Where", e.add("IsNaN", x), 0, e.add("Abs", x)))),
+    "flushed tiny numbers": ("float", "Neg(x)", replaced(lambda e, x: e.add("Sub", 1, e.add("Add", x, 1)))),
+    "lost tail": ("float", "Exp(x)", replaced(lambda e, x: e.add("Max", e.add("Exp", x), 1e-20))),
+    "integers past 2^24": ("int32", "Neg(x)", through(onnx.TensorProto.FLOAT)),
+    "its own threshold": (
+        "float",
+        "ThresholdedRelu<alpha = 3.7>(x)",
+        replaced(lambda e, x: e.add("Where", e.add("Less", x, 3.7), 0, x)),
+    ),
+    "a long axis": ("float", "Neg(x)", replaced(lambda e, x: e.add("Neg", e.slice(x, 1, 0, 2048)))),
+    "a mask of minus infinity": (
+        "float",
+        "Softmax(x)",
+        replaced(lambda e, x: e.add("Softmax", e.add("Add", x, e.add("Mul", x, 0)))),
+    ),
 }
 PLACES = {
     "alone": "[planted] y = NODE",

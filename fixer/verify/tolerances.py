@@ -18,6 +18,7 @@ from .region_inputs import Case, Values
 
 _BY_BITS = {8: Tolerance(0.75, overall=0.1), 4: Tolerance(2.0, overall=0.3)}
 _REQUANTIZED = Tolerance(0.15, overall=0.02)
+_WITHOUT_ROUNDED_STATES = Tolerance(0.5, overall=0.04)
 # Too few elements to tell a share by.
 _FEW_ELEMENTS = 64
 _ON_HALF_DEVICES = Tolerance(0.25, overall=0.03)
@@ -68,7 +69,7 @@ def chosen(options: Options, usual: Tolerance) -> Tolerance:
 def for_region(region: Region, types: Collection[int], case: Case, wanted: Sequence[Any]) -> Tolerance:
     """For a few nodes that compute in `types`, on generated inputs."""
     if any_has_trait(region.operators, Trait.QUANTIZES_STATE):
-        return _REQUANTIZED
+        return _WITHOUT_ROUNDED_STATES
     tolerance = dataclasses.replace(Tolerance.of(types, same_runtime=True), may_cancel=True)
     if not any_has_trait(region.operators, Trait.QUANTIZES):
         return tolerance

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from fixer.plugin import Builder, Node, Phase, Value, dtypes, lowering, require
 
 from ..formulas import PARAMETERS, activation, activation_named, flipped, is_zero
@@ -52,9 +54,9 @@ def stated_states(op: Builder, node: Node) -> list[Value]:
     return op.copy(node, list(operands.values()))
 
 
-@lowering(_ALL, order=Phase.SPECIFIC, variants=(None, dtypes.INT32, dtypes.FLOAT16))
-def other_zero_states(op: Builder, node: Node, by: int | None) -> list[Value]:
-    """Initial states of zeros are left out, or are cast from another type, which hides them from an optimizer.
+@lowering(_ALL, order=Phase.SPECIFIC, variants=("left out", "from the input"))
+def other_zero_states(op: Builder, node: Node, form: str) -> list[Value]:
+    """Initial states of zeros are left out, or are made from the input, which hides them from an optimizer.
 
     example: (float[t,n,2] x, float[1,3,2] w, float[1,3,3] r) => (y) <int64[1] a = {1}, int64[1] b = {3}> { n =
         Shape<start = 1, end = 2>(x) s = Concat<axis = 0>(a, n, b) h = ConstantOfShape(s) y = RNN<hidden_size = 3>(x,
@@ -62,9 +64,12 @@ def other_zero_states(op: Builder, node: Node, by: int | None) -> list[Value]:
     """
     zeros = [index for index in (5, 6) if (state := node.input(index)) and is_zero(state)]
     require(zeros)
-    x, shape = node.inputs[0], [op.static(node.inputs[2], 0), op.size(node.inputs[0], 1), op.static(node.inputs[2], 2)]
-    require(by is None or not node.attr("layout"))
-    state = None if by is None else op.Cast(op.filled(shape, 0, by), to=op.dtype(x))
+    x, state = node.inputs[0], None
+    if form == "from the input":
+        require(not node.attr("layout"))
+        rows = op.reduce("Max", x, [0, 2])
+        shape = op.static(node.inputs[2], 0), 1, op.static(node.inputs[2], 2)
+        state = op.Add(op.Cast(op.Less(rows, rows), to=op.dtype(x)), op.like(x, np.zeros(shape)))
     return op.copy(node, [state if index in zeros else node.input(index) for index in range(len(node.inputs))])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from fixer.plugin import Array, Runtime
+from fixer.plugin import Array, Node, Runtime
 
 WEIGHTS = {
     "MatMulInteger": (1, 3),
@@ -23,6 +23,7 @@ WEIGHTS = {
 """For each product, the indices of its weight and of that weight's zero point."""
 _LARGEST_PAIR = (1 << 15) // 255
 _TERMS = 64
+_PRODUCTS = ("MatMul", "Gemm", "Conv")
 
 
 def saturates_here(runtime: Runtime) -> bool:
@@ -38,6 +39,29 @@ def saturates_here(runtime: Runtime) -> bool:
 def can_saturate(weight: Array) -> bool:
     """Whichever two of its levels a kernel pairs. Weights of 7 bits cannot."""
     return weight.dtype == np.int8 and 2 * int(np.abs(weight.astype(np.int16)).max(initial=0)) > _LARGEST_PAIR
+
+
+def weight_at(node: Node) -> tuple[int, int] | None:
+    """The indices of a weight that can saturate, and of its zero point."""
+    if node.is_op("DequantizeLinear"):
+        products = (reader for reader in node.outputs[0].readers if reader.is_op(*_PRODUCTS))
+        sources = (product.inputs[0].producer for product in products)
+        activations = [source.inputs[0] for source in sources if source and source.is_op("DequantizeLinear")]
+        indices = 0, 2
+    elif node.op in WEIGHTS:
+        activations, indices = node.inputs[:1], WEIGHTS[node.op]
+    else:
+        return None
+    weight, zero = map(node.input, indices)
+    tensor = weight and weight.stored_tensor
+    if (
+        not tensor
+        or (zero and zero.stored_tensor is None)
+        or all(v.fact.type_name == "tensor(int8)" for v in activations)
+    ):
+        return None
+    levels = node.scope.model.read_array(tensor)
+    return indices if levels is not None and can_saturate(levels) else None
 
 
 def with_unsigned_weights(model: onnx.ModelProto) -> onnx.ModelProto:

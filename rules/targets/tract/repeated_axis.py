@@ -26,7 +26,6 @@ class RepeatedAxis(Rule):
     order = Phase.SEARCH
     operators = ("Expand", "Tile")
     faults = (None,)
-    cures = ("Incompatible reshape for shape", "Can not broadcast")
 
     def match(self, node: Node, context: Context) -> Problem | None:
         before, after = node.inputs[0].fact.shape, node.outputs[0].fact.shape
