@@ -144,11 +144,15 @@ def erfc(op: Builder, x: Value) -> Value:
     return op.Where(op.Greater(x, start), tail, op.Sub(1, op.Erf(x)))
 
 
-def is_zero(value: Value) -> bool:
+def has_zero_states(lstm: Node) -> bool:
+    return all(state is not None and _is_zero(state) for state in map(lstm.input, (5, 6)))
+
+
+def _is_zero(value: Value) -> bool:
     """Whether it is made of zeros alone, in whatever size."""
     node = value.producer
     if node is not None and node.is_op("ConstantOfShape"):
         return "value" not in node.attrs or not onnx.numpy_helper.to_array(node.attr("value")).any()
     if node is not None and node.is_op("Slice", "Expand"):
-        return is_zero(node.inputs[0])
+        return _is_zero(node.inputs[0])
     return value.constant is not None and not value.constant.any()

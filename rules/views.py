@@ -36,7 +36,7 @@ class Views:
         self.op, self.max_rank, self._reshapes_all = op, max_rank, reshapes_all
         near = [self.source(value) for value in node.inputs if value]
         fed = [port.value for port in node.scope.root.inputs]
-        self.sizes = SizeWriter(value for value in (*near, *fed) if (value.fact.rank or 0) <= max_rank)
+        self.sizes = SizeWriter(value for value in (*near, *fed) if reshapes_all or (value.fact.rank or 0) <= max_rank)
 
     def source(self, value: Value) -> Value:
         while (value.fact.rank or 0) > self.max_rank and value.producer and value.producer.is_op(*RESHAPES):

@@ -19,7 +19,7 @@ needs_webgpu = pytest.mark.skipif(
     "FIXER_WEBGPU" not in os.environ, reason="set FIXER_WEBGPU=1 where WebGPU has an adapter"
 )
 X = np.random.default_rng(0).standard_normal((2, 3, 4), np.float32)
-EINSUM = '(float[n,3,4] x) => (float[n,3,3] y) { [product] y = Einsum<equation = "bik,bjk->bij">(x, x) }'
+TRIANGLE = "(float[n,3,4] x) => (float[n,3,4] y) { y = Trilu(x) }"
 SELECTION = """(float[2,3,4] x) => (float[k] y) <float zero = {0}, int64[1] flat = {-1}, int64[1] first = {0}> {
     t = Transpose<perm = [0, 2, 1]>(x) p = MatMul(x, t) f = Reshape(p, flat) c = Greater(f, zero)
     [search] i = NonZero(c) s = Squeeze(i, first) y = Gather(f, s) }"""
@@ -28,15 +28,15 @@ SELECTION = """(float[2,3,4] x) => (float[k] y) <float zero = {0}, int64[1] flat
 @needs("qnn")
 def test_what_falls_back_from_the_npu_is_lowered():
     with pytest.raises(Exception, match="fallback"):
-        run_in("qnn", parse(EINSUM.replace("n,", "2,")), [{"x": X}])
-    result = fixer.fix(parse(EINSUM), target="qnn", pin={"n": 2}, target_option={"qnn.soc": "SM8650"})
+        run_in("qnn", parse(TRIANGLE.replace("n,", "2,")), [{"x": X}])
+    result = fixer.fix(parse(TRIANGLE), target="qnn", pin={"n": 2}, target_option={"qnn.soc": "SM8650"})
     assert "emulated as SM8650" in repr(result)
-    assert_close(run_in("qnn", result.model, [{"x": X}])[0], [X @ X.swapaxes(1, 2)], 2e-2)
+    assert_close(run_in("qnn", result.model, [{"x": X}])[0], [np.triu(X)], 2e-2)
 
 
 @needs("qnn")
 def test_an_npu_asks_for_fixed_sizes_at_once():
-    assert "--pin n=" in refusal(EINSUM, target="qnn").action
+    assert "--pin n=" in refusal(TRIANGLE, target="qnn").action
 
 
 @needs("qnn")
@@ -111,15 +111,7 @@ def test_a_dynamically_quantized_product_is_scaled_before_its_sums(for_float16):
 
 
 def test_weights_become_unsigned_on_a_cpu_that_saturates(monkeypatch):
-    target = type(targets.named("onnxruntime"))
-    abilities = target.abilities
-
-    def saturating(self, runtime):
-        kernels = abilities(self, runtime)
-        monkeypatch.setattr(kernels, "saturate", True)
-        return kernels
-
-    monkeypatch.setattr(target, "abilities", saturating)
+    monkeypatch.setattr("fixer_rules.targets.onnxruntime.kernels.Kernels.saturate", True)
     monkeypatch.setattr(type(registry.named("unsigned-weights")), "is_workaround", False)
     text = "(uint8[n,2] a) => (int32[n,1] y) <int8[2,1] w = {127, 126}> { y = MatMulInteger(a, w) }"
     result, a = fixer.fix(parse(text)), np.uint8([[255, 255], [3, 4]])

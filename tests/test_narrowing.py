@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import onnx
 import pytest
 
 from .support import ROOT, command, install, parse, save
@@ -32,7 +33,7 @@ def load(path, request):
     if operators.count("Reciprocal") > 1:
         raise ValueError("too many reciprocals")
     evaluator = ReferenceEvaluator(model, new_ops=[Neg, Tanh] if "Sin" in operators else [Neg])
-    is_stuck = "Cos" in operators and operators[-1] != "Cos"
+    is_stuck = "Atan" in operators and operators[-1] != "Atan"
     return lambda feeds: [y * 0 + 7 if is_stuck else y for y in evaluator.run(request["outputs"], feeds)]
 """
 CHAIN = "h0 = Identity(x) " + " ".join(f"h{step + 1} = Neg(h{step})" for step in range(600))
@@ -44,9 +45,9 @@ def findings_of(tmp_path):
     (tmp_path / "tiny_target" / "runner.py").write_text(RUNNER)
     env = install(tmp_path, "[onnx_fixer.targets]\ntiny = tiny_target:Tiny\n")
 
-    def findings(text):
+    def findings(text, *flags):
         source = save(parse(text, opset=13), tmp_path / "in.onnx")
-        ended = command(source, tmp_path / "out.onnx", "--target", "tiny", "--format", "json", env=env)
+        ended = command(source, tmp_path / "out.onnx", "--target", "tiny", "--format", "json", *flags, env=env)
         assert ended.returncode == 1, ended.stderr
         return json.loads(ended.stdout)["files"][0]["findings"]
 
@@ -58,14 +59,14 @@ def test_rounding_that_adds_up_is_called_so_and_no_node_is_lowered(findings_of):
     assert "sensitive to rounding" in finding["message"] and "--tolerance" in finding["action"]
 
 
-def test_rounding_does_not_hide_a_later_node_that_is_plainly_wrong(findings_of):
-    findings = findings_of(f"(float[8] x) => (float[8] y) {{ {CHAIN} s = Sin(h600) [fused] y = Tanh(s) }}")
-    assert "fused" in {finding["node"] for finding in findings}
+def test_rounding_does_not_hide_a_later_node_that_is_plainly_wrong(findings_of, tmp_path):
+    findings_of(f"(float[8] x) => (float[8] y) {{ {CHAIN} s = Sin(h600) y = Tanh(s) }}", "--reproducer", tmp_path / "r")
+    assert not {"Sin", "Tanh"} <= {node.op_type for node in onnx.load(tmp_path / "r" / "unverified.onnx").graph.node}
 
 
 def test_a_lowering_that_does_not_help_leaves_the_blame_with_the_users_node(findings_of):
     padding = "h0 = Identity(x) " + " ".join(f"h{step + 1} = Identity(h{step})" for step in range(2000))
-    findings = findings_of(f"(float[8] x) => (float[8] y) {{ {padding} c = Cos(h2000) [stuck] y = Relu(c) }}")
+    findings = findings_of(f"(float[8] x) => (float[8] y) {{ {padding} c = Atan(h2000) [stuck] y = Relu(c) }}")
     (refused,) = (finding for finding in findings if finding["status"] == "refused")
     assert refused["node"] == "stuck" and "Relu(float[8])" in refused["message"]
 

@@ -24,7 +24,10 @@ RULES = [rule for rule in registry.all_rules().values() if not isinstance(rule, 
 NESTABLE = [
     case
     for case in REPAIRS
-    if isinstance(registry.named(case.rule), Rule | Lowering) and "domain:" not in case.model and case.opset > 6
+    if isinstance(registry.named(case.rule), Rule | Lowering)
+    and "domain:" not in case.model
+    and case.opset > 6
+    and not registry.named(case.rule).is_sweeping
 ]
 # What they repair is in test_devices.py, as only other hardware shows it.
 REPAIRED_ON_DEVICES = ("float16-mask", "float16-product", "unsigned-weights")

@@ -89,8 +89,10 @@ print(json.dumps(found))
 
 def test_no_verdict_changes_when_every_message_does(tmp_path):
     shutil.copytree(ROOT / "fixer", tmp_path / "fixer", ignore=shutil.ignore_patterns("__pycache__"))
-    # That file lists the words that attributes may hold.
-    for path in (path for path in (tmp_path / "fixer").rglob("*.py") if path.name != "attribute_values.py"):
+    # Those files list the words that attributes may hold, and the names of operands.
+    for path in (
+        path for path in (tmp_path / "fixer").rglob("*.py") if path.name not in ("attribute_values.py", "contracts.py")
+    ):
         path.write_text(ast.unparse(Reworded().visit(ast.parse(path.read_text("utf-8")))), "utf-8")
     arguments, env = [sys.executable, "-c", VERDICTS], os.environ | {"PYTHONPATH": str(ROOT)}
     runs = [subprocess.Popen(arguments, cwd=folder, env=env, stdout=subprocess.PIPE) for folder in (ROOT, tmp_path)]

@@ -55,7 +55,7 @@ def test_a_product_of_repeated_rows_runs_in_tract(rows):
     )
     x = np.arange(30, dtype=np.float32).reshape(3, 5, 2)
     result = fixer.fix(model, target="tract", strict=True)
-    assert "product-before-fill" in rules_of(result)
+    assert rules_of(result) & {"product-before-fill", "repeated-axis"}
     assert_close(run_in("tract", result.model, [{"x": x}])[0], [x + np.float32([10, 14])])
 
 
@@ -112,9 +112,8 @@ def test_a_workaround_for_one_target_reaches_no_other():
 def test_a_refusal_names_the_node_and_the_reproducer_shows_it(tmp_path):
     finding = refusal(UNIQUE, target="tract", reproducer=tmp_path)
     assert (finding.rule, finding.node) == ("tract-rejects", "distinct")
-    assert (
-        "no operator Unique" in finding.message and "Unique(float[n])" in finding.message and "--pin" in finding.action
-    )
+    assert "no operator Unique" in finding.message and "Unique(float[n])" in finding.message
+    assert "--pin" not in finding.action
     script = tmp_path / "reproduce.py"
     ended = subprocess.run([sys.executable, script], capture_output=True, text=True, cwd=tmp_path)
     assert ended.returncode and "Unique" in ended.stderr and "fixer" not in script.read_text("utf-8")

@@ -171,11 +171,18 @@ class _Conversion:
     def _is_due(self, node: Node) -> bool:
         if node.is_op("Cast", "ConstantOfShape", *_TYPE_ATTRIBUTES):
             return self._makes_old(node)
-        operands = self._operands(node)
-        if any(self._converted(node.inputs[index], node) is False for index in operands):
+        if self._has_unfit_constant(node):
             self.obstacles[node] = f"it has a constant that {dtypes.name(self._new)} cannot hold"
             return False
-        return bool(operands)
+        return bool(self._operands(node))
+
+    def _has_unfit_constant(self, node: Node) -> bool:
+        is_whole = self._new not in dtypes.FLOATS
+        return is_whole and any(self._converted(node.inputs[index], node) is False for index in self._operands(node))
+
+    def _takes(self, reader: Node, value: Value) -> bool:
+        is_operand = any(reader.inputs[index] is value for index in self._operands(reader))
+        return reader.is_op("Cast", "Shape", "Size") or (is_operand and not self._has_unfit_constant(reader))
 
     def _makes_old(self, node: Node) -> bool:
         """Whether it is told to give the old type, and a reader could take the new one."""
@@ -183,12 +190,9 @@ class _Conversion:
         is_exact = self._old in (dtypes.INT64, *dtypes.FLOATS) or node.op == "ConstantOfShape"
         if not _is_of(output, self._old) or output in self._sizes or not is_exact:
             return False
-        takers = (
-            reader
-            for reader in output.readers
-            if reader.is_op("Cast", "Shape", "Size") or any(reader.inputs[i] is output for i in self._operands(reader))
+        return bool(output.exports and output.scope is self._main) or any(
+            self._takes(r, output) for r in output.readers
         )
-        return bool(output.exports and output.scope is self._main) or any(takers)
 
     def _converted(self, value: Value, reader: Node) -> Array | bool | None:
         """A stored value in the new type. False if it does not fit, and None for any other value."""

@@ -179,7 +179,8 @@ def _restamped(whole: Draft, edit: Edit, opsets: Mapping[Scope, Mapping[str, int
         for node in (node for scope in (root.nested() if old != root.opsets else ()) for node in scope):
             was, now = schemas.find(node.op, node.domain, old.get(node.domain, 0)), node.schema
             is_plain = node not in edit.touched and node not in edit.converted and not node.fault and not node.read_as
-            if was and now and is_plain and not was.deprecated and schemas.differ(was, now):
+            awaits_its_bodies = any(each.read_as for body in node.bodies for inner in body.nested() for each in inner)
+            if was and now and is_plain and not awaits_its_bodies and not was.deprecated and schemas.differ(was, now):
                 taken = snapshot(node)
                 earlier = dataclasses.replace(taken, opsets=old)
                 yield dataclasses.replace(whole, before=[earlier], after=[taken], matched=None, faults=frozenset())

@@ -17,7 +17,9 @@ _SCAN = 1100
 _BUDGET = 60_000
 
 
-def choose(wishes: Mapping[Expr, int], conditions: Sequence[Condition], fixed: Sizes | None = None) -> Sizes | None:
+def choose(
+    wishes: Mapping[Expr, int], conditions: Sequence[Condition], fixed: Sizes | None = None, budget: int = _BUDGET
+) -> Sizes | None:
     """Sizes near the wished ones, or None where none were found."""
     sizes = dict(fixed or {})
     usable = [condition for condition in conditions if all(symbol in wishes for symbol in condition.symbols)]
@@ -25,7 +27,7 @@ def choose(wishes: Mapping[Expr, int], conditions: Sequence[Condition], fixed: S
         certain = [condition for condition in group if condition.certain]
         # Sizes that broadcast are nearly always meant to be equal.
         attempts = dict.fromkeys(map(tuple, (map(_as_equality, group), map(_as_equality, certain), certain)))
-        found = (_Search(symbols, attempt, wishes, sizes).solve() for attempt in attempts)
+        found = (_Search(symbols, attempt, wishes, sizes, budget).solve() for attempt in attempts)
         if not any(found):
             return None
     return sizes if all(condition.met_by(sizes) for condition in usable if condition.certain) else None
@@ -50,10 +52,15 @@ class _Search:
     """Backtracking, one symbol after another, within a budget of evaluations."""
 
     def __init__(
-        self, symbols: list[Expr], conditions: Sequence[Condition], wishes: Mapping[Expr, int], sizes: Sizes
+        self,
+        symbols: list[Expr],
+        conditions: Sequence[Condition],
+        wishes: Mapping[Expr, int],
+        sizes: Sizes,
+        budget: int,
     ) -> None:
         self.symbols, self.wishes, self.sizes = symbols, wishes, sizes
-        self.budget = _BUDGET
+        self.budget = budget
         place = {symbol: index for index, symbol in enumerate(symbols)}
         self.decided_at: list[list[Condition]] = [[] for _ in symbols]
         for condition in conditions:

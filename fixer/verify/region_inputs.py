@@ -25,6 +25,8 @@ from .operand_roles import Role, roles_of
 _MOST_ELEMENTS = 1 << 24
 _FEW_ELEMENTS = 1 << 15
 _DRAWS = 48
+# A model has many regions, and each is tried at many sizes.
+_SIZES_TRIED = 1500
 _REPEATS = 8
 _THOUSANDS = 4099
 _LARGEST_SIZE = 1 << 15
@@ -137,7 +139,7 @@ class Cases:
                 yield from self._cases(empty, Values.ORDINARY, 1)
 
     def _sizes(self, wishes: samples.Sizes) -> samples.Sizes | None:
-        return samples.choose(self._solution.at_least(wishes), self._conditions)
+        return samples.choose(self._solution.at_least(wishes), self._conditions, budget=_SIZES_TRIED)
 
     def _elements(self, sizes: samples.Sizes) -> int:
         """Of the largest value."""

@@ -109,7 +109,8 @@ def _stops_where_the_baseline_ran(
     candidate: Candidate, baseline: Baseline, runs: Runs, error: RunError, log: Log
 ) -> None:
     sample, complaint = baseline.sample, runs.runtime.complaint(error)
-    if sample.is_empty and candidate.is_lowered:
+    ends_empty = sample.is_edge and any(getattr(output, "size", 1) == 0 for output in baseline.outputs)
+    if (sample.is_empty or ends_empty) and candidate.is_lowered:
         log.notes.append(f"unlike {baseline.title}, the result stops on an empty input ({sample})")
     elif baseline.runtime is runs.runtime:
         message = (

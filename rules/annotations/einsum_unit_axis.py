@@ -51,6 +51,6 @@ def _is_declared(output: Value, axis: int, context: Context) -> bool:
     return (
         any(dim.dim_value for dim in declared)
         or inferred < true
-        or inferred.outputs > true.outputs
+        or (inferred.outputs > true.outputs and bool(output.readers))
         or (isinstance(shape[axis], int) and inferred > true)
     )

@@ -111,6 +111,7 @@ def pad_by_concat(op: Builder, node: Node) -> Value:
             shapes = ([count if a == axis else op.size(x, a) for a in range(op.rank(x))] for count in (before, after))
             head, tail = (op.Expand(fill, op.vector(shape)) for shape in shapes)
         else:
+            require(size != 0)
             steps = counting(max(before, after) + 1) * (mode == "reflect")
             if isinstance(size, int):
                 steps = np.pad(np.arange(size), (0, len(steps)), "reflect")[steps]

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from fixer.plugin import Builder, Node, Phase, Value, dtypes, lowering, require
 
-from ..formulas import PARAMETERS, activation, activation_named, flipped, is_zero
+from ..formulas import PARAMETERS, activation, activation_named, flipped, has_zero_states
 
 _ALL = "RNN GRU LSTM"
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -54,23 +52,16 @@ def stated_states(op: Builder, node: Node) -> list[Value]:
     return op.copy(node, list(operands.values()))
 
 
-@lowering(_ALL, order=Phase.SPECIFIC, variants=("left out", "from the input"))
-def other_zero_states(op: Builder, node: Node, form: str) -> list[Value]:
-    """Initial states of zeros are left out, or are made from the input, which hides them from an optimizer.
+@lowering("LSTM", order=Phase.SPECIFIC)
+def distinct_states(op: Builder, node: Node) -> list[Value]:
+    """An LSTM whose two first states are zeros negates one, so that an optimizer cannot make them one value.
 
-    example: (float[t,n,2] x, float[1,3,2] w, float[1,3,3] r) => (y) <int64[1] a = {1}, int64[1] b = {3}> { n =
-        Shape<start = 1, end = 2>(x) s = Concat<axis = 0>(a, n, b) h = ConstantOfShape(s) y = RNN<hidden_size = 3>(x,
-        w, r, "", "", h) }
+    example: (float[t,n,2] x, float[1,12,2] w, float[1,12,3] wr) => (y) <int64[1] a = {1}, int64[1] b = {3}> { m =
+        Shape<start = 1, end = 2>(x) s = Concat<axis = 0>(a, m, b) h = ConstantOfShape(s) y = LSTM<hidden_size = 3>(x,
+        w, wr, "", "", h, h) }
     """
-    zeros = [index for index in (5, 6) if (state := node.input(index)) and is_zero(state)]
-    require(zeros)
-    x, state = node.inputs[0], None
-    if form == "from the input":
-        require(not node.attr("layout"))
-        rows = op.reduce("Max", x, [0, 2])
-        shape = op.static(node.inputs[2], 0), 1, op.static(node.inputs[2], 2)
-        state = op.Add(op.Cast(op.Less(rows, rows), to=op.dtype(x)), op.like(x, np.zeros(shape)))
-    return op.copy(node, [state if index in zeros else node.input(index) for index in range(len(node.inputs))])
+    require(has_zero_states(node))
+    return op.copy(node, [*map(node.input, range(6)), op.Neg(node.inputs[6]), node.input(7)])
 
 
 def _part(op: Builder, value: Value, index: int) -> Value:

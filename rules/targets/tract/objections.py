@@ -8,7 +8,7 @@ from fixer.plugin import Node, dtypes, ranges
 
 from ... import einsum
 from ...branches import branch_for_some
-from ...formulas import is_zero
+from ...formulas import has_zero_states
 from ...masks import search_of_masked_fill
 from ...padding import amounts
 from ...slicing import cuts
@@ -138,7 +138,7 @@ def _search(node: Node) -> str | None:
     return "its count becomes the size of a fill, which tract cannot follow" if is_for_a_fill else None
 
 
-@_to("LSTM GRU RNN")
+@_to("LSTM")
 def _recurrence(node: Node) -> str | None:
-    is_filled = any(state and state.fact.static_shape is None and is_zero(state) for state in node.inputs[5:7])
-    return "its first state is zeros of a dynamic size, which tract takes for one row" if is_filled else None
+    is_dynamic = has_zero_states(node) and node.inputs[5].fact.static_shape is None
+    return "its two first states are equal, and tract then takes them for one row" if is_dynamic else None

@@ -29,7 +29,6 @@ class SolvedSizes(ModelRule):
     is_sweeping = True
     stage = "facts"
     order = Phase.OPERANDS
-    cures = ("Impossible to unify Sym(",)
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         needs = [str(condition) for condition in context.solution.conditions if condition.certain]
