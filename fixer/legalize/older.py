@@ -95,7 +95,8 @@ def _write(edit: Edit, form: Form, opset: int) -> None:
     new, old = node.schema, schemas.find(node.op, node.domain, opset)
     assert new is not None and old is not None
     changed = [name for name in {*node.attrs, *form.attrs} if _differs(form.attrs.get(name), node, name)]
-    if changed or schemas.differ(new, old):
+    # If and Loop only gained types. Their bodies may be halfway converted, and are checked node by node.
+    if changed or (schemas.differ(new, old) and not node.is_op("If", "Loop")):
         edit.touch(node)
     edit.before(node)
     for index in reversed(range(max(len(node.inputs), len(form.inputs)))):

@@ -19,6 +19,8 @@ from .log import Compared
 from .side_by_side import samples_for_optimizer
 from .tasks import Pair
 
+_PLAINLY_WRONG = 0.2
+
 
 @dataclass
 class TargetRun:
@@ -159,6 +161,13 @@ def _measure(candidate: Candidate, found: TargetRun, pairs: Sequence[Pair]) -> N
     for missed in (each for each in found.measurements if not each.holds):
         failure = miscomputed(found.runtime, repr(missed.output), Mismatch("metric", missed, largest=missed.value))
         found.failures.append(dataclasses.replace(failure, sample=pairs[0].sample))
+    # The user's inputs decide, and may lack what ours have, such as padding.
+    for pair in (pair for pair in pairs if pairs[0].sample.given and not pair.sample.given and pair.sample.is_usual):
+        for output, scores in tasks.scored(candidate, [pair]).items():
+            if candidate.options.metrics and scores.value("relative") > _PLAINLY_WRONG:
+                mismatch = Mismatch("average", scores.value("relative"), _PLAINLY_WRONG)
+                failure = miscomputed(found.runtime, repr(output.name), mismatch)
+                found.failures.append(dataclasses.replace(failure, sample=pair.sample, is_minor=True))
 
 
 def _record(found: TargetRun, sample: Sample, compared: Compared) -> None:
