@@ -11,6 +11,7 @@ FAR = 10**9
 """Exporters write "to the end" as this or any larger number."""
 _LISTED_INDICES = 1 << 16
 _RUNNING_SUMS_FROM = 11
+_EXTREMES_OF_INTEGERS_FROM = 12
 
 
 def size_makers(values: Iterable[Value]) -> Iterator[Node]:
@@ -106,7 +107,11 @@ class SizeWriter:
         operators = {algebra.FloorDiv: "Div", algebra.Min: "Min", algebra.Max: "Max"}
         parts = [dim.base] * int(dim.exp) if dim.is_Pow else dim.args
         pair = getattr(op, operators.get(type(dim), "Add" if dim.is_Add else "Mul"))
-        return functools.reduce(pair, [self.vector(op, [algebra.plain(part)]) for part in parts])
+        values = [self.vector(op, [algebra.plain(part)]) for part in parts]
+        if isinstance(dim, algebra.Min | algebra.Max) and values[0].scope.root.opsets[""] < _EXTREMES_OF_INTEGERS_FROM:
+            comes_first = op.Less if isinstance(dim, algebra.Min) else op.Greater
+            return functools.reduce(lambda a, b: op.Where(comes_first(a, b), a, b), values)
+        return functools.reduce(pair, values)
 
 
 def restated(op: Builder, value: Value, axes: Sequence[int], sizes: Value) -> Value:
