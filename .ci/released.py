@@ -28,9 +28,11 @@ def passes(commit, release, folder):
     archive = subprocess.run(["git", "archive", commit, *parts], cwd=HERE.parent, check=True, stdout=subprocess.PIPE)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
-    for path in folder.rglob("*.py"):
-        text = path.read_text("utf-8")
-        for old, new in release["internals"].items():
+    # Under its own name, the folder of the release's schema would hide today's package.
+    (folder / "fixer").rename(folder / "released")
+    for path in (*folder.rglob("*.py"), *folder.rglob("*.md")):
+        text = re.sub(r'fixer(?=/report/schema|" / "report")', "released", path.read_text("utf-8"))
+        for old, new in release["internals"].items() if path.suffix == ".py" else ():
             text = re.sub(old, new, text)
         path.write_text(text + SHARED_WORKERS * (path.name == "conftest.py"), "utf-8")
     tests = [f"tests/test_{name}.py" for name in release["tests"]]
