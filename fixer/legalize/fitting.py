@@ -173,8 +173,11 @@ class Fitting:
 
     def _fails_on_a_kernel(self, target: TargetState) -> bool:
         """Whether probes of single nodes may find what narrowing did not."""
-        culprit = target.narrowed and target.narrowed.culprit
-        return not culprit or culprit.failure.kind is FailureKind.WRONG_VALUES
+        narrowed, failure = target.narrowed, self.result_in(target).worst
+        if narrowed is None or (narrowed.culprit is None and not narrowed.narrowing.is_too_dear):
+            return True
+        failure = narrowed.culprit.failure if narrowed.culprit else failure
+        return failure is not None and failure.kind is FailureKind.WRONG_VALUES
 
     def _failing_targets(self) -> list[TargetState]:
         runnable = [target for target in self.targets if self.can_run(target.runtime)]

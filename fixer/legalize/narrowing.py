@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -62,6 +63,17 @@ class Narrowing:
     def fails(self) -> bool:
         return self.failure_on(self._whole, self._feeds) is not None
 
+    @property
+    def is_too_dear(self) -> bool:
+        """Whether a bisection, each step of which runs about half of the model, would take minutes.
+
+        It is made anyway where the user has said how long it may take.
+        """
+        nodes, megabytes = len(self._whole.nodes), self._executor.stored.size / (1 << 20)
+        work = nodes / 2 * math.log2(max(nodes, 2)) * megabytes
+        is_open_ended = self._failure.step is not Step.LOAD and self._candidate.options.time_limit is None
+        return is_open_ended and work > limits.NARROWED_NODES_TIMES_MIB
+
     def culprit(self, blocker: Node | None = None) -> Culprit | None:
         """None where no part fails by itself. `blocker` is a node that is known to fail."""
         self._executor.progress(f"narrowing down where {self._runtime.name} fails")
@@ -70,6 +82,8 @@ class Narrowing:
             own = self._for_runtime(whole.part(value.name for value in blocker.outputs if value))
             if self.failure_on(own, self._feeds):
                 return self._smallest(own, blocker)
+        if self.is_too_dear:
+            return None
         first, usual = self._first(whole), self._tolerance
         if first is not None and first.is_drift and usual.relative < _GROSS.relative:
             # Rounding may hide a later node that is plainly wrong.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -148,6 +149,10 @@ class Verdicts:
             log.not_run(f"no usable input could be generated; pass --inputs. {wording.of_failure(failure)}")
             return "loads"
         finding = self._refusal(target, failure, narrowed.culprit, node)
+        if node is None and narrowed.narrowing.is_too_dear:
+            message = f"{wording.of_failure(failure)}; no node was seen to fail alone"
+            advice = "finding where it starts takes minutes in a model of this size; allow that with --time-limit 1800"
+            finding = dataclasses.replace(finding, message=message, action=advice)
         log.add_finding(finding, summary=wording.summary_of(failure))
         self._write_reproducer(target, narrowed, finding)
         return "fails"
