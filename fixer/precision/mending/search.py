@@ -26,7 +26,8 @@ _TITLES = {
     Cure.MORE_BITS: "with more bits",
     Cure.IN_FLOAT: "in float",
 }
-_FREE = (Cure.PER_CHANNEL, Cure.NEW_RANGE)
+# Each is kept below this share of the earlier error. A larger error may hide the gain of finer scales.
+_FREE = {Cure.PER_CHANNEL: 1.25, Cure.NEW_RANGE: 1.0}
 # A group of sites with a smaller share of the error that is allowed is not told apart.
 _NEGLIGIBLE = 0.05
 # Leaving every integer kernel counts as much as this share of the model's bytes.
@@ -64,7 +65,7 @@ class Search:
             everywhere = mix | dict.fromkeys(sites, cure)
             if sites and self._meets(everywhere):
                 return self._fewest(mix, self._moves(sites, mix, everywhere))
-            if self.trial(everywhere).excess < self.trial(mix).excess:
+            if self.trial(everywhere).excess < _FREE[cure] * self.trial(mix).excess:
                 mix = everywhere
         widened = {site: wide for site in self._mixer.sites if (wide := self._wider(site))}
         wider = mix | widened
