@@ -110,5 +110,10 @@ def _joined_axes(node: Node) -> Collection[int]:
 
 
 def slides(node: Node) -> bool:
-    """Whether it treats the axis that it mixes as a length: in order, or each position against every other."""
-    return has_trait(node.op, Trait.SLIDES) or node.is_op("MatMul", "Einsum", "Attention", "Range", "Trilu")
+    """Whether it treats the axis that it mixes as a length, which no model does with its batch."""
+    return has_trait(node.op, Trait.SLIDES) or node.is_op("Attention", "Range", "Trilu")
+
+
+def may_slide(node: Node) -> bool:
+    """Whether it mixes positions as attention does, and as a model that saw one row may do by chance."""
+    return node.is_op("MatMul", "Einsum", "CumSum")

@@ -21,7 +21,7 @@ from ..sizes.algebra import Dim, Expr
 from ..sizes.conditions import Condition
 from . import patches
 from .factors import Factor, Factors, quotient
-from .mixing import Mixing, slides
+from .mixing import Mixing, may_slide, slides
 from .patches import Patch, Site
 from .row_patches import of_rows
 from .sizes_at_run_time import SizeWriter
@@ -30,6 +30,7 @@ from .sizes_at_run_time import SizeWriter
 _OPSET_FOR_NODES = 11
 _STEPS_PER_NODE = 30
 _LENGTH = re.compile(r"seq|len|time|frame|token|step|height|width|sample|^[tlshw]$", re.IGNORECASE)
+_SEQUENCE = re.compile(r"seq|len|time|frame|token|step|^t$", re.IGNORECASE)
 
 
 class Stuck(Exception):
@@ -93,7 +94,8 @@ def plan(inference: Inference, shapes: Mapping[Value, Shape], traced: Mapping[Ex
             return _Planner(inference, shapes, traced, batch).search()
     except Stuck as stuck:
         # Several positions that a model mixes are a length. One that it mixes with nothing may be either.
-        if batch is None or batch == named or (traced[batch] == 1 and stuck.mixes and not slides(stuck.node)):
+        is_length = slides(stuck.node) or (may_slide(stuck.node) and bool(_SEQUENCE.search(str(batch))))
+        if batch is None or batch == named or (traced[batch] == 1 and stuck.mixes and not is_length):
             raise
     with undone(inference):
         return _Planner(inference, shapes, traced, None).search()

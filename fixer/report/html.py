@@ -100,7 +100,9 @@ def _verification(verification: Verification) -> str:
 
 
 def _mending(tried: Sequence[MendingStep]) -> Iterator[str]:
-    yield f"<h2>The mixes that were tried</h2>{steps.draw(tried)}"
+    yield "<h2>The mixes that were tried</h2>"
+    yield "<p>These are on the samples of the search. A mix must pass the bound with room for other samples.</p>"
+    yield steps.draw(tried)
     rows = (
         (
             f"{number}{' (chosen)' * step.is_chosen}",

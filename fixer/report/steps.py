@@ -18,7 +18,7 @@ _LABEL_WIDTH, _LABEL_HEIGHT = 22, 14
 def draw(steps: Sequence[MendingStep]) -> str:
     axes = {"size in MB": [step.bytes / 1e6 for step in steps], "ms a run": [step.seconds * 1e3 for step in steps]}
     figures = "".join(
-        f'<figure><figcaption>{steps[0].metric} against {title}; higher is better</figcaption><svg role="img" '
+        f'<figure><figcaption>{steps[0].metric} against {title}; the top is best</figcaption><svg role="img" '
         f'aria-label="{steps[0].metric} against {title}" viewBox="0 0 {_WIDTH} {_HEIGHT}">'
         f"{''.join(_Panel(steps, costs).parts(title))}</svg></figure>"
         for title, costs in axes.items()

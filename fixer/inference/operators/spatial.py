@@ -165,4 +165,4 @@ def affine_grid(call: Call) -> Fact:
 declare(Trait.NO_SUM, "MaxPool GlobalMaxPool")
 declare(Trait.QUANTIZES, "QLinearConv")
 declare(Trait.READS_QUANTIZED, "ConvInteger")
-declare(Trait.SLIDES, "Conv ConvTranspose MaxPool AveragePool LpPool STFT DFT RNN GRU LSTM Resize Pad CumSum Scan")
+declare(Trait.SLIDES, "Conv ConvTranspose MaxPool AveragePool LpPool STFT DFT RNN GRU LSTM Resize Pad Scan")

@@ -1,0 +1,54 @@
+"""A freed batch gives each row what the traced model gives it, or is refused. The rows differ in scale."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import fixer
+
+from .support import assert_close, in_onnxruntime, parse
+
+CONSTANTS = """<float eighty = {8}, int64[1] first = {0}, int64[2] both = {0, 1}, int64[1] flat = {-1},
+    int64[2] back = {-1, 6}, int64 zero = {0}, int64[1] two = {2}, float[1,6] w = {1, 2, 3, 4, 5, 6}, bool yes = {1}>"""
+ROWS = np.random.default_rng(0).standard_normal((4, 6), np.float32) * np.float32([[1], [30], [0.1], [7]])
+IN_A_BRANCH = """y = If(yes) <then_branch = t () => (float[?,6] a) { m = ReduceMax(x) a = Sub(x, m) },
+    else_branch = e () => (float[?,6] b) { b = Neg(x) }>"""
+# Each with what it gives for one row, and whether it has to be freed.
+MIXING = {
+    "floor below the peak": (
+        "m = ReduceMax(x) f = Sub(m, eighty) y = Max(x, f)",
+        lambda x: np.maximum(x, x.max() - 8),
+        True,
+    ),
+    "mean of all": ("m = ReduceMean(x, both) y = Sub(x, m)", lambda x: x - x.mean(), True),
+    "norm of all": ("m = ReduceL2<keepdims = 0>(x) y = Div(x, m)", lambda x: x / np.linalg.norm(x), True),
+    "sum over the batch": ("m = ReduceSum(x, first) y = Add(x, m)", lambda x: 2 * x, False),
+    "softmax over the batch": ("s = Softmax<axis = 0>(x) y = Mul(s, x)", lambda x: x, False),
+    "running sum over the batch": ("y = CumSum(x, zero)", lambda x: x, False),
+    "first row for all": ("r = Gather(x, zero) y = Add(x, r)", lambda x: 2 * x, False),
+    "sort of all": (
+        "f = Reshape(x, flat) v, i = TopK(f, two) m = ReduceMin(v) y = Sub(x, m)",
+        lambda x: x - np.sort(x)[-2],
+        False,
+    ),
+    "softmax of all": (
+        "f = Reshape(x, flat) s = Softmax(f) y = Reshape(s, back)",
+        lambda x: np.exp(x - x.max()) / np.exp(x - x.max()).sum(),
+        False,
+    ),
+    "product with itself": ("t = Transpose(x) g = MatMul(x, t) y = MatMul(g, x)", lambda x: x @ x * x, False),
+    "peak in a branch": (IN_A_BRANCH, lambda x: x - x.max(), False),
+}
+
+
+@pytest.mark.parametrize("dimension", ["batch", "n_samples"])
+@pytest.mark.parametrize("name", MIXING)
+def test_rows_stay_apart(name, dimension):
+    body, of_a_row, must_be_freed = MIXING[name]
+    model, result = parse(f"(float[1,6] x) => (float[1,6] y) {CONSTANTS} {{ {body} }}"), None
+    with contextlib.suppress(fixer.NotMendedError):
+        result = fixer.fix(model, shape={"x": [dimension, 6]})
+    assert result is not None or not must_be_freed
+    if result is not None:
+        assert_close(in_onnxruntime(result.model, {"x": ROWS}), [np.float32([of_a_row(row) for row in ROWS])])
