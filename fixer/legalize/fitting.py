@@ -36,6 +36,7 @@ from .retyping import WithoutTypes, banned_types
 
 _BLAMED_PER_CULPRIT = 4
 _SMALL_MODEL = 100
+_SAME_ERROR_FACTOR = 6
 
 
 class Effort(enum.IntEnum):
@@ -75,7 +76,7 @@ class TargetState:
     miscomputed: list[tuple[Failure, tuple[str, ...]]] = field(default_factory=list)
     """The inner values that it was seen to get wrong."""
     earlier: dict[Hashable, list[Narrowed]] = field(default_factory=dict)
-    """By the wrong value that they started from."""
+    """By the wrong value or the error that they started from."""
 
 
 def baseline_demands(options: Options, runtimes: Runtimes) -> list[Demand]:
@@ -155,6 +156,9 @@ class Fitting:
         self._start_probing()
         for target in self.targets:
             target.narrowed = None
+        for target in failing:
+            assert target.probe is not None
+            target.probe.is_placed = all(each.step is not Step.LOAD for each in self.result_in(target).failures)
         refusing = [target for target in failing if self.result_in(target).fails]
         return (
             self._try_workarounds(refusing)
@@ -342,8 +346,10 @@ class Fitting:
     def _narrow_down(self, target: TargetState, failure: Failure) -> Narrowed:
         is_about_values = failure.kind is FailureKind.WRONG_VALUES
         # A lowering that left the very same wrong value was no help, and a large model affords few such rounds.
-        earlier = target.earlier.setdefault(_wrong_value(failure), []) if is_about_values else []
-        if len(earlier) * len(self.candidate.region.nodes) > limits.NODES_NARROWED_IN_VAIN:
+        earlier = target.earlier.setdefault(_wrong_value(failure) if is_about_values else failure.cause, [])
+        # The same error may well be that of the next node.
+        most = limits.NODES_NARROWED_IN_VAIN * (1 if is_about_values else _SAME_ERROR_FACTOR)
+        if len(earlier) * len(self.candidate.region.nodes) > most:
             return dataclasses.replace(earlier[0], is_final=True)
         inner = next((names for seen, names in target.miscomputed if seen is failure), ())
         narrowing = Narrowing(self.candidate, target.runtime, failure, inner)

@@ -47,6 +47,8 @@ class Probe(Demand):
         self.covers_all_nodes = False
         """Until then, only new nodes, suspects and those of `covered_operators` are probed."""
         self.covered_operators: set[str] = set()
+        self.is_placed = False
+        """A device takes the whole model, so it says nothing if one of the user's nodes falls back alone."""
         self._absent: dict[tuple[str, str], Failure] = {}
         """The operators that it lacks in every form."""
         self._passed: dict[Node, tuple[Value, ...]] = {}
@@ -74,6 +76,8 @@ class Probe(Demand):
             cause = f"{self._runtime.name} needs fixed sizes, and only a run tells those of {open_.fact}"
             return self.failure(FailureKind.DYNAMIC_SIZE, cause, node)
         failure = self.joint_objection([node], results)
+        if failure and failure.kind is FailureKind.FALLBACK and self.is_placed and not node.made_by:
+            return None
         if failure and failure.kind is FailureKind.OPERATOR and not node.bodies and not self._context([node]):
             self._absent[node.domain, node.op] = failure
         return failure
@@ -103,6 +107,8 @@ class Probe(Demand):
             conditions = [condition for node in taken for condition in node.conditions]
             is_suspect = any(self._runtime.target.is_suspect(node) for node in nodes)
             cases = Cases([region], conditions).plain([*MILD, *[Values.LARGE, Values.TAILS] * is_suspect])
+            if self._runtime.target.computes_in_float16:
+                cases = list(map(_in_steps_of_float16, cases))
             failure = self._failure(region, cases, is_suspect=is_suspect) if cases else None
             self._answers[key] = failure and trials.classified(failure, region, cases[0].feeds, self.takes)
         failure = self._answers[key]
@@ -202,3 +208,11 @@ def _is_size(node: Node) -> bool:
 def _of_open_size(node: Node) -> Value | None:
     tensors = (value for value in (*node.outputs, *node.inputs) if value and value.fact.shape is not None)
     return next((value for value in tensors if value.fact.static_shape is None), None)
+
+
+def _in_steps_of_float16(case: Case) -> Case:
+    """Otherwise a device's rounding of its inputs would flip comparisons."""
+    floats = {name: array for name, array in case.feeds.items() if getattr(array, "dtype", None) == np.float32}
+    with np.errstate(over="ignore"):
+        rounded = {name: np.asarray(array.astype(np.float16), np.float32) for name, array in floats.items()}
+    return dataclasses.replace(case, feeds=case.feeds | rounded)
