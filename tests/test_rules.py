@@ -29,8 +29,8 @@ NESTABLE = [
     and case.opset > 6
     and not registry.named(case.rule).is_sweeping
 ]
-# What they repair is in test_devices.py, as only other hardware shows it.
-REPAIRED_ON_DEVICES = ("float16-mask", "float16-product", "unsigned-weights")
+# What they repair needs other hardware or an extra, and is in test_devices.py and test_targets.py.
+REPAIRED_ELSEWHERE = ("exported-loop", "float16-mask", "float16-product", "unsigned-weights")
 OLD_TRACT = os.environ.get("FIXER_TRACT_0_22")
 
 
@@ -95,7 +95,7 @@ def test_cured_message_is_what_a_tool_prints(rule, tmp_path, capfd):
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_rule_has_its_fixtures_and_its_page(rule):
     kinds = {case.kind for case in CASES if case.rule == rule.name}
-    assert "keep" in kinds and (len(kinds) > 1 or rule.name in REPAIRED_ON_DEVICES)
+    assert "keep" in kinds and (len(kinds) > 1 or rule.name in REPAIRED_ELSEWHERE)
     assert all(part in rule.page for part in ("before:", "after:", "Safety:"))
     assert rule.target != "tract" or "need" in rule.page
 
