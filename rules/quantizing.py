@@ -62,7 +62,9 @@ def dynamic_levels(op: Builder, x: Value) -> tuple[Value, Value, Value]:
     """The levels, the scale and the zero point of DynamicQuantizeLinear, all as floats."""
     axes = range(op.rank(x))
     low, high = op.Min(op.reduce("Min", x, axes, keep=False), 0), op.Max(op.reduce("Max", x, axes, keep=False), 0)
-    scale = op.Where(op.Equal(high, low), 1, op.Div(op.Sub(high, low), 255))
+    width = op.Sub(high, low)
+    # An input of zeros has the scale 1. Some compilers crash on a Where of scalars.
+    scale = op.Add(op.Div(width, 255), op.Sub(1, op.Min(op.Ceil(width), 1)))
     zero = op.Clip(op.Round(op.Div(op.Neg(low), scale)), 0, 255)
     return levels(op, op.Div(x, scale), zero, dtypes.BY_NAME["uint8"]), scale, zero
 

@@ -184,7 +184,9 @@ class Narrowing:
         self._restore_dimension_names(model)
         runs = executor.run_model(runtime, model, feeds, optimize=True, load_only=self._failure.step is Step.LOAD)
         if error := runs.error(len(feeds) - 1):
-            return stopped(runtime, Step.LOAD if runs.load_error else Step.RUN, error)
+            failure = stopped(runtime, Step.LOAD if runs.load_error else Step.RUN, error)
+            # Where a device takes the whole model, a node falls back only for standing at the cut.
+            return None if failure.kind is FailureKind.FALLBACK and self._failure.step is not Step.LOAD else failure
         got = runs.outputs(len(feeds) - 1)
         if got is None or runtime is executor.runtimes.baseline:
             return None

@@ -40,6 +40,10 @@ class Rknn(Target):
 
     def objection(self, node: Node, runtime: Runtime) -> str | None:
         """A crash costs seconds of importing, so what is known is not tried."""
+        if node.domain == "com.microsoft":
+            return "RKNN has none of onnxruntime's own operators"
+        if any(value.fact.type_name == "tensor(double)" for value in node.inputs):
+            return "RKNN does not compute doubles"
         is_bytes = any(value.fact.type_name == "tensor(uint8)" for value in (*node.inputs, *node.outputs))
         if is_bytes and not node.is_op("QuantizeLinear", "DequantizeLinear", "Constant"):
             return "RKNN aborts on uint8"
