@@ -18,9 +18,11 @@ from ..inference.operators import Trait, has_trait
 from ..rewriter.mend import Outcome
 from ..sizes import algebra, samples
 
+IMAGE_RANK = 4
+_CONTRAST = 0.125
 _ROW_SCALES = (1, 12, 0.1)
 _LOOKUPS = ("Gather", "GatherElements", "ScatterElements", "Scatter")
-Fill = Literal["usual", "ones", "zeros", "large", "ties", "missing"]
+Fill = Literal["usual", "ones", "zeros", "large", "ties", "missing", "pixels"]
 
 
 class NoInput(Exception):
@@ -127,9 +129,11 @@ class _Maker:
 
     def _floats(self, fact: Fact, shape: list[int]) -> Any:
         is_loose = math.prod(fact.static_shape or [9]) <= 4 >= math.prod(shape) and len(shape) < 2
-        if self._fill in ("ones", "zeros") or (is_loose and self._fill == "usual"):
+        if self._fill in ("ones", "zeros") or (is_loose and self._fill in ("usual", "pixels")):
             # A few loose numbers are mostly a speed, a scale or a threshold.
             return self._random.uniform(0.7, 1.3, shape)
+        if self._fill == "pixels" and len(shape) >= IMAGE_RANK:
+            return np.clip(self._random.normal(0.5, _CONTRAST, shape), 0, 1)
         array = np.asarray(self._random.standard_normal(shape, np.float32))
         if self._fill == "missing":
             return np.where(self._random.random(shape) < 0.15, np.nan, array)

@@ -15,7 +15,7 @@ from ..sizes import algebra, expressions, samples
 from ..sizes.algebra import Expr
 from ..sizes.conditions import Condition
 from ..text import unknown_name
-from . import compare, inputs
+from . import compare, inputs, pixels
 from .candidate import Candidate
 from .inputs import NoInput, Sample
 from .log import Log
@@ -90,6 +90,7 @@ def choose(candidate: Candidate, given: Sequence[Sample], log: Log) -> Candidate
         made = []
         if may_run and not given:
             log.not_run(f"no usable input could be generated: {reason}; pass --inputs")
+    made = pixels.suited(candidate, made) if may_run else made
     candidate = candidate.with_samples([*given, *made, *_extra(candidate, made)])
     if not may_run:
         return candidate
