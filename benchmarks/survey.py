@@ -44,10 +44,16 @@ def exports():
         yield f"hummingbird.{name}.float32", functools.partial(sklearn_models.export, name, exporter="hummingbird")
 
 
-def export_all(folder):
+def whole_exports():
+    from . import architectures
+
+    return architectures.exports()
+
+
+def export_all(folder, named_exports):
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
-    for name, export in exports():
+    for name, export in named_exports:
         try:
             with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
                 samples = export(folder / f"{name}.onnx")
@@ -114,6 +120,7 @@ def outcome(demand, path):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--whole", action="store_true", help="whole architectures in place of small models")
     parser.add_argument("--target", default="onnxruntime")
     parser.add_argument("--python", help="of the environment that holds the target's runtime")
     parser.add_argument("--opset", type=int)
@@ -123,7 +130,7 @@ def main():
     demand = parser.parse_args()
     if not any(demand.folder.glob("*.samples")):
         demand.folder.mkdir(parents=True, exist_ok=True)
-        export_all(demand.folder)
+        export_all(demand.folder, whole_exports() if demand.whole else exports())
     paths = sorted(path.with_suffix(".onnx") for path in demand.folder.glob("*.samples") if demand.only in path.name)
     counts = Counter()
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
