@@ -258,11 +258,15 @@ class Search:
     def _legalize_node(self, made: Node, replaced: Node, path: Path, lowers_further: bool) -> list[Lowering]:
         self._edit.infer(made)
         objection = self._toolbox.objection(made)
+        used = self._restate_bodies(made, path) if objection is None else []
+        if objection is None and made.bodies:
+            # A runtime can be asked about it only now that its bodies are in the model's opset.
+            objection = self._toolbox.objection(made)
         if objection is None:
-            return self._restate_bodies(made, path)
+            return used
         if written := self._replacement(made, objection[1].kind, path) if lowers_further else None:
             self._edit.before(made).replace(made, *written.results)
-            return written.lowerings
+            return used + written.lowerings
         demand, failure = objection
         if lowers_further:
             self.obstacles.demands[demand] = None
