@@ -130,3 +130,27 @@ def test_a_loop_that_gives_an_output_runs_in_opencv():
     result, x = fixer.fix(model, target="opencv"), np.float32([1, 2])
     assert "exported-loop" in rules_of(result)
     assert_close(run_in("opencv", result.model, [{"x": x}])[0], [8 * x])
+
+
+@needs("tract")
+def test_a_range_near_the_limit_of_int64_is_not_subtracted():
+    model = parse(
+        f"""(float[n] x) => (bool[?] y) <int64 zero = {{0}}, int64 one = {{1}}, int64 lowest = {{{1 - 2**63}}}> {{
+        shape = Shape(x) n = Gather(shape, zero) stop = Add(lowest, n) indices = Range(lowest, stop, one)
+        y = Less(indices, n) }}"""
+    )
+    assert "compared-range" not in rules_of(fixer.fix(model, target="tract", verify="static"))
+
+
+@needs("tract")
+def test_a_lowering_with_a_body_that_the_target_lacks_is_not_taken():
+    """The function body of Range is a Loop at an older opset."""
+    model = parse(
+        """(bool[n,n] keep) => (bool[n,n] y) <int64 zero = {0}, int64 one = {1}, int64[1] a = {0}, int64[1] b = {1}> {
+        shape = Shape(keep) n = Gather(shape, zero) indices = Range(zero, n, one)
+        columns = Unsqueeze(indices, a) rows = Unsqueeze(indices, b) causal = LessOrEqual(columns, rows)
+        y = And(keep, causal) }"""
+    )
+    result, keep = fixer.fix(model, target="tract", ignore=["compared-range"]), np.ones((4, 4), bool)
+    assert "Loop" not in {node.op_type for node in result.model.graph.node}
+    assert_close(run_in("tract", result.model, [{"keep": keep}])[0], [np.tril(keep)])
