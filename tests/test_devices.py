@@ -117,3 +117,14 @@ def test_weights_become_unsigned_on_a_cpu_that_saturates(monkeypatch):
     result, a = fixer.fix(parse(text)), np.uint8([[255, 255], [3, 4]])
     assert "unsigned-weights" in rules_of(result)
     assert_close(in_onnxruntime(result.model, {"a": a}), [a.astype(np.int32) @ np.int32([[127], [126]])])
+
+
+@needs("qnn")
+@pytest.mark.parametrize(("power", "has_inputs", "is_said"), [(4, False, True), (4, True, False), (1, False, False)])
+def test_the_report_says_when_only_images_between_0_and_1_were_tried(power, has_inputs, is_said):
+    model = parse(
+        f"""(float[1,1,8,8] x) => (float[1,1,8,8] y) <float[1,1,1,1] w = {{0.5}}> {{
+        {"s = Mul(x, x) p = Mul(s, s)" if power == 4 else "p = Relu(x)"} y = Conv(p, w) }}"""
+    )
+    inputs = [{"x": np.linspace(0, 1, 64, dtype=np.float32).reshape(1, 1, 8, 8)}] if has_inputs else None
+    assert ("only images between 0 and 1" in repr(fixer.fix(model, target="qnn", inputs=inputs))) == is_said

@@ -90,7 +90,10 @@ def choose(candidate: Candidate, given: Sequence[Sample], log: Log) -> Candidate
         made = []
         if may_run and not given:
             log.not_run(f"no usable input could be generated: {reason}; pass --inputs")
-    made = pixels.suited(candidate, made) if may_run else made
+    if may_run and (with_pixels := pixels.suited(candidate, made)):
+        made = with_pixels
+        if not given:
+            log.notes.append(pixels.CAVEAT)
     candidate = candidate.with_samples([*given, *made, *_extra(candidate, made)])
     if not may_run:
         return candidate
