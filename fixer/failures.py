@@ -52,6 +52,8 @@ class Failure:
     with_optimizer: bool = False
     """The runtime takes the model with its optimizer off."""
     lacks_custom_operator: bool = False
+    is_over_limit: bool = False
+    """The runtime ran out of time or memory."""
     is_reordering: bool = False
     """A float16 device differs only in how it settles scores that nearly tie, which no lowering cures."""
     is_minor: bool = False

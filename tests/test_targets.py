@@ -10,7 +10,10 @@ import onnx
 import pytest
 
 import fixer
+from fixer import limits
 from fixer.plugin import RunError
+from fixer.runtimes.runtime import Runs, Runtime
+from fixer.runtimes.worker import RunLimit
 from fixer.testing import run_in
 
 from .cases import of_kind
@@ -154,3 +157,22 @@ def test_a_lowering_with_a_body_that_the_target_lacks_is_not_taken():
     result, keep = fixer.fix(model, target="tract", ignore=["compared-range"]), np.ones((4, 4), bool)
     assert "Loop" not in {node.op_type for node in result.model.graph.node}
     assert_close(run_in("tract", result.model, [{"keep": keep}])[0], [np.tril(keep)])
+
+
+@needs("tract")
+def test_a_large_model_that_hangs_is_bisected_only_with_a_time_limit(monkeypatch):
+    real_run = Runtime.run
+
+    def hang_on_sin_with_cos(runtime, model, *arguments, **options):
+        if runtime.name == "tract" and {"Sin", "Cos"} <= {node.op_type for node in model.graph.node}:
+            return Runs(runtime, load_error=RunLimit("it ran past the limit"))
+        return real_run(runtime, model, *arguments, **options)
+
+    monkeypatch.setattr(Runtime, "run", hang_on_sin_with_cos)
+    text = "(float[3] x) => (float[3] y) { s = Sin(x) c = Cos(s) y = Relu(c) }"
+    as_small = fixer.fix(parse(text), target="tract")
+    monkeypatch.setattr(limits, "NARROWED_NODES_OF_A_HANG", 1)
+    assert "--time-limit" in refusal(text, target="tract").action
+    x = np.float32([-2, 0, 1])
+    for result in (as_small, fixer.fix(parse(text), target="tract", time_limit=600)):
+        assert_close(run_in("tract", result.model, [{"x": x}])[0], [np.cos(np.sin(x))])

@@ -69,10 +69,14 @@ class Narrowing:
 
         It is made anyway where the user has said how long it may take.
         """
+        if self._candidate.options.time_limit is not None:
+            return False
         nodes, megabytes = len(self._whole.nodes), self._executor.stored.size / (1 << 20)
+        if self._failure.is_over_limit and nodes > limits.NARROWED_NODES_OF_A_HANG:
+            # Each step that fails waits out the runtime's limit.
+            return True
         work = nodes / 2 * math.log2(max(nodes, 2)) * megabytes
-        is_open_ended = self._failure.step is not Step.LOAD and self._candidate.options.time_limit is None
-        return is_open_ended and work > limits.NARROWED_NODES_TIMES_MIB
+        return self._failure.step is not Step.LOAD and work > limits.NARROWED_NODES_TIMES_MIB
 
     def culprit(self, blocker: Node | None = None) -> Culprit | None:
         """None where no part fails by itself. `blocker` is a node that is known to fail."""

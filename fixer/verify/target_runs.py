@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ..failures import Failure, FailureKind, Step
 from ..results import Measurement
 from ..runtimes.runtime import Runs, Runtime
-from ..runtimes.worker import RunError
+from ..runtimes.worker import RunError, RunLimit
 from . import tasks, ties, tolerances
 from .baseline import baseline_for, compare_with
 from .candidate import Candidate
@@ -54,6 +54,7 @@ def stopped(runtime: Runtime, step: Step, error: RunError, candidate: Candidate 
         node,
         left_behind=complaint.left_behind,
         lacks_custom_operator=complaint.lacks_custom_operator,
+        is_over_limit=isinstance(error, RunLimit),
     )
 
 
