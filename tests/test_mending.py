@@ -77,11 +77,11 @@ FORMS = {
 }
 
 
-def fused_operators(model):
+def fused_operators(model, keeps_int8):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.optimized_model_filepath = 4, "fused.onnx"
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.add_session_config_entry("session.qdqisint8allowed", "1")
+    options.add_session_config_entry("session.qdqisint8allowed", str(int(keeps_int8)))
     onnxruntime.InferenceSession(model.SerializeToString(), options)
     return {node.op_type for node in onnx.load("fused.onnx").graph.node}
 
@@ -97,7 +97,8 @@ def test_each_form_is_mended_until_the_bound_holds_on_unseen_inputs(form, share,
     assert result.changed and not result.interface_changes
     assert error_of(result.model, images(3, 256)) <= bound
     onnx.checker.check_model(result.model, full_check=True)
-    kept = {tensor.data_type for tensor in result.model.graph.initializer if len(tensor.dims) > 1}
+    constants = [node.attribute[0].t for node in result.model.graph.node if node.op_type == "Constant"]
+    kept = {tensor.data_type for tensor in (*result.model.graph.initializer, *constants) if len(tensor.dims) > 1}
     assert kept - {onnx.TensorProto.FLOAT}
     (measured,) = (each for each in result.verification.measurements if each.bound)
     assert measured.samples == 32 and measured.value == pytest.approx(error_of(result.model, images(2)), rel=0.3)
@@ -109,8 +110,11 @@ def test_scales_for_each_channel_come_first_and_keep_the_integer_kernels(form, t
     converted = FORMS[form](network())
     bound = 0.95 * error_of(converted, images(2))
     result = fixer.fix(converted, against=network(), inputs=[images(2, 512)], metric=f"relative={bound}")
-    assert rules_of(result) == {"per-channel"}
-    assert fused_operators(result.model) == fused_operators(converted) and "MatMul" not in fused_operators(converted)
+    # A CPU that saturates gets unsigned weights too.
+    assert rules_of(result) - {"unsigned-weights"} == {"per-channel"}
+    keeps_int8 = "unsigned-weights" not in rules_of(result)
+    before = fused_operators(converted, keeps_int8)
+    assert fused_operators(result.model, keeps_int8) == before and "MatMul" not in before
 
 
 @pytest.mark.parametrize("form", [quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator])
@@ -129,7 +133,17 @@ def test_a_fixed_batch_is_parted_by_its_rows():
 
 
 def test_a_bound_that_holds_changes_nothing():
-    assert fixer.fix(static(network()), against=network(), inputs=[images(2)], metric="cosine=0.9").sound
+    converted = static(network(), **UNSIGNED)
+    assert fixer.fix(converted, against=network(), inputs=[images(2)], metric="cosine=0.9").sound
+
+
+@pytest.mark.parametrize("options", [{}, {"per_channel": True}, {"activation_type": quantization.QuantType.QUInt8}])
+def test_int8_weights_give_the_same_with_the_optimizer_on_whether_or_not_this_cpu_saturates(options):
+    converted, x = static(network(), **options), images(3)
+    result = fixer.fix(converted)
+    (got,) = onnxruntime.InferenceSession(result.model.SerializeToString()).run(None, {"x": x})
+    errors = np.linalg.norm(got - in_numpy(x), axis=1) / np.linalg.norm(in_numpy(x), axis=1)
+    assert errors.mean() <= 1.05 * error_of(converted, x)
 
 
 def test_a_bound_that_only_floats_meet_is_refused_with_the_best_that_was_reached():

@@ -116,11 +116,23 @@ class Executor:
         return self._records.get(version, {}).get((runtime, False), _Record()).seconds
 
     def run_feeds(
-        self, runtime: Runtime, version: Version, feeds: Sequence[Feeds], *, seeds: bool, **request: Any
+        self,
+        runtime: Runtime,
+        version: Version,
+        feeds: Sequence[Feeds],
+        *,
+        seeds: bool,
+        in_exact_form: bool = False,
+        **request: Any,
     ) -> Runs:
-        """With `seeds`, the random operators of every version draw the same numbers in every run."""
+        """With `seeds`, the random operators of every version draw the same numbers in every run.
+
+        With the optimizer on, the model is run as its users run it, unless `in_exact_form`.
+        """
         model = version.with_seeds if seeds else version.skeleton
-        if not request.get("optimize") and (exact := runtime.target.exact_form(model, runtime)) is not None:
+        if (in_exact_form or not request.get("optimize")) and (
+            exact := runtime.target.exact_form(model, runtime)
+        ) is not None:
             return self._run_copy(runtime, exact, feeds, reload=seeds, **request)
         path = self.file(version, seeds=seeds)
         return runtime.run(version.skeleton, feeds, path=path, budget=self.budget, reload=seeds, **request)

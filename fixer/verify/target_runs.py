@@ -11,7 +11,7 @@ from ..results import Measurement
 from ..runtimes.runtime import Runs, Runtime
 from ..runtimes.worker import RunError, RunLimit
 from . import tasks, ties, tolerances
-from .baseline import baseline_for, compare_with
+from .baseline import Baseline, baseline_for, compare_with
 from .candidate import Candidate
 from .compare import Mismatch, Tolerance
 from .inputs import Sample
@@ -109,11 +109,16 @@ def _in_baseline(candidate: Candidate) -> TargetRun:
 
 
 def _compare_with_exact_form(candidate: Candidate, found: TargetRun, samples: Sequence[Sample], runs: Runs) -> None:
-    """The baseline was run in another form than its users will run it, as it may miscompute this one."""
-    runtime = found.runtime
+    """The baseline was run in another form than its users will run it, as it may miscompute this one.
+
+    Both forms are optimized here, so that the optimizer's own rounding is not taken for that fault.
+    """
+    runtime, feeds = found.runtime, [sample.feeds for sample in samples]
+    exact = candidate.run_feeds(runtime, candidate.result, feeds, optimize=True, in_exact_form=True)
     for index, sample in enumerate(samples):
-        baseline, outputs = baseline_for(candidate, sample), runs.outputs(index)
-        if baseline is not None and outputs is not None:
+        wanted, outputs = exact.outputs(index), runs.outputs(index)
+        if wanted is not None and outputs is not None:
+            baseline = Baseline(f"its exact form in {runtime.name}", candidate.result, runtime, sample, wanted)
             compared = compare_with(candidate, baseline, runtime, outputs, tolerance_in(candidate, runtime))
             if compared.wrong_output is not None:
                 _record(found, sample, compared)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from fixer.plugin import Array, Node, Runtime
+from fixer.plugin import Array, Node, Runtime, Value
 
 WEIGHTS = {
     "MatMulInteger": (1, 3),
@@ -43,10 +43,11 @@ def can_saturate(weight: Array) -> bool:
 
 def weight_at(node: Node) -> tuple[int, int] | None:
     """The indices of a weight that can saturate, and of its zero point."""
-    if node.is_op("DequantizeLinear"):
+    # onnxruntime has quantizing operators of the same names in its own domain.
+    if node.op == "DequantizeLinear":
         products = (reader for reader in node.outputs[0].readers if reader.is_op(*_PRODUCTS))
         sources = (product.inputs[0].producer for product in products)
-        activations = [source.inputs[0] for source in sources if source and source.is_op("DequantizeLinear")]
+        activations = [source.inputs[0] for source in sources if source and source.op == "DequantizeLinear"]
         indices = 0, 2
     elif node.op in WEIGHTS:
         activations, indices = node.inputs[:1], WEIGHTS[node.op]
@@ -54,26 +55,34 @@ def weight_at(node: Node) -> tuple[int, int] | None:
         return None
     weight, zero = map(node.input, indices)
     tensor = weight and weight.stored_tensor
-    if (
-        not tensor
-        or (zero and zero.stored_tensor is None)
-        or all(v.fact.type_name == "tensor(int8)" for v in activations)
-    ):
+    if not tensor or (zero and zero.stored_tensor is None) or all(_stays_signed(v, node) for v in activations):
         return None
     levels = node.scope.model.read_array(tensor)
     return indices if levels is not None and can_saturate(levels) else None
 
 
-def with_unsigned_weights(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Nodes shift each int8 weight of the main graph by 128, as products of two uint8 do not saturate."""
+def _stays_signed(activation: Value, node: Node) -> bool:
+    """The optimizer turns int8 between a QuantizeLinear and a DequantizeLinear into uint8."""
+    source = activation.producer
+    is_between = node.op == "DequantizeLinear" and source is not None and source.op == "QuantizeLinear"
+    return activation.fact.type_name == "tensor(int8)" and not is_between
+
+
+def with_unsigned_weights(model: onnx.ModelProto) -> onnx.ModelProto | None:
+    """Nodes shift each int8 weight of the main graph by 128, as products of two uint8 do not saturate.
+
+    None where there is no such weight.
+    """
     graph = model.graph
     types = {tensor.name: tensor.data_type for tensor in graph.initializer}
     types |= {info.name: info.type.tensor_type.elem_type for info in graph.input}
     types |= {node.output[0]: node.attribute[0].t.data_type for node in graph.node if node.op_type == "Constant"}
+    stored_shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
+    factors = {name for node in graph.node if node.op_type in _PRODUCTS for name in node.input[1:2]}
     nodes: list[onnx.NodeProto] = []
 
-    def constant(name: str, number: np.generic) -> str:
-        nodes.append(helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.array(number))))
+    def constant(name: str, number: np.generic, shape: tuple[int, ...] = ()) -> str:
+        nodes.append(helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.full(shape, number))))
         return name
 
     def shifted(source: str, name: str) -> str:
@@ -83,14 +92,26 @@ def with_unsigned_weights(model: onnx.ModelProto) -> onnx.ModelProto:
         return name
 
     for node in map(copy.copy, graph.node):
-        weight, zero = WEIGHTS.get(node.op_type, (0, 0))
-        if weight and types.get(node.input[weight]) == onnx.TensorProto.INT8 and not _is_signed(node, types):
+        # The optimizer fuses a stored weight's DequantizeLinear with the product that reads it.
+        is_fused = (
+            node.op_type == "DequantizeLinear"
+            and node.output[0] in factors
+            and all(name in stored_shapes for name in node.input[:2])
+        )
+        weight, zero = WEIGHTS.get(node.op_type, (0, 2))
+        is_product = node.op_type in WEIGHTS and not _is_signed(node, types)
+        if (is_fused or is_product) and types.get(node.input[weight]) == onnx.TensorProto.INT8:
             node.input.extend([""] * (zero + 1 - len(node.input)))
             stem = f"{node.output[0]}/unsigned"
             node.input[weight] = shifted(node.input[weight], f"{stem} weight")
-            given = node.input[zero]
-            node.input[zero] = shifted(given, f"{stem} zero") if given else constant(f"{stem} zero", np.uint8(128))
+            if given := node.input[zero]:
+                node.input[zero] = shifted(given, f"{stem} zero")
+            else:
+                shape = stored_shapes[node.input[1]] if is_fused else ()
+                node.input[zero] = constant(f"{stem} zero", np.uint8(128), shape)
         nodes.append(node)
+    if len(nodes) == len(graph.node):
+        return None
     result = copy.copy(model)
     del result.graph.node[:]
     result.graph.node.extend(nodes)

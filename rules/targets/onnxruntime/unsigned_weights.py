@@ -15,7 +15,8 @@ class UnsignedWeights(Rule):
         before: y = MatMulInteger(a: uint8, w: int8)
         after:  y = MatMulInteger(a, w + 128: uint8, , 128)
 
-    Safety: safe. The weights and their zero point are shifted alike.
+    Safety: safe. The weights and their zero point are shifted alike. On ARM, onnxruntime may not fuse uint8 weights
+    with int8 activations, so mend a model for ARM there.
     """
 
     name = "unsigned-weights"
