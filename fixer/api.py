@@ -165,6 +165,7 @@ def _options(
         shapes={name: dimensions(name, dims) for name, dims in (shape or {}).items()},
         pins=pin or {},
         pythons={name: os.fspath(path) for name, path in (pythons or {}).items()},
+        has_named_targets=target is not None,
     )
 
 

@@ -60,6 +60,8 @@ class Options:
     metrics: tuple[Bound, ...] = ()
     is_front: bool = False
     """The model is the front part of `--rest`."""
+    has_named_targets: bool = False
+    """The user chose the targets, and so wants the model to suit them as they run on this machine."""
 
     def __post_init__(self) -> None:
         for target in (*self.targets, *self.pythons):

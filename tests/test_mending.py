@@ -140,7 +140,9 @@ def test_a_bound_that_holds_changes_nothing():
 @pytest.mark.parametrize("options", [{}, {"per_channel": True}, {"activation_type": quantization.QuantType.QUInt8}])
 def test_int8_weights_give_the_same_with_the_optimizer_on_whether_or_not_this_cpu_saturates(options):
     converted, x = static(network(), **options), images(3)
-    result = fixer.fix(converted)
+    unasked = fixer.fix(converted)
+    assert not unasked.changed and "saturating-weights" in {finding.rule for finding in unasked.findings}
+    result = fixer.fix(converted, target="onnxruntime")
     (got,) = onnxruntime.InferenceSession(result.model.SerializeToString()).run(None, {"x": x})
     errors = np.linalg.norm(got - in_numpy(x), axis=1) / np.linalg.norm(in_numpy(x), axis=1)
     assert errors.mean() <= 1.05 * error_of(converted, x)

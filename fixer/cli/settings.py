@@ -92,6 +92,7 @@ def merged(flags: argparse.Namespace, settings: dict[str, Any]) -> tuple[Options
     pythons = {name: path for name, path in settings.get("runtime-python", {}).items() if name in targets}
     options = Options(
         targets=targets,
+        has_named_targets=bool(choice("target")),
         unsafe=choice("unsafe", False),
         annotate=choice("annotate", False) and not flags.check,
         verify=_verify_mode(flags, settings),

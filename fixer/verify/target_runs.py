@@ -103,7 +103,9 @@ def _in_baseline(candidate: Candidate) -> TargetRun:
         if error := optimized.error(index):
             failure = _stopped_on(candidate, runtime, error, sample)
             found.failures.append(dataclasses.replace(failure, with_optimizer=True))
-    if runtime.target.exact_form(candidate.result.skeleton, runtime) is not None:
+    # Unless the user asks about this runtime or a metric, the result must not depend on this machine's CPU.
+    is_asked = candidate.options.has_named_targets or bool(candidate.options.metrics)
+    if is_asked and runtime.target.exact_form(candidate.result.skeleton, runtime) is not None:
         _compare_with_exact_form(candidate, found, chosen, optimized)
     return found
 

@@ -10,7 +10,8 @@ from .saturation import WEIGHTS, weight_at
 class SaturatingWeights(ModelRule):
     """Products of uint8 activations and int8 weights may saturate on x86 without VNNI.
 
-    Weights of 8 bits can, and those of 7 cannot. Where the installed onnxruntime shows it, `unsigned-weights` mends it.
+    Weights of 8 bits can, and those of 7 cannot. With `--target onnxruntime` or `--metric`, `unsigned-weights`
+    mends it where the installed onnxruntime shows it.
 
         before: y = MatMulInteger(a: uint8, w: int8)
         after:  the same, with a note
@@ -27,4 +28,5 @@ class SaturatingWeights(ModelRule):
             return
         if node := next((node for node in model.nodes() if weight_at(node) is not None), None):
             message = "its int8 weights are large enough to saturate onnxruntime's products on x86 without VNNI"
-            yield Problem(message, advice="for such CPUs, quantize with reduce_range", note=True, node=node)
+            advice = "on such a CPU, pass --target onnxruntime; or quantize with reduce_range"
+            yield Problem(message, advice=advice, note=True, node=node)
