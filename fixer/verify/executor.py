@@ -125,23 +125,26 @@ class Executor:
         in_exact_form: bool = False,
         **request: Any,
     ) -> Runs:
-        """With `seeds`, the random operators of every version draw the same numbers in every run.
-
-        With the optimizer on, the model is run as its users run it, unless `in_exact_form`.
-        """
+        """With `seeds`, the random operators of every version draw the same numbers in every run."""
         model = version.with_seeds if seeds else version.skeleton
-        if (in_exact_form or not request.get("optimize")) and (
-            exact := runtime.target.exact_form(model, runtime)
-        ) is not None:
+        if (exact := _exact_form_to_run(runtime, model, request, in_exact_form)) is not None:
             return self._run_copy(runtime, exact, feeds, reload=seeds, **request)
         path = self.file(version, seeds=seeds)
         return runtime.run(version.skeleton, feeds, path=path, budget=self.budget, reload=seeds, **request)
 
-    def run_model(self, runtime: Runtime, model: onnx.ModelProto, feeds: Sequence[Feeds], **request: Any) -> Runs:
+    def run_model(
+        self,
+        runtime: Runtime,
+        model: onnx.ModelProto,
+        feeds: Sequence[Feeds],
+        *,
+        in_exact_form: bool = False,
+        **request: Any,
+    ) -> Runs:
         """Run a model that is made of this one's parts. Feeds that it does not read are left out."""
         names = {info.name for info in model.graph.input}
         feeds = [{name: array for name, array in each.items() if name in names} for each in feeds]
-        exact = None if request.get("optimize") else runtime.target.exact_form(model, runtime)
+        exact = _exact_form_to_run(runtime, model, request, in_exact_form)
         return self._run_copy(runtime, exact or model, feeds, **request)
 
     def _run_copy(self, runtime: Runtime, model: onnx.ModelProto, feeds: Sequence[Feeds], **request: Any) -> Runs:
@@ -180,3 +183,10 @@ def in_parts(region: Region, names: Sequence[str], sizes: samples.Sizes) -> Iter
         part_bytes += size
     if part:
         yield part
+
+
+def _exact_form_to_run(
+    runtime: Runtime, model: onnx.ModelProto, request: Mapping[str, Any], in_exact_form: bool
+) -> onnx.ModelProto | None:
+    """With the optimizer on, a model is run as its users run it, unless `in_exact_form`."""
+    return runtime.target.exact_form(model, runtime) if in_exact_form or not request.get("optimize") else None

@@ -91,8 +91,8 @@ def _likely_changes(scores: Scores) -> float:
 def run(candidate: Candidate, model: onnx.ModelProto, pairs: Sequence[Pair], *, optimize: bool) -> Trial:
     """Of `pairs`, only the samples, the rows and what is wanted are read."""
     runtime, executor = candidate.own_runs.runtime, candidate.executor
-    exact = runtime.target.exact_form(model, runtime) or model
-    runs = executor.run_model(runtime, exact, [pair.sample.feeds for pair in pairs], optimize=optimize, timed=True)
+    feeds = [pair.sample.feeds for pair in pairs]
+    runs = executor.run_model(runtime, model, feeds, optimize=optimize, in_exact_form=True, timed=True)
     if runs.ran < len(pairs):
         return Trial([])
     ran = [Pair(pair.sample, runs.outputs(index) or (), pair.wanted, pair.rows) for index, pair in enumerate(pairs)]
