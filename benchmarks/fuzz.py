@@ -17,8 +17,9 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 import fixer
-from fixer import pipeline
 from fixer.options import Options
+from fixer.pipeline import driver
+from fixer.pipeline.work import Job
 from fixer.report import diff, html, machine
 from fixer.report.entry import Entry
 from fixer.runtimes.installed import Runtimes
@@ -96,7 +97,7 @@ def verdict(seed, runtimes):
     """Raises on anything but a verified model or a clear refusal."""
     data, options = mutant(seed)
     try:
-        result = pipeline.run(pipeline.Job(data, options), runtimes)
+        result = driver.run(Job(data, options), runtimes)
     except (fixer.ReadError, fixer.LimitError):
         return "unreadable"
     entries = [Entry("mutant.onnx", result)]

@@ -13,8 +13,9 @@ import numpy as np
 import onnx.reference
 
 import fixer
-from fixer import pipeline
 from fixer.options import Options
+from fixer.pipeline import driver
+from fixer.pipeline.work import Job
 from fixer.runtimes.installed import Runtimes
 from fixer.text import one_line
 from tests.support import in_onnxruntime
@@ -66,7 +67,7 @@ def outcomes(models, kinds=FAULTS):
 def _verdict(kind, mutant, feeds, expected, runtimes):
     options = Options(("onnxruntime" if "stamp" in kind else "spec",), verify="static")
     try:
-        result = pipeline.run(pipeline.Job(mutant, options), runtimes)
+        result = driver.run(Job(mutant, options), runtimes)
     except fixer.RuleError as error:
         return "CRASHED", str(error)
     if not result.ok:

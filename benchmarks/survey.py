@@ -22,6 +22,7 @@ import onnx
 import fixer
 from fixer.files.protos import bodies
 from fixer.plugin import RunError
+from fixer.runtimes import targets
 from fixer.testing import run_in
 from fixer.text import one_line
 
@@ -70,6 +71,13 @@ def agree(got, wanted):
     return np.allclose(got.ravel().astype(float), wanted.ravel().astype(float), 3e-4, 3e-4, equal_nan=True)
 
 
+def roughly_agree(got, wanted):
+    """A device that computes in float16 may be off by 5% in the norm."""
+    if got.size != wanted.size:
+        return False
+    return np.linalg.norm(got.ravel() - wanted.ravel().astype(float)) <= 0.05 * np.linalg.norm(wanted)
+
+
 def fault(demand, path, samples):
     """Why the model does not meet the demand, or None."""
     model = onnx.load(path)
@@ -82,7 +90,8 @@ def fault(demand, path, samples):
     except RunError as error:
         return one_line(error, 300)
     pairs = (pair for got, (_, wanted) in zip(results, samples) for pair in zip(got, wanted))
-    return None if all(agree(*pair) for pair in pairs) else "other values"
+    is_right = roughly_agree if targets.named(demand.target).computes_in_float16 else agree
+    return None if all(is_right(*pair) for pair in pairs) else "other values"
 
 
 def outcome(demand, path):
@@ -106,6 +115,7 @@ def outcome(demand, path):
                 target=demand.target,
                 opset=demand.opset,
                 without=demand.without,
+                time_limit=demand.time_limit,
                 shape={name: array.shape for name, array in feeds[0].items()} if demand.pinned else None,
                 runtime_python={demand.target: demand.python} if demand.python else None,
             )
@@ -126,6 +136,7 @@ def main():
     parser.add_argument("--opset", type=int)
     parser.add_argument("--without", type=lambda text: text.split(","), default=[])
     parser.add_argument("--pinned", action="store_true")
+    parser.add_argument("--time-limit", type=float, default=120)
     parser.add_argument("--only", default="", help="a part of the exports' names")
     demand = parser.parse_args()
     if not any(demand.folder.glob("*.samples")):

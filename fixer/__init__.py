@@ -5,22 +5,13 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import (
-    FixerError,
-    InternalError,
-    LimitError,
-    NotMendedError,
-    ReadError,
-    RuleError,
-    UsageError,
-    VerificationError,
-    WriteError,
-)
-from .report.result import Result
+from .errors import FixerError, InternalError, LimitError, ReadError, RuleError, UsageError, WriteError
+from .report.result import NotMendedError, Result, VerificationError
 from .results import (
     Comparison,
     Cost,
     Divergence,
+    Excuse,
     Finding,
     Inferred,
     Measurement,
@@ -30,15 +21,17 @@ from .results import (
     ValueType,
     Verification,
 )
+from .version import VERSION
 
 if TYPE_CHECKING:
     from .api import check, fix, infer
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Comparison",
     "Cost",
     "Divergence",
+    "Excuse",
     "Finding",
     "FixerError",
     "Inferred",

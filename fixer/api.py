@@ -8,16 +8,31 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from . import metrics, pipeline, splitting
-from .errors import NotMendedError, VerificationError
+from . import metrics
+from .errors import UsageError
 from .files import stored as storage
 from .files.stored import Source
 from .graph.build import build
 from .graph.facts import Fact
 from .graph.view import Scope, Value
+from .judge.inputs import given as arrays
+from .judge.inputs.given import Arrays
 from .metrics import Metrics
-from .options import VERIFY_MODES, Options, constant, default_targets, dimensions, file_to_write, names, require_known
-from .report.result import Result
+from .options import (
+    VERIFY_MODES,
+    Options,
+    constant,
+    default_targets,
+    dimensions,
+    file_to_write,
+    masking_number,
+    names,
+    require_known,
+    span,
+)
+from .pipeline import driver
+from .pipeline.work import Job
+from .report.result import NotMendedError, Result, VerificationError
 from .results import Inferred, ValueType
 from .rewriter import registry
 from .rewriter.mend import Rewriter
@@ -25,8 +40,6 @@ from .rewriter.rule import BaseRule, ModelRule, Rule
 from .runtimes.installed import Runtimes
 from .sizes import algebra
 from .sizes.algebra import Dim
-from .verify import arrays
-from .verify.arrays import Arrays
 
 Names = str | Iterable[str]
 Shapes = Mapping[str, str | Iterable[int | str]]
@@ -64,6 +77,8 @@ def fix(
     set: Mapping[str, Any] | None = None,
     rest: str | os.PathLike[str] | None = None,
     metric: Metrics = (),
+    range: Mapping[str, str | Iterable[float]] | None = None,
+    mask: Mapping[str, float] | None = None,
 ) -> Result:
     """Mend a model, verify the result, and write it to `destination` if one is given.
 
@@ -85,19 +100,22 @@ def fix(
         tolerance=tolerance,
         time_limit=time_limit,
         metrics=metrics.parsed(metric),
+        ranges={name: span(name, ends) for name, ends in _by_input("range", range).items()},
+        masks={name: masking_number(name, number) for name, number in _by_input("mask", mask).items()},
         **_for_devices(target_option, max_rank, outputs, set),
     )
-    job = pipeline.Job(
+    job = Job(
         source,
         options,
         None if destination is None else file_to_write(destination),
         arrays.several(inputs),
         arrays.several(expect),
         against=against,
+        rest=None if rest is None else file_to_write(rest),
         reproducer=None if reproducer is None else Path(reproducer),
     )
     with Runtimes(options.pythons, options.target_options) as runtimes:
-        result = splitting.run(job, rest, runtimes)
+        result = driver.run(job, runtimes)
     if not result.ok:
         raise (VerificationError if result.verification.failures else NotMendedError)(result)
     return result
@@ -139,7 +157,7 @@ def check(
         **_for_devices(target_option, max_rank, outputs, set),
     )
     with Runtimes(options.pythons, options.target_options) as runtimes:
-        return pipeline.run(pipeline.Job(source, options, checking=True), runtimes)
+        return driver.run(Job(source, options, checking=True), runtimes)
 
 
 def _options(
@@ -169,6 +187,12 @@ def _options(
     )
 
 
+def _by_input(keyword: str, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise UsageError(f"{keyword} takes a mapping by the names of inputs, not {given!r}")
+    return given or {}
+
+
 def _for_devices(
     target_options: Mapping[str, str] | None, max_rank: int | None, outputs: Names, bindings: Mapping[str, Any] | None
 ) -> dict[str, Any]:
@@ -186,7 +210,7 @@ def infer(source: Source) -> Inferred:
     A broken node that `fix` can repair is read as repaired, and `notes` says so.
     """
     stored, options = storage.load(source), Options(("spec",), verify="static")
-    with pipeline.bounded_work(), Runtimes() as runtimes:
+    with driver.bounded_work(), Runtimes() as runtimes:
         model = build(stored.proto, stored.filled)
         own = {value for scope in model.scopes() for value in scope.definitions()}
         rules = list(filter(_only_makes_readable, registry.chosen(options)))

@@ -1,12 +1,5 @@
 """The one family of exceptions that the library raises."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .report.result import Result
-
 
 class FixerError(Exception):
     """Base of every error that onnx-fixer raises. Nothing has been written when one is raised."""
@@ -34,21 +27,6 @@ class RuleError(FixerError):
 
 class InternalError(FixerError):
     """We failed, or one of our processes was killed from outside. That says nothing about the model."""
-
-
-class NotMendedError(FixerError):
-    """A fault remains. `result` holds every finding."""
-
-    def __init__(self, result: Result) -> None:
-        super().__init__(result)
-        self.result = result
-
-    def __reduce__(self) -> tuple[type[NotMendedError], tuple[Result]]:
-        return type(self), (self.result,)
-
-
-class VerificationError(NotMendedError):
-    """The result failed verification. `result.verification` says how."""
 
 
 class Inapplicable(Exception):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import os
@@ -21,6 +22,7 @@ FORMATS = ("text", "json", "github", "sarif")
 OLDEST_OPSET = 11
 LOWEST_RANK = 3
 Dimensions = tuple[int | str, ...]
+Span = tuple[float, float]
 
 
 def default_targets() -> tuple[str, ...]:
@@ -48,7 +50,7 @@ class Options:
     shapes: Mapping[str, Dimensions] = field(default_factory=dict)
     pins: Mapping[str, int] = field(default_factory=dict)
     optional_names: frozenset[str] = frozenset()
-    """The names in `shapes` and `pins` that come from the settings."""
+    """The names of inputs and dimensions that come from the settings."""
     pythons: Mapping[str, str] = field(default_factory=dict)
     time_limit: float | None = None
     target_options: Mapping[str, str] = field(default_factory=dict)
@@ -58,8 +60,14 @@ class Options:
     bindings: Mapping[str, Any] = field(default_factory=dict)
     """The inputs that become constants."""
     metrics: tuple[Bound, ...] = ()
-    is_front: bool = False
-    """The model is the front part of `--rest`."""
+    has_metrics_from_settings: bool = False
+    """They serve many runs, and are only unused where there is nothing to measure against."""
+    ranges: Mapping[str, Span] = field(default_factory=dict)
+    """What inputs hold, from the lowest number to the highest."""
+    masks: Mapping[str, float] = field(default_factory=dict)
+    """The positions where one of these inputs holds its number are not compared."""
+    is_split: bool = False
+    """The model is a part of `--rest`, or the two together."""
     has_named_targets: bool = False
     """The user chose the targets, and so wants the model to suit them as they run on this machine."""
 
@@ -136,6 +144,42 @@ def dimensions(name: str, given: str | Iterable[int | str]) -> Dimensions:
         else:
             raise UsageError(f"the shape of {name!r} holds {item!r}; write a size, or a name for a free dimension")
     return tuple(dims)
+
+
+def span(name: str, given: object) -> Span:
+    """A range from a pair of numbers, or from a text such as `0:255`."""
+    ends = given.strip().strip("[]()").split(":") if isinstance(given, str) else given
+    is_no_pair = isinstance(ends, Mapping | bytes) or getattr(ends, "shape", None) == ()
+    numbers = list(map(_number, ends)) if isinstance(ends, Iterable) and not is_no_pair else []
+    if (
+        len(numbers) != 2
+        or numbers[0] is None
+        or numbers[1] is None
+        or not all(map(math.isfinite, filter(None, numbers)))
+    ):
+        raise UsageError(f"the range of {name!r} must be two finite numbers, as in {name}=0:255, not {given!r}")
+    if numbers[0] > numbers[1]:
+        raise UsageError(f"the range of {name!r} must name its lowest number first, not {given!r}")
+    return numbers[0], numbers[1]
+
+
+def masking_number(name: str, given: object) -> float:
+    """What a mask holds at the positions that it leaves out."""
+    truths = {"true": 1, "false": 0}
+    number = truths.get(str(given).strip().lower(), _number(given))
+    if number is None or math.isnan(number):
+        raise UsageError(f"the mask {name!r} needs the number that it holds at padding, as in {name}=0, not {given!r}")
+    return number
+
+
+def _number(given: object) -> float | None:
+    """A whole number stays one, as a float cannot hold every int64."""
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            number = kind(str(given).replace("\N{MINUS SIGN}", "-"))
+            if kind is float or abs(number) < 1 << 64:
+                return number
+    return None
 
 
 def file_to_write(name: str | os.PathLike[str]) -> Path:

@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from . import deferred as _deferred
+from .building.builder import Builder, known, replacing
+from .building.size_nodes import Size, SizeNodes
 from .errors import Inapplicable
-from .failures import FailureKind
 from .freeing.planner import Stuck, batch_among
 from .graph import convert, dtypes, operands, schemas
 from .graph.commit import node_proto
@@ -13,17 +14,18 @@ from .graph.edit import Edit, counting
 from .graph.facts import FAULTY, FED, OVERRIDABLE, Fact, declared_text, shape_text, to_type
 from .graph.versions import Form, step_down, step_up
 from .graph.view import Model, Node, Port, Scope, Value
+from .graph.writer import END
 from .inference import attribute_values, contracts, ranges
 from .inference.fallback import needs_contents
 from .inference.operators import Trait, has_trait
 from .inference.operators.spatial import windows
 from .inference.symbols import is_placeholder
 from .inference.trial import Evidence
-from .legalize.builder import END, Builder, Size, replacing
-from .legalize.lowering import known, lowering, require
+from .legalize.lowering import lowering, require
 from .rewriter.context import Context
 from .rewriter.patterns import Pattern
 from .rewriter.rule import BaseRule, Meaning, ModelRule, Phase, Problem, Repair, Rule, RunContext, RunRule
+from .runtimes.complaints import FailureKind
 from .runtimes.runtime import Runtime
 from .runtimes.worker import RunError
 from .sizes import algebra as _arithmetic
@@ -68,6 +70,7 @@ __all__ = [
     "Runtime",
     "Scope",
     "Size",
+    "SizeNodes",
     "Stuck",
     "Trait",
     "Value",

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     import onnx
 
-    from .rewriter.change import Change
+    from .graph.change import Change
 
 Status = Literal["repaired", "refused", "unsafe", "note"]
+TargetOutcome = Literal["runs", "builds", "loads", "fails", "not tried"]
 Assurance = Literal["compared", "checked", "run", "not run"]
 
 
@@ -55,6 +56,19 @@ class Comparison:
     largest_difference: float | None
     """None where only shapes and types were compared."""
     matches: bool
+    values: int = 0
+    """How many its outputs hold."""
+    compared_values: int = 0
+    """Those that no excuse left out."""
+
+
+@dataclass(frozen=True)
+class Excuse:
+    """A row of the verdict's table that let a difference pass, or left values out."""
+
+    name: str
+    description: str
+    values: int
 
 
 @dataclass(frozen=True)
@@ -98,7 +112,7 @@ class TargetStatus:
 
     name: str
     version: str
-    outcome: Literal["runs", "builds", "loads", "fails", "not tried"]
+    outcome: TargetOutcome
     needed_repairs: bool = False
     """Whether it rejected or miscomputed the model before the legalizer's repairs."""
 
@@ -162,6 +176,9 @@ class Verification:
     """Those that only the runs of the whole model check. The other two counts leave them out."""
     measurements: tuple[Measurement, ...] = ()
     mending: tuple[MendingStep, ...] = ()
+    excuses: tuple[Excuse, ...] = ()
+    compared_share: float | None = None
+    """Of the values in all comparisons, the share that no excuse left out. None where there are none."""
 
     @property
     def passed(self) -> bool:
@@ -179,6 +196,8 @@ class Record:
     conditions: tuple[str, ...]
     """What the model needs of its inputs' sizes, and of their values where integers are narrowed."""
     verification: Verification
+    ok: bool
+    """No fault remains after the repairs, and verification passed."""
     _model: Callable[[], onnx.ModelProto] = field(compare=False)
     _hashes: Callable[[], tuple[str | None, str | None]] = field(compare=False)
     _checking: bool = False
@@ -199,11 +218,6 @@ class Record:
     @property
     def changed(self) -> bool:
         return bool(self.repairs)
-
-    @cached_property
-    def ok(self) -> bool:
-        """No fault remains after the repairs, and verification passed."""
-        return self.verification.passed and not any(finding.remains for finding in self.findings)
 
     @property
     def sound(self) -> bool:

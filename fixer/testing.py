@@ -12,8 +12,10 @@ import numpy as np
 import onnx
 
 from . import api
-from .errors import NotMendedError
-from .report.result import Result
+from .files import stored as storage
+from .files.model_files import ModelFiles
+from .files.staging import staged
+from .report.result import NotMendedError, Result
 from .rewriter import registry
 from .runtimes.installed import Runtimes
 from .runtimes.worker import RunError
@@ -30,13 +32,16 @@ def parse(text: str, opset: int = 18, imports: str | None = None) -> onnx.ModelP
 
 
 def run_in(
-    target: str, model: onnx.ModelProto | Path, feeds: Sequence[Mapping[str, Any]], python: str | None = None
+    target: str, model: onnx.ModelProto | Path | str, feeds: Sequence[Mapping[str, Any]], python: str | None = None
 ) -> list[list[Any]]:
     """The outputs for each of `feeds`, in a child process. Raises RunError with the runtime's message."""
-    path = None if isinstance(model, onnx.ModelProto) else model
-    proto = model if isinstance(model, onnx.ModelProto) else onnx.load(model, load_external_data=False)
-    with Runtimes({target: python} if python else None) as runtimes:
-        runs = runtimes.of(target).run(proto, feeds, path=path)
+    with Runtimes({target: python} if python else None) as runtimes, staged() as staging:
+        if isinstance(model, onnx.ModelProto):
+            runs = runtimes.of(target).run(model, feeds)
+        else:
+            stored = storage.load(model)
+            with ModelFiles(stored, staging).private(None) as path:
+                runs = runtimes.of(target).run(stored.proto, feeds, path=path)
     if error := runs.load_error or next((each for each in runs.results if isinstance(each, RunError)), None):
         raise RunError(f"{error}\n{error.stderr}".strip())
     return [each for each in runs.results if isinstance(each, list)]
@@ -150,7 +155,7 @@ class Case:
         return result
 
 
-_ONLY_FOR_FIX = ("annotate", "inputs", "expect", "dims", "tolerance", "pin")
+_ONLY_FOR_FIX = ("annotate", "inputs", "expect", "dims", "tolerance", "pin", "range", "mask")
 
 
 def read_cases(folder: Path, names: Mapping[str, Any] | None = None) -> list[Case]:

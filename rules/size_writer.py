@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
-from fixer.plugin import FED, Builder, Dim, Node, Size, Value, algebra, counting, dtypes
+from fixer.plugin import FED, Builder, Dim, Node, Size, SizeNodes, Value, algebra, counting, dtypes
 
 FAR = 10**9
 """Exporters write "to the end" as this or any larger number."""
@@ -90,14 +90,11 @@ class SizeWriter:
 
     def product(self, op: Builder, dims: Sequence[Dim]) -> Value:
         """Factor by factor, as a runtime may not see that a multiplied-out sum is the same."""
-        return functools.reduce(op.Mul, [self.vector(op, [dim]) for dim in dims or [1]])
+        return op.vector([op.product(self.vector(op, [dim]) for dim in dims)])
 
     def _computed(self, op: Builder, dim: algebra.Expr) -> Value:
         if dim in self._axes:
-            value, axis = self._axes[dim]
-            if value not in self._shapes or self._shapes[value].removed:
-                self._shapes[value] = op.Shape(value)
-            return op.Gather(self._shapes[value], [axis])
+            return SizeNodes(op.node, op.constant, self._shapes).of_axis(*self._axes[dim])
         if dim in self._solved:
             whole, factor, offset = self._solved[dim]
             size = op.Sub(self.size(op, whole), offset) if offset else self.vector(op, [whole])

@@ -1,10 +1,12 @@
 from dataclasses import dataclass
+from importlib.metadata import EntryPoint
 
 import pytest
 
 from fixer.cli.main import main
 from fixer.inference.walker import Inference
 from fixer.rewriter import registry
+from fixer.runtimes import targets
 from fixer.runtimes.installed import shared_workers
 
 Inference.lets_handlers_raise = True
@@ -41,3 +43,11 @@ def fix(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def add_rule(monkeypatch):
     return lambda rule: monkeypatch.setitem(registry.general_rules(), rule.name, rule())
+
+
+@pytest.fixture
+def flawed_targets(monkeypatch):
+    """The targets of `flawed_target/`, as if they were installed."""
+    for name, kind in (("flawed", "Flawed"), ("flawed-device", "FlawedDevice")):
+        entry = EntryPoint(name, f"tests.flawed_target:{kind}", targets.ENTRY_POINTS)
+        monkeypatch.setitem(targets.entries(), name, entry)

@@ -119,12 +119,19 @@ def test_weights_become_unsigned_on_a_cpu_that_saturates(monkeypatch):
     assert_close(in_onnxruntime(result.model, {"a": a}), [a.astype(np.int32) @ np.int32([[127], [126]])])
 
 
-@needs("qnn")
-@pytest.mark.parametrize(("power", "has_inputs", "is_said"), [(4, False, True), (4, True, False), (1, False, False)])
-def test_the_report_says_when_only_images_between_0_and_1_were_tried(power, has_inputs, is_said):
-    model = parse(
-        f"""(float[1,1,8,8] x) => (float[1,1,8,8] y) <float[1,1,1,1] w = {{0.5}}> {{
-        {"s = Mul(x, x) p = Mul(s, s)" if power == 4 else "p = Relu(x)"} y = Conv(p, w) }}"""
-    )
-    inputs = [{"x": np.linspace(0, 1, 64, dtype=np.float32).reshape(1, 1, 8, 8)}] if has_inputs else None
-    assert ("only images between 0 and 1" in repr(fixer.fix(model, target="qnn", inputs=inputs))) == is_said
+def test_the_baseline_of_a_quantized_lstm_does_not_saturate():
+    random = np.random.default_rng(0)
+    levels = {name: random.choice([-127, 127], (1, 16, 64)) for name in ("w", "r")}
+
+    def quantized(dtype, zero):
+        model = parse(
+            """(float[4,n,16] x) => (float[4,1,n,16] y) <float[1] s = {0.002}>
+            { y = com.microsoft.DynamicQuantizeLSTM<hidden_size = 16>(x, w, r, , , , , , s, z, s, z) }"""
+        )
+        arrays = {name: (array + zero).astype(dtype) for name, array in {**levels, "z": np.zeros(1)}.items()}
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in arrays.items())
+        return model
+
+    x = {"x": random.random((4, 2, 16), np.float32)}
+    result = fixer.fix(quantized(np.int8, 0), target="onnxruntime")
+    assert_close(in_onnxruntime(result.model, x), in_onnxruntime(quantized(np.uint8, 128), x))

@@ -57,3 +57,43 @@ def test_an_example_gives_what_its_operator_gives(name, add_rule):
             expected(name, model, feeds),
             TOLERANCES.get(name, lowering.error or 1e-4),
         )
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+def folding(opset, call, add_rule):
+    """A model of one node on a weight, which is forced through the folding, and that weight."""
+    model, _ = built(f"(float[3,3,3] w, float[3] wb) => (y) {{ y = {call} }}", opset, np.random.default_rng(0))
+    add_rule(forcing(LOWERINGS["computed-constant"], ()))
+    return model, weights_of(model)["w"]
+
+
+@pytest.mark.parametrize(
+    ("opset", "call"),
+    [
+        (11, "Hardmax(w)"),
+        (11, "Softmax(w)"),
+        (9, "LogSoftmax<axis = 0>(w)"),
+        (6, "Mul<broadcast = 1, axis = 1>(w, wb)"),
+    ],
+)
+def test_an_old_meaning_that_the_reference_lacks_is_not_folded(opset, call, add_rule):
+    with pytest.raises(Unsuited, match="reference lacks"):
+        fixer.fix(folding(opset, call, add_rule)[0])
+
+
+@pytest.mark.parametrize(
+    ("opset", "call", "compute"),
+    [
+        (11, "Softmax<axis = 2>(w)", softmax),
+        (13, "Softmax(w)", softmax),
+        (9, "Clip<min = 0.0>(w)", lambda w: w.clip(0)),
+    ],
+)
+def test_a_meaning_that_the_reference_has_is_folded(opset, call, compute, add_rule):
+    model, weight = folding(opset, call, add_rule)
+    result = fixer.fix(model)
+    assert "computed-constant" in rules_of(result)
+    assert_close(in_onnxruntime(result.model, {}), [compute(weight)])

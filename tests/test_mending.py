@@ -212,8 +212,12 @@ def test_only_the_positions_that_a_mask_keeps_count(metric):
     x, wanted = np.tile(CLOSE, (2, 1, 1)), np.tile(CLOSE, (2, 1, 1))
     wanted[1, 3] = -9
     mask = np.array([[1, 1, 1, 1], [1, 1, 1, 0]])
-    assert fixer.fix(parse(text), inputs=[x, mask], expect=[wanted], metric=metric).ok
-    assert refusal(text, inputs=[x, mask[::-1]], expect=[wanted], metric=metric).rule == "mismatch"
+    given = {"expect": [wanted], "metric": metric}
+    assert "--mask attention_mask=0" in refusal(text, inputs=[x, mask], **given).action
+    result = fixer.fix(parse(text), inputs=[x, mask], mask={"attention_mask": 0}, **given)
+    assert result.verification.compared_share == 7 / 8
+    assert "--mask" not in refusal(text, inputs=[x, mask[::-1]], **given).action
+    assert refusal(text, inputs=[x, mask[::-1]], mask={"attention_mask": 0}, **given).rule == "mismatch"
 
 
 @pytest.mark.parametrize("metric", ["cosine", "cosin=0.9", "top1=90", "z:top1=1", "relative=nan", "cosine=0,99"])

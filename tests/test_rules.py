@@ -134,4 +134,4 @@ def test_a_runtimes_name_is_found_wherever_it_stands():
 def test_the_core_names_no_runtime_in_its_code():
     named = {path.name for path in (ROOT / "fixer").rglob("*.py") if runtimes_named_in(path.read_text("utf-8"))}
     # One keeps a released name, and the other recognizes a file format.
-    assert named == {"compatibility.py", "formats.py"}
+    assert named == {"formats.py"}

@@ -85,9 +85,13 @@ def test_a_custom_operator_is_no_failure(fix):
     assert ended.code == 0 and "not loaded or run" in ended.out
 
 
-def test_a_missing_runtime_is_said_and_its_rules_apply(monkeypatch):
+def test_a_missing_runtime_is_an_error_unless_only_its_rules_are_asked_for(monkeypatch):
     without(monkeypatch, "tract")
-    result = fixer.fix(parse("(double[n] x) => (double[n] y) { y = Sigmoid(x) }"), target="tract")
+    model = parse("(double[n] x) => (double[n] y) { y = Sigmoid(x) }")
+    for call in (fixer.fix, fixer.check):
+        with pytest.raises(fixer.UsageError, match=r"pip install '\.\[tract\]'"):
+            call(model, target="tract")
+    result = fixer.fix(model, target="tract", verify="static")
     assert result.changed and any("tract is not installed" in note for note in result.verification.unchecked)
 
 

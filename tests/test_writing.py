@@ -86,8 +86,8 @@ def test_no_runtime_outlives_an_interrupted_run(tmp_path, how):
     with subprocess.Popen(
         [sys.executable, "-m", "fixer", source, fixed],
         stderr=subprocess.PIPE,
-        # A test runner in the background passes on an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        # A test runner in the background passes on an ignored SIGINT, and under nohup an ignored SIGHUP.
+        preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGHUP)],
     ) as process:
         children, seen = Path(f"/proc/{process.pid}/task/{process.pid}/children"), set()
         _wait_for(lambda: seen.update(children.read_text().split()) or seen)

@@ -6,8 +6,8 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from .. import __version__
 from ..runtimes import targets
+from ..version import VERSION
 
 _USAGE = """fix IN OUT [options]
        fix --check PATH... [options]
@@ -24,7 +24,8 @@ _EPILOG = """examples:
 exit codes:
   0  written and verified; with --check, all is sound
   1  a fault remains or verification failed; with --check, also where a repair is due
-  2  bad usage, a file that cannot be read or written, or a failure of our own
+  2  bad usage, a named target that is not installed, a file that cannot be read or written,
+     or a failure of our own
 With 1 and 2 no model is written. Flags that take names or files may be repeated.
 Defaults come from [tool.onnx-fixer] in pyproject.toml."""
 
@@ -59,7 +60,7 @@ def parser() -> argparse.ArgumentParser:
         "--check", action="store_true", help="only report, and load in the targets; search folders for *.onnx"
     )
     top.add_argument("--config", metavar="FILE", help="read the settings from this TOML file")
-    top.add_argument("--version", action="version", version=f"onnx-fixer {__version__}")
+    top.add_argument("--version", action="version", version=f"onnx-fixer {VERSION}")
 
     add = top.add_argument_group("what the model must fit").add_argument
     default = targets.baseline().name
@@ -82,7 +83,7 @@ def parser() -> argparse.ArgumentParser:
     add("--opset", type=int, metavar="N", help="write the model at this opset, from 11 on")
     add("--without", action="append", metavar="NAMES", help="replace these operators, domains or types")
     add("--only-operators", action="append", metavar="NAMES", help="replace all other operators")
-    add("--max-rank", type=int, metavar="N", help="give no tensor more axes")
+    add("--max-rank", type=int, metavar="N", help="rewrite so that no tensor has a rank above N")
     add = top.add_argument_group("inputs and outputs").add_argument
     add(
         "--shape",
@@ -95,7 +96,7 @@ def parser() -> argparse.ArgumentParser:
 
     add("--set", action="append", type=_pair("NAME=VALUE"), metavar="NAME=VALUE", help="bind an input to a constant")
     add("--outputs", action="append", metavar="NAMES", help="keep only these values, and what computes them")
-    add("--rest", metavar="FILE", help="write what cannot meet the demands there, to run after OUT")
+    add("--rest", metavar="FILE", help="split the model: OUT runs on the target, and FILE holds the unsupported tail")
     add = top.add_argument_group("rules").add_argument
     add("--unsafe", action=switch, help="also apply repairs that lose precision or override the graph")
     add("--annotate", action=switch, help="also write the type and shape of every value that has none")
@@ -107,12 +108,26 @@ def parser() -> argparse.ArgumentParser:
 
     add = top.add_argument_group("verification").add_argument
     add("--verify", metavar="MODE", help="static: the ONNX check and inference; run (the default): also run the model")
-    add("--strict", action=switch, help="also fail where nothing ran, or a rewrite is unchecked")
+    add("--strict", action=switch, help="also fail where nothing ran, a target only builds, or a rewrite is unchecked")
     add("--time-limit", type=float, metavar="SECONDS", help="then stop, report what is known, and exit with 1")
     add("--inputs", action="append", metavar="FILE.npz", help="real inputs to run on, or a folder of such files")
     add("--expect", action="append", metavar="FILE.npz", help="the outputs that those inputs should give")
     add("--against", metavar="MODEL", help="compare with this model, and name the node that adds an error")
     add("--metric", action="append", metavar="NAME=BOUND", help="what must hold: top1, cosine or relative")
+    add(
+        "--range",
+        action="append",
+        type=_pair("NAME=LOW:HIGH"),
+        metavar="NAME=LOW:HIGH",
+        help="what an input holds, as image=0:255",
+    )
+    add(
+        "--mask",
+        action="append",
+        type=_pair("NAME=VALUE"),
+        metavar="NAME=VALUE",
+        help="do not compare where that input holds this, as attention_mask=0",
+    )
     add("--tolerance", type=float, metavar="X", help="the error that each element may have, as a share")
     add(
         "--dim",

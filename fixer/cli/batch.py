@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import multiprocessing.util
 import os
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
-from .. import pipeline, splitting
-from ..errors import FixerError, UsageError, WriteError
+from ..errors import FixerError, UsageError
+from ..files.staging import staged
+from ..judge import claims
 from ..options import Options, file_to_write
+from ..pipeline import driver
+from ..pipeline.work import Job
 from ..report import diff, html, machine, text
 from ..report.entry import Entry, summary
 from ..report.result import Result
@@ -30,8 +34,11 @@ def run_files(flags: argparse.Namespace, options: Options, output_format: str, r
         raise UsageError(f"cannot write the report {report}: name an .html file in a folder that exists")
     if not flags.check:
         return _fix(flags, options, output_format, runtimes)
-    entries = []
-    for entry in _checked(list(_found(flags.paths)), flags, options, output_format, runtimes):
+    # What is wrong with the flags is said once, and not for each file.
+    claims.asked_for(options, runtimes, has_expected=False, has_reference=False)
+    found, entries = list(_found(flags.paths)), []
+    flags.paths = [path for path, _ in found]
+    for entry in _checked(found, flags, options, output_format, runtimes):
         _show(entry, flags, as_text=output_format == "text")
         entries.append(entry)
     _report(entries, flags, output_format)
@@ -52,7 +59,7 @@ def _fix(flags: argparse.Namespace, options: Options, output_format: str, runtim
             terminal.flush()
 
         try:
-            job = pipeline.Job(
+            job = Job(
                 source,
                 options,
                 file_to_write(flags.paths[1]),
@@ -61,9 +68,12 @@ def _fix(flags: argparse.Namespace, options: Options, output_format: str, runtim
                 spinner.enter_context(terminal.progress(source)),
                 against=flags.against,
                 reproducer=Path(flags.reproducer) if flags.reproducer else None,
+                rest=file_to_write(flags.rest) if flags.rest else None,
+                page=Path(flags.report) if flags.report else None,
+                other_inputs=[Path(flags.config)] if flags.config else [],
                 before_saving=tell,
             )
-            splitting.run(job, flags.rest, runtimes)
+            driver.run(job, runtimes)
         except FixerError as error:
             if entries:
                 raise
@@ -82,7 +92,8 @@ def _checked(
     found: list[tuple[str, str]], flags: argparse.Namespace, options: Options, output_format: str, runtimes: Runtimes
 ) -> Iterator[Entry]:
     keeps_changes = bool(flags.report or flags.diff) or output_format == "json"
-    check = partial(_check, options, flags.reproducer, output_format == "json", keeps_changes)
+    others = [Path(path) for path, _ in found] if flags.reproducer else []
+    check = partial(_check, options, flags.reproducer, others, output_format == "json", keeps_changes)
     processes = min(os.cpu_count() or 1, len(found) // _FILES_PER_PROCESS)
     with contextlib.ExitStack() as stack:
         if processes > 1:
@@ -101,6 +112,7 @@ def _checked(
 def _check(
     options: Options,
     reproducer: str | None,
+    others: list[Path],
     hashes: bool,
     changes: bool,
     runtimes: Runtimes | None,
@@ -109,23 +121,30 @@ def _check(
     path, error = found
     if error:
         return Entry(path, None, error, True)
-    job = pipeline.Job(
-        path, options, checking=True, reproducer=Path(reproducer, Path(path).stem) if reproducer else None
+    job = Job(
+        path,
+        options,
+        checking=True,
+        other_inputs=others,
+        reproducer=Path(reproducer, Path(path).stem) if reproducer else None,
     )
     try:
-        result = pipeline.run(
+        result = driver.run(
             job, runtimes or _own_runtimes(tuple(options.pythons.items()), tuple(options.target_options.items()))
         )
     except FixerError as failure:
         return _failed(path, failure, checking=True)
     # A result holds its model open, which a folder of models cannot afford.
-    return Entry(path, pipeline.released(result, hashes=hashes, changes=changes), checking=True)
+    return Entry(path, driver.released(result, hashes=hashes, changes=changes), checking=True)
 
 
 @cache
 def _own_runtimes(pythons: tuple[tuple[str, str], ...], target_options: tuple[tuple[str, str], ...]) -> Runtimes:
     """Those of one process of the pool. They end with it."""
-    return Runtimes(dict(pythons), dict(target_options))
+    runtimes = Runtimes(dict(pythons), dict(target_options))
+    # A process of a pool runs no atexit handlers.
+    multiprocessing.util.Finalize(None, runtimes.release_files, exitpriority=0)
+    return runtimes
 
 
 def _report(entries: list[Entry], flags: argparse.Namespace, output_format: str) -> None:
@@ -141,11 +160,16 @@ def _print_for_machines(entries: list[Entry], output_format: str) -> None:
 
 
 def _write_page(entries: list[Entry], flags: argparse.Namespace) -> None:
-    try:
-        if flags.report:
-            Path(flags.report).write_text(html.page(entries), "utf-8")
-    except OSError as error:
-        raise WriteError(f"cannot write the report {flags.report}: {error.strerror}") from error
+    """Also where there is no model to write, so it has a staging of its own."""
+    if not flags.report:
+        return
+    with staged(f"the report {flags.report}") as staging:
+        for path in filter(
+            None, [*flags.paths, flags.against, flags.rest, *(flags.inputs or ()), *(flags.expect or ())]
+        ):
+            staging.protect(Path(path), "is another file of this run")
+        staging.add_content(staging.claim(Path(flags.report)), html.page(entries).encode())
+        staging.publish()
 
 
 def _found(paths: list[str]) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,18 @@ from typing import Any
 
 from .. import metrics
 from ..errors import UsageError
-from ..options import FORMATS, VERIFY_MODES, Options, constant, default_targets, dimensions, names, require_known
+from ..options import (
+    FORMATS,
+    VERIFY_MODES,
+    Options,
+    constant,
+    default_targets,
+    dimensions,
+    masking_number,
+    names,
+    require_known,
+    span,
+)
 from ..text import unknown_name
 
 _NAMES, _SWITCH, _TEXT = ((list, str), "a list of names"), ((bool,), "true or false"), ((str,), "a text")
@@ -38,6 +49,8 @@ _SETTINGS: dict[str, tuple[tuple[type, ...], str]] = {
     "outputs": _NAMES,
     "set": ((dict,), "a table, such as { use_cache_branch = true }"),
     "rest": _TEXT,
+    "range": ((dict,), "a table, such as { image = [0, 255] }"),
+    "mask": ((dict,), "a table, such as { attention_mask = 0 }"),
     "metric": ((dict, list, str), "a table, such as { cosine = 0.99 }"),
 }
 
@@ -110,6 +123,11 @@ def merged(flags: argparse.Namespace, settings: dict[str, Any]) -> tuple[Options
             name: constant(name, value) for name, value in (settings.get("set", {}) | dict(flags.set or ())).items()
         },
         metrics=metrics.parsed(choice("metric", ())),
+        has_metrics_from_settings=flags.metric is None,
+        ranges={name: span(name, ends) for name, ends in (settings.get("range", {}) | dict(flags.range or ())).items()},
+        masks={
+            name: masking_number(name, n) for name, n in (settings.get("mask", {}) | dict(flags.mask or ())).items()
+        },
         **_rules(flags, settings),
         **_sizes(flags, settings),
     )
@@ -131,7 +149,7 @@ def _target_options(settings: dict[str, Any], targets: Sequence[str]) -> dict[st
 
 def overridden(flags: argparse.Namespace) -> Iterator[str]:
     """A warning for each name that a flag is given other values for."""
-    for flag in ("pin", "shape", "dim", "set", "target-option", "runtime-python"):
+    for flag in ("pin", "shape", "dim", "set", "range", "mask", "target-option", "runtime-python"):
         pairs = getattr(flags, flag.replace("-", "_")) or ()
         for name, last in dict(pairs).items():
             if any(other == name and value != last for other, value in pairs):
@@ -165,7 +183,7 @@ def _sizes(flags: argparse.Namespace, settings: dict[str, Any]) -> dict[str, Any
         "shapes": {name: dimensions(name, dims) for name, dims in (settings.get("shape", {}) | shapes).items()},
         "pins": settings.get("pin", {}) | pins,
         "optional_names": frozenset(
-            {name for key in ("shape", "pin", "set") for name in settings.get(key, ())}
-            - {*shapes, *pins, *dict(flags.set or ())}
+            {name for key in ("shape", "pin", "set", "range", "mask") for name in settings.get(key, ())}
+            - {*shapes, *pins, *dict([*(flags.set or ()), *(flags.range or ()), *(flags.mask or ())])}
         ),
     }

@@ -101,6 +101,9 @@ class StoredModel:
     def size(self) -> int:
         return self.size_of(None)
 
+    def is_past_protobuf(self, proto: onnx.ModelProto | None) -> bool:
+        return sum(map(len, self.pieces(proto))) > limits.PROTOBUF_BYTES
+
     def size_of(self, proto: onnx.ModelProto | None) -> int:
         """In bytes, with the external data."""
         return sum(map(len, self.pieces(proto))) + sum(path.stat().st_size for path in self.data_files.values())

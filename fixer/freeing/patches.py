@@ -13,16 +13,16 @@ import numpy as np
 from ..graph import dtypes
 from ..graph.facts import FED, Fact, Shape
 from ..graph.view import Node, Value
+from ..graph.writer import END
 from ..inference.operators import values
 from ..sizes.algebra import Dim
 from . import factors
 from .factors import Factor, Factors, quotient
-from .sizes_at_run_time import Formula, SizeWriter, formula_for
+from .sizes_at_run_time import Formula, FormulaWriter, formula_for
 
-_END = (1 << 63) - 1
 _MOST_OPERANDS = 6
 
-Write = Callable[[SizeWriter], None]
+Write = Callable[[FormulaWriter], None]
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Site:
         return Patch({self.node.inputs[index]: fact}, (write,)) if len(formulas) == len(sizes) else None
 
 
-def _set_vector(node: Node, index: int, formulas: Sequence[Formula], writer: SizeWriter) -> None:
+def _set_vector(node: Node, index: int, formulas: Sequence[Formula], writer: FormulaWriter) -> None:
     if any(formula.axes for formula in formulas):
         writer.edit.before(node).set_input(node, index, writer.vector(formulas))
     else:
@@ -103,7 +103,7 @@ def _new_target(site: Site, shape: Shape, placed: Factors, *, is_guess: bool) ->
     return Patch({}, writes, shape, placed, is_guess, adds_nodes=len(computed) > 1)
 
 
-def _without_zeros(node: Node, writer: SizeWriter) -> None:
+def _without_zeros(node: Node, writer: FormulaWriter) -> None:
     if node.attr("allowzero"):
         writer.edit.set_attr(node, "allowzero", 0)
 
@@ -140,7 +140,7 @@ def _squeeze(site: Site) -> Patch | None:
     if node.integers("axes") is not None or not ones:
         return None
 
-    def name_the_axes(writer: SizeWriter) -> None:
+    def name_the_axes(writer: FormulaWriter) -> None:
         writer.edit.set_operand(node, "axes", ones)
 
     return Patch({}, (name_the_axes,), tuple(size for size in freed if size != 1), is_guess=True)
@@ -185,7 +185,7 @@ def _freed_bounds(site: Site, start: int, end: int, axis: int) -> Sequence[Dim]:
     if axis not in _freed_axes(site) or not isinstance(size, int):
         return start, end
     span = slice(start, end).indices(size)[:2]
-    return (0, _END) if span == (0, size) else _scaled(site, data, axis, span) or ()
+    return (0, END) if span == (0, size) else _scaled(site, data, axis, span) or ()
 
 
 def of_index_tables(site: Site) -> Iterator[Patch | None]:
@@ -233,7 +233,7 @@ def _counted(site: Site, factor: Factor, axis: int, step: np.typing.NDArray[np.i
     if count is None or (numbers is not None and not (np.diff(numbers, axis=axis) == step).all()):
         return None
 
-    def write(writer: SizeWriter) -> None:
+    def write(writer: FormulaWriter) -> None:
         edit = writer.edit.before(node)
         rows = edit.add("Range", edit.constant(0), edit.squeeze(writer.size(count), [0]), edit.constant(1))
         others = [other for other in range(len(shape)) if other != axis]
@@ -293,7 +293,7 @@ def _repeated(site: Site, value: Value, axis: int, factor: Factor) -> Patch | No
         if rows is not None and not (rows == rows[:, :1]).all():
             return None
 
-    def write(writer: SizeWriter) -> None:
+    def write(writer: FormulaWriter) -> None:
         edit = writer.edit.before(node)
         if outer == inner == 1:
             row = value if traced == 1 else edit.slice(value, axis, 0, 1)

@@ -24,7 +24,7 @@ from .factors import Factor, Factors, quotient
 from .mixing import Mixing, may_slide, slides
 from .patches import Patch, Site
 from .row_patches import of_rows
-from .sizes_at_run_time import SizeWriter
+from .sizes_at_run_time import FormulaWriter
 
 # From here on there is a Range, and a Slice takes computed bounds.
 _OPSET_FOR_NODES = 11
@@ -66,7 +66,7 @@ class Freeing:
         return _OPSET_FOR_NODES if adds_nodes and model.main.opsets.get("", 0) < _OPSET_FOR_NODES else None
 
     def apply(self, edit: Edit) -> None:
-        self.before, writer = commit(edit.model), SizeWriter(edit)
+        self.before, writer = commit(edit.model), FormulaWriter(edit)
         for patch in self.patches.values():
             for write in patch.writes:
                 write(writer)

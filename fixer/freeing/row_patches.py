@@ -9,7 +9,7 @@ import numpy as np
 from ..graph.view import Node
 from .factors import Factor
 from .patches import Patch, Site
-from .sizes_at_run_time import Formula, SizeWriter
+from .sizes_at_run_time import Formula, FormulaWriter
 
 
 def of_rows(site: Site) -> Iterator[Patch | None]:
@@ -35,7 +35,7 @@ def _reduction(site: Site) -> Patch | None:
     if rows.axis not in axes or not others or not (node.attr("keepdims") or drops_leading_axes):
         return None
 
-    def write(writer: SizeWriter) -> None:
+    def write(writer: FormulaWriter) -> None:
         writer.edit.set_operand(node, "axes", others)
         writer.edit.set_attr(node, "keepdims", 1)
 
@@ -52,7 +52,7 @@ def _viewed_constant(site: Site) -> Patch | None:
     if not all(isinstance(size, int) for size in traced):
         return None
 
-    def write(writer: SizeWriter) -> None:
+    def write(writer: FormulaWriter) -> None:
         edit = writer.edit.before(node)
         sizes = writer.vector([count, *[Formula(1)] * (len(traced) - 1)])
         edit.set_input(node, 1, edit.constant(np.array(traced, np.int64)))

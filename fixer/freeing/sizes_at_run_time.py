@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..building.size_nodes import SizeNodes
 from ..graph.edit import Edit
 from ..graph.view import Value
 from ..sizes import algebra
@@ -43,12 +43,12 @@ def formula_for(size: Dim, sources: Sequence[Value]) -> Formula | None:
     return None
 
 
-class SizeWriter:
+class FormulaWriter:
     """Nodes must be patched in their order, as later ones share what was written for earlier ones."""
 
     def __init__(self, edit: Edit) -> None:
         self.edit = edit
-        self._shapes: dict[Value, Value] = {}
+        self._nodes = SizeNodes(edit.add, edit.constant)
         self._written: dict[Formula, Value] = {}
 
     def size(self, formula: Formula) -> Value:
@@ -60,20 +60,18 @@ class SizeWriter:
         return self._written[formula]
 
     def _computed(self, formula: Formula) -> Value:
-        edit = self.edit
         if len(formula.axes) == formula.times == formula.over == 1:
-            value, axis = formula.axes[0]
-            if value not in self._shapes:
-                self._shapes[value] = edit.add("Shape", value)
-            return edit.add("Gather", self._shapes[value], edit.constant([axis]))
-        parts = [self.size(Formula(1, (place,))) for place in formula.axes]
-        parts += [edit.constant([formula.times])] if formula.times != 1 else []
-        product = functools.reduce(functools.partial(edit.add, "Mul"), parts)
-        return product if formula.over == 1 else edit.add("Div", product, edit.constant([formula.over]))
+            return self._nodes.of_axis(*formula.axes[0])
+        factors = [self.size(Formula(1, (place,))) for place in formula.axes]
+        if formula.times != 1:
+            factors.append(self.edit.constant([formula.times]))
+        product = self._nodes.vector([self._nodes.product(factors)])
+        return product if formula.over == 1 else self.edit.add("Div", product, self.edit.constant([formula.over]))
 
     def vector(self, formulas: Sequence[Formula]) -> Value:
-        parts = []
+        """Numbers that stand side by side share a constant."""
+        parts: list[Value] = []
         for is_computed, group in itertools.groupby(formulas, key=lambda formula: bool(formula.axes)):
             run = list(group)
-            parts += list(map(self.size, run)) if is_computed else [self.edit.constant([each.times for each in run])]
-        return parts[0] if len(parts) == 1 else self.edit.add("Concat", *parts, axis=0)
+            parts += map(self.size, run) if is_computed else [self._nodes.vector(each.times for each in run)]
+        return self._nodes.vector(parts)

@@ -16,9 +16,9 @@ from ..files.protos import copied
 from . import dtypes, facts, schemas
 from .dtypes import Array
 from .view import Model, Node, Port, Scope, Value
+from .writer import NodeWriter, Operand
 
 Build = Callable[[Value], Value]
-Operand = Value | float | Sequence[Any] | Array | np.generic | None
 _FIRST_IMPORT = 15
 _SMALL_WEIGHT = 256
 
@@ -46,7 +46,7 @@ class Checkpoint:
         return nodes
 
 
-class Edit:
+class Edit(NodeWriter):
     """New nodes go in at a cursor, which starts just before the node that the rule matched.
 
     `observe` is told of each existing node before it changes.
@@ -259,18 +259,11 @@ class Edit:
         value.fact = facts.of_array(array)
         return value
 
-    def cast(self, value: Value, dtype: int) -> Value:
+    def _write(self, op: str, *inputs: Operand, **operands: Any) -> Value:
         # The first Cast took its type by name.
-        return self.add("Cast", value, to=dtype if self._opset() >= 6 else dtypes.name(dtype).upper())
-
-    def unsqueeze(self, value: Value, axes: Iterable[int]) -> Value:
-        return self.add("Unsqueeze", value, axes=list(axes))
-
-    def squeeze(self, value: Value, axes: Iterable[int]) -> Value:
-        return self.add("Squeeze", value, axes=list(axes))
-
-    def slice(self, value: Value, axis: int, start: int, end: int = (1 << 63) - 1) -> Value:
-        return self.add("Slice", value, starts=[start], ends=[end], axes=[axis])
+        if op == "Cast" and self._opset() < 6:
+            operands["to"] = dtypes.name(operands["to"]).upper()
+        return self.add(op, *inputs, **operands)
 
     def set_attr(self, node: Node, name: str, value: Any) -> None:
         """None removes the attribute."""

@@ -50,13 +50,18 @@ class Region:
 
     @classmethod
     def of_model(cls, proto: onnx.ModelProto, main: Scope) -> Region:
+        region = cls.of_proto(proto, {value.name: value.fact for value in main.definitions()})
+        return dataclasses.replace(region, opsets=main.opsets)
+
+    @classmethod
+    def of_proto(cls, proto: onnx.ModelProto, known: Mapping[str, Fact]) -> Region:
         graph = proto.graph
         return cls(
             list(graph.node),
             [info.name for info in graph.output],
             {tensor.name: tensor for tensor in graph.initializer},
-            {value.name: value.fact for value in main.definitions()},
-            main.opsets,
+            known,
+            {entry.domain: entry.version for entry in proto.opset_import},
             proto.ir_version,
             list(proto.functions),
             proto.producer_name,
@@ -298,3 +303,7 @@ def symbols_of(fact: Fact) -> list[algebra.Expr]:
         symbol for dim in dims if hasattr(dim, "free_symbols") for symbol in sorted(algebra.symbols_in(dim), key=str)
     ]
     return found + (symbols_of(fact.element) if fact.element else [])
+
+
+def integer_attribute(node: onnx.NodeProto, name: str, default: int) -> int:
+    return next((attribute.i for attribute in node.attribute if attribute.name == name), default)

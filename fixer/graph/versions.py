@@ -11,8 +11,9 @@ from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .edit import Edit, Operand
+    from .edit import Edit
     from .view import Node
+    from .writer import Operand
 
 ENTRY_POINTS = "onnx_fixer.lowerings"
 

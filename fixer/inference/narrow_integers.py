@@ -19,7 +19,7 @@ BitsOf = Callable[[Node], int | None]
 
 
 @dataclass(frozen=True)
-class Narrowing:
+class IntegerBound:
     """Empty where the ranges prove it exact."""
 
     sources: tuple[Value, ...] = ()
@@ -29,18 +29,14 @@ class Narrowing:
     node: Node | None = None
     """Where no bound is enough, the first that breaks."""
 
-    @property
-    def conditions(self) -> list[str]:
-        return [f"{value.name} < 2^{self.bits}" for value in self.sources] if self.bits else []
 
-
-def needs(model: Model, bits_of: BitsOf) -> Narrowing:
+def needs(model: Model, bits_of: BitsOf) -> IntegerBound:
     nodes = [node for node in model.nodes() if any(v.fact.dtype in _WIDE for v in (*node.inputs, *node.outputs))]
     unbounded = _Walk(nodes, bits_of, 63)
     if not unbounded.overflows:
-        return Narrowing()
+        return IntegerBound()
     bits = bisect.bisect_left(range(1, 32), True, key=lambda bits: bool(_Walk(nodes, bits_of, bits).overflows))
-    return Narrowing(tuple(unbounded.sources), bits, None if bits else _Walk(nodes, bits_of, 1).overflows[0])
+    return IntegerBound(tuple(unbounded.sources), bits, None if bits else _Walk(nodes, bits_of, 1).overflows[0])
 
 
 class _Walk:

@@ -8,15 +8,17 @@ from collections.abc import Collection, Sequence
 
 import onnx
 
+from ..building import older
 from ..errors import Inapplicable, UsageError
-from ..failures import Failure, FailureKind
 from ..graph import convert, schemas
 from ..graph.view import Model, Node, Value
+from ..judge.failures import Failure
 from ..options import Options
 from ..rewriter import registry
+from ..rewriter.banned_types import banned_types, type_named
 from ..rewriter.rule import BaseRule
+from ..runtimes.complaints import FailureKind
 from ..runtimes.runtime import Runtime
-from . import older, retyping
 
 
 class Insistence(enum.Enum):
@@ -95,8 +97,8 @@ class Without(Demand):
         self._banned = frozenset("" if name == "ai.onnx" else name for name in options.without)
         self._only = None if options.only_operators is None else {"Constant", *options.only_operators}
         own = {name for domain, op, _ in model.calls for name in (domain, op)}
-        self._types = retyping.banned_types(options)
-        operators = [name for name in options.without if retyping.type_named(name) is None]
+        self._types = banned_types(options)
+        operators = [name for name in options.without if type_named(name) is None]
         for name in (*operators, *(options.only_operators or ())):
             _require_known(name, own)
 

@@ -9,16 +9,18 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 from .. import limits
-from ..failures import Failure, FailureKind
+from ..building import older
 from ..graph import convert, dtypes, schemas
 from ..graph.edit import Edit
 from ..graph.view import Node, Place
+from ..judge import wording
+from ..judge.failures import Failure
 from ..options import Options
-from ..report import wording
 from ..rewriter import registry
+from ..rewriter.banned_types import banned_types
 from ..rewriter.context import Context
 from ..rewriter.rule import BaseRule, Phase, Problem, Repair, Rule
-from . import older, retyping
+from ..runtimes.complaints import FailureKind
 from .demands import AtOpset, Blamed, Demand, Insistence, Valid, exceeds
 from .lowering import Lowering
 from .search import Allowance, Objection, Obstacles, Plan, Search, Toolbox
@@ -66,9 +68,7 @@ class Legalizer(Rule):
     @cached_property
     def _toolbox(self) -> Toolbox:
         lowerings = cast(list[Lowering], registry.chosen_lowerings(self._options))
-        return Toolbox(
-            lowerings, self.demands, self._objection, self._spent, frozenset(retyping.banned_types(self._options))
-        )
+        return Toolbox(lowerings, self.demands, self._objection, self._spent, frozenset(banned_types(self._options)))
 
     def match(self, node: Node, context: Context) -> Problem | None:
         awaits_conversion = node.read_as and node.domain not in context.model.opset_limits
@@ -149,7 +149,7 @@ class Legalizer(Rule):
         message = wording.of_failure(failure) + (f" ({'; '.join(why)})" if why else "")
         is_note = demand.insistence is Insistence.NOTES
         is_cut_off = demand.insistence is Insistence.REFUSES and demand is not self._valid and is_in_the_tail(node)
-        advice = demand.advice + f"; {REST_ADVICE}" * is_cut_off
+        advice = f"{demand.advice}; {REST_ADVICE}" if is_cut_off else demand.advice
         return Problem(message, advice=advice, note=is_note, by=_Named(demand.name)), obstacles
 
     def _plan(
@@ -237,7 +237,7 @@ def _summary(node: Node, plan: Plan) -> str:
 
 
 def _price(plan: Plan) -> str:
-    doubles = "; it computes in double, as nothing else is exact" * plan.adds_doubles
+    doubles = "; it computes in double, as nothing else is exact" if plan.adds_doubles else ""
     return doubles + (f"; that takes memory for {plan.outgrowing.fact}" if plan.outgrowing else "")
 
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
+from ..building.builder import Results
 from ..errors import Inapplicable
-from ..failures import FailureKind
 from ..graph import schemas
-from ..graph.view import Node, Value
+from ..graph.view import Node
 from ..rewriter.rule import BaseRule
+from ..runtimes.complaints import FailureKind
 
-_T = TypeVar("_T")
 _OF_TYPES = (FailureKind.TYPE, FailureKind.WRONG_VALUES, FailureKind.FALLBACK)
-Results = Value | Sequence[Value | None]
 
 
 class Lowering(BaseRule):
@@ -97,10 +96,3 @@ def require(condition: object, reason: str = "") -> None:
     """Give up on the node unless the condition holds. The reason is shown if nothing else mends the node."""
     if not condition:
         raise Inapplicable(reason)
-
-
-def known(found: _T | None, what: str) -> _T:
-    """Give up on the node if something that the lowering needs is None."""
-    if found is None:
-        raise Inapplicable(f"{what} is not known before a run")
-    return found

@@ -7,26 +7,31 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
+import numpy as np
 import onnx
 
 from .. import limits
-from ..failures import Failure, FailureKind, Step
 from ..graph import dtypes
 from ..graph.facts import FED, RANDOM
 from ..graph.region import Region, reads
 from ..graph.view import Node
-from ..report import wording
+from ..judge import wording
+from ..judge.compare import Expected, Witnesses, compare
+from ..judge.elements import ANY
+from ..judge.evidence import Seen
+from ..judge.failures import Failure, Step
+from ..judge.tolerance import Tolerance
+from ..running.candidate import Candidate
+from ..running.samples import Sample, Values
+from ..running.sides import Side
+from ..runtimes.complaints import FailureKind
 from ..runtimes.runtime import Feeds, Runtime
-from ..verify import compare, noise, ties
-from ..verify.candidate import Candidate
-from ..verify.compare import ANY, Tolerance
-from ..verify.scores import with_masks_of
-from ..verify.target_runs import miscomputed, stopped, tolerance_in
-from ..verify.tasks import is_numeric
+from ..verify.target_runs import miscomputed, stopped, terms_in
 
 _GREEDY_NODES = 24
+_AS_FLOAT = "/as float"
 _GROSS = Tolerance(0.25)
 
 
@@ -40,6 +45,8 @@ class Culprit:
     failure: Failure
     description: str
     """Of the last node, which a lowering may replace later."""
+    results: tuple[str, ...]
+    """The outputs of the last node, which keep their names."""
 
     @property
     def is_drift(self) -> bool:
@@ -48,17 +55,24 @@ class Culprit:
 
 
 class Narrowing:
-    def __init__(self, candidate: Candidate, runtime: Runtime, failure: Failure, outputs: Sequence[str] = ()) -> None:
-        """`failure` is that of the whole model. `outputs` are inner values to look at, in the place of its own."""
+    def __init__(self, candidate: Candidate, runtime: Runtime, failure: Failure) -> None:
+        """`failure` is that of the whole model, or of some of its inner values."""
         self._candidate, self._executor, self._runtime, self._failure = candidate, candidate.executor, runtime, failure
-        self._whole = candidate.region.part(outputs) if outputs else candidate.region
+        self._whole = candidate.region.part(failure.inner_values) if failure.inner_values else candidate.region
         usual = [sample for sample in candidate.samples if sample.is_usual]
         # A runtime may fail only on the second of two sizes.
         earlier = usual[: 2 if failure.step is Step.LOAD else 1]
         self._feeds: list[Feeds] = [sample.feeds for sample in earlier if sample is not failure.sample]
         self._feeds += [failure.sample.feeds] if failure.sample else []
-        self._tolerance = tolerance_in(candidate, runtime)
+        self._terms, self._is_gross = terms_in(candidate, runtime), False
         self._nodes = {value.name: node for node in candidate.model.main for value in node.outputs if value}
+
+    def tolerance_of(self, name: str) -> Tolerance:
+        """Inner values are held to what the whole is, and not column by column."""
+        own = self._terms.tolerance_of(name.removesuffix(_AS_FLOAT))
+        if self._is_gross:
+            return _GROSS
+        return own if name in self._whole.outputs else dataclasses.replace(own, by_columns=False)
 
     def fails(self) -> bool:
         return self.failure_on(self._whole, self._feeds) is not None
@@ -88,13 +102,13 @@ class Narrowing:
                 return self._smallest(own, blocker)
         if self.is_too_dear:
             return None
-        first, usual = self._first(whole), self._tolerance
-        if first is not None and first.is_drift and usual.relative < _GROSS.relative:
+        first = self._first(whole)
+        if first is not None and first.is_drift and self.tolerance_of(first.results[0]).relative < _GROSS.relative:
             # Rounding may hide a later node that is plainly wrong.
-            self._tolerance = _GROSS
+            self._is_gross = True
             if gross := self._first(whole):
                 return gross
-            self._tolerance = usual
+            self._is_gross = False
         return first
 
     def _first(self, whole: Region) -> Culprit | None:
@@ -114,7 +128,9 @@ class Narrowing:
         nodes = [self._nodes[name] for node in region.nodes for name in node.output if name in self._nodes]
         nodes = [node for node in dict.fromkeys(nodes) if node is not last and node.op != "Constant"] + [last]
         failure = dataclasses.replace(self.failure_on(region, feeds) or self._failure, node=last)
-        return Culprit(nodes, region, feeds, failure, wording.of_node(last))
+        return Culprit(
+            nodes, region, feeds, failure, wording.of_node(last), tuple(value.name for value in last.outputs if value)
+        )
 
     def _own_nodes(self, region: Region) -> list[onnx.NodeProto]:
         return [node for node in region.nodes if node.op_type != "Constant" and node.output[0] in self._nodes]
@@ -153,7 +169,7 @@ class Narrowing:
     def _for_runtime(self, region: Region) -> Region:
         """Some runtimes compute with integers that they cannot return, so inner ones leave as floats."""
         inner = [n for n in region.outputs if n not in self._whole.outputs and region.fact(n).dtype == dtypes.INT64]
-        casts = {n: onnx.helper.make_node("Cast", [n], [f"{n}/as float"], to=dtypes.FLOAT) for n in inner}
+        casts = {n: onnx.helper.make_node("Cast", [n], [n + _AS_FLOAT], to=dtypes.FLOAT) for n in inner}
         facts = {cast.output[0]: region.fact(name).with_dtype(dtypes.FLOAT) for name, cast in casts.items()}
         return dataclasses.replace(
             region,
@@ -192,30 +208,31 @@ class Narrowing:
             # Where a device takes the whole model, a node falls back only for standing at the cut.
             return None if failure.kind is FailureKind.FALLBACK and self._failure.step is not Step.LOAD else failure
         got = runs.outputs(len(feeds) - 1)
-        if got is None or runtime is executor.runtimes.baseline:
+        if got is None or (runtime is executor.runtimes.baseline and self._failure.step is not Step.COMPARE):
             return None
-        (wanted,) = executor.evaluate(region, feeds[-1:])
-        if wanted is None:
+        return self._wrong_values(region, feeds[-1], got)
+
+    def _wrong_values(self, region: Region, feeds: Feeds, got: Sequence[Any]) -> Failure | None:
+        executor, runtime, whole = self._executor, self._runtime, self._failure.sample
+        runs = (executor.run_region(evaluator, region, [feeds]) for evaluator in executor.runtimes.evaluators)
+        baseline = next((each for each in runs if each.ran), None)
+        if baseline is None or (wanted := baseline.outputs(0)) is None:
             return None
+        sample = Sample(dict(feeds), {}, whole.values if whole else Values.PLAIN)
         got = [runtime.target.conformed(a, b, runtime) for a, b in zip(got, wanted)]
-        if runtime.target.computes_in_float16:
-            inner = [name not in self._candidate.region.outputs for name in region.outputs]
-            got = [
-                with_masks_of(a, b) if is_inner and is_numeric(a, b) else a
-                for a, b, is_inner in zip(got, wanted, inner)
-            ]
-        expected = [ANY if region.fact(name).marks & RANDOM else b for name, b in zip(region.outputs, wanted)]
-        rerun = partial(executor.run_region, executor.runtimes.evaluators[0], region)
-        found = compare.outputs(
-            got,
-            expected,
-            self._tolerance,
-            noise=partial(noise.measured, rerun, feeds[-1], in_float16=runtime.target.computes_in_float16),
-        )
-        wrong = compare.first_mismatch(found)
-        if wrong is None or ties.explain(executor, region, runtime, feeds[-1], self._tolerance):
-            return None
-        return miscomputed(runtime, repr(region.outputs[wrong[0]]), wrong[1])
+        expected = [
+            Expected(
+                name,
+                ANY if region.fact(name).marks & RANDOM else array,
+                (tolerance := self.tolerance_of(name)),
+                _where_it_fails(array) if sample.values is not Values.MISSING and not sample.given else {},
+                may_shrink_masks=tolerance.is_coarse or name not in self._candidate.region.outputs,
+            )
+            for name, array in zip(region.outputs, wanted)
+        ]
+        sides = Side(executor, baseline.runtime, region), Side(executor, runtime, region, optimize=True)
+        compared = compare(sample, got, expected, Witnesses(*sides, self.tolerance_of))
+        return miscomputed(runtime, repr(compared.output), compared.mismatch) if compared.is_refused else None
 
     def _restore_dimension_names(self, model: onnx.ModelProto) -> None:
         """A runtime may hold the declarations in a subgraph against the names of the inputs."""
@@ -223,3 +240,8 @@ class Narrowing:
         if all(info.name in declared for info in model.graph.input):
             for info in model.graph.input:
                 info.CopyFrom(declared[info.name])
+
+
+def _where_it_fails(wanted: Any) -> dict[Seen, Any]:
+    is_float = isinstance(wanted, np.ndarray) and wanted.dtype.kind == "f"
+    return {Seen.NAN_OR_INFINITY: np.isnan(wanted)} if is_float else {}

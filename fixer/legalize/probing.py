@@ -10,20 +10,25 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..failures import Failure, FailureKind, Step
 from ..graph import dtypes
 from ..graph.region import Extractor, Region
 from ..graph.snapshots import snapshot, wire_into
-from ..graph.upstream import is_fill, is_rounding, upstream
 from ..graph.view import Model, Node, Value
 from ..inference.operators import Trait, any_has_sums, any_has_trait
+from ..inference.upstream import is_fill, is_rounding, upstream
+from ..judge.compare import Expected, Witnesses, compare
+from ..judge.evidence import Seen
+from ..judge.failures import Failure, Step
+from ..judge.inputs.generator import MILD
+from ..judge.inputs.regions import Cases
+from ..judge.tolerance import Tolerance, for_region
+from ..running.candidate import Candidate
+from ..running.executor import Executor
+from ..running.samples import Sample, Values
+from ..running.sides import Side
+from ..runtimes.complaints import FailureKind
 from ..runtimes.runtime import Feeds, Runs, Runtime
 from ..runtimes.worker import RunError
-from ..verify import compare, noise, tolerances
-from ..verify.candidate import Candidate
-from ..verify.compare import Partly
-from ..verify.executor import Executor
-from ..verify.region_inputs import MILD, Case, Cases, Values
 from ..verify.target_runs import miscomputed, stopped
 from . import trials
 from .demands import Demand, Insistence
@@ -82,6 +87,14 @@ class Probe(Demand):
             self._absent[node.domain, node.op] = failure
         return failure
 
+    def fails_alone(self, node: Node) -> bool:
+        """As if its operator were covered."""
+        covered, self.covered_operators = self.covered_operators, {node.op}
+        try:
+            return self.objection(node) is not None
+        finally:
+            self.covered_operators = covered
+
     def look_ahead(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
         target = self._runtime.target
         if any(
@@ -106,7 +119,7 @@ class Probe(Demand):
         if key not in self._answers:
             conditions = [condition for node in taken for condition in node.conditions]
             is_suspect = any(self._runtime.target.is_suspect(node) for node in nodes)
-            cases = Cases([region], conditions).plain([*MILD, *[Values.LARGE, Values.TAILS] * is_suspect])
+            cases = Cases([region], conditions).plain([*MILD, Values.LARGE, Values.TAILS] if is_suspect else MILD)
             if self._runtime.target.computes_in_float16:
                 cases = list(map(_in_steps_of_float16, cases))
             failure = self._failure(region, cases, is_suspect=is_suspect) if cases else None
@@ -125,7 +138,7 @@ class Probe(Demand):
         runs = self._executor.run_model(self._runtime, model, [feeds], optimize=True, load_only=self._load_only)
         return runs.error(0) is None
 
-    def _failure(self, region: Region, cases: Sequence[Case], *, is_suspect: bool) -> Failure | None:
+    def _failure(self, region: Region, cases: Sequence[Sample], *, is_suspect: bool) -> Failure | None:
         executor, runtime, feeds = self._executor, self._runtime, [case.feeds for case in cases]
         model = self._prepare(region.model(declare_outputs=True))
         runs = executor.run_model(runtime, model, feeds, optimize=True, load_only=self._load_only)
@@ -142,13 +155,12 @@ class Probe(Demand):
         error = runs.error(0)
         return stopped(runtime, Step.RUN, error) if error and is_baseline and not runs.ran and takes_any_input else None
 
-    def _difference(self, region: Region, cases: Sequence[Case], runs: Runs, wanted: Runs) -> Failure | None:
+    def _difference(self, region: Region, cases: Sequence[Sample], runs: Runs, wanted: Runs) -> Failure | None:
         runtime, types = self._runtime, {dtypes.FLOAT, *(fact.dtype for fact in region.facts.values())}
         is_half = runtime.target.computes_in_float16
         types |= {dtypes.FLOAT16} if is_half else set()
-        measure = partial(
-            noise.measured, partial(self._executor.run_region, wanted.runtime, region), in_float16=is_half
-        )
+        baseline = Side(self._executor, wanted.runtime, region) if any_has_sums(region.operators) or is_half else None
+        subject = Side(self._executor, runtime, region, optimize=True)
         for case, result, expected in zip(cases, runs.results, wanted.results):
             if isinstance(expected, RunError):
                 continue
@@ -156,14 +168,15 @@ class Probe(Demand):
                 return stopped(runtime, Step.RUN, result)
             if any_has_trait(region.operators, Trait.RANDOM):
                 continue
-            found = compare.outputs(
-                [runtime.target.conformed(a, b, runtime) for a, b in zip(result, expected)],
-                list(map(_within_the_domain, expected)),
-                tolerances.for_region(region, types, case, expected),
-                noise=partial(measure, case.feeds) if is_half or any_has_sums(region.operators) else None,
-            )
-            if wrong := compare.first_mismatch(found):
-                return miscomputed(runtime, f"on {case.values.value}, its output", wrong[1])
+            tolerance = for_region(region, types, case, expected)
+            got = [runtime.target.conformed(a, b, runtime) for a, b in zip(result, expected)]
+            due = [
+                Expected(name, array, tolerance, _outside_the_domain(array))
+                for name, array in zip(region.outputs, expected)
+            ]
+            witnesses = Witnesses(baseline, subject, partial(_always, tolerance) if is_half else None)
+            if (compared := compare(case, got, due, witnesses)).is_refused:
+                return miscomputed(runtime, f"on {case.values.value}, its output", compared.mismatch)
         return None
 
 
@@ -184,10 +197,14 @@ def with_trusted_runtimes(candidate: Candidate) -> Candidate:
     return dataclasses.replace(candidate, baseline_runtimes=(candidate.runtimes.reference,))
 
 
-def _within_the_domain(wanted: Any) -> Any:
+def _always(tolerance: Tolerance, _: str) -> Tolerance:
+    return tolerance
+
+
+def _outside_the_domain(wanted: Any) -> dict[Seen, Any]:
     """Random operands may lie outside an operator's domain, where runtimes need not agree."""
     is_float = isinstance(wanted, np.ndarray) and wanted.dtype.kind == "f"
-    return Partly(wanted, ~np.isfinite(wanted)) if is_float else wanted
+    return {Seen.NAN_OR_INFINITY: ~np.isfinite(wanted)} if is_float else {}
 
 
 def _is_special_to_runtimes(value: Value) -> bool:
@@ -210,7 +227,7 @@ def _of_open_size(node: Node) -> Value | None:
     return next((value for value in tensors if value.fact.static_shape is None), None)
 
 
-def _in_steps_of_float16(case: Case) -> Case:
+def _in_steps_of_float16(case: Sample) -> Sample:
     """Otherwise a device's rounding of its inputs would flip comparisons."""
     floats = {name: array for name, array in case.feeds.items() if getattr(array, "dtype", None) == np.float32}
     with np.errstate(over="ignore"):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import json
 import math
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,14 @@ import numpy as np
 import onnx
 
 from ..errors import WriteError
-from ..files.staging import staged
+from ..files.model_files import ModelFiles
+from ..files.staging import Staging
 from ..graph import dtypes
 from ..graph.region import Region
+from ..running.candidate import Candidate
 from ..runtimes.runner_files import runner_files
 from ..runtimes.runtime import Runtime
 from ..text import counted
-from ..verify.candidate import Candidate
-from ..verify.target_runs import tolerance_in
 from .narrowing import Culprit, Narrowing
 
 _PARAMETER_ELEMENTS = 8
@@ -52,7 +52,9 @@ if __name__ == "__main__":
 """
 
 
-def write(folder: Path, candidate: Candidate, runtime: Runtime, narrowing: Narrowing, culprit: Culprit) -> str:
+def write(
+    staging: Staging, folder: Path, candidate: Candidate, runtime: Runtime, narrowing: Narrowing, culprit: Culprit
+) -> str:
     """Returns a sentence on what the folder holds."""
     region, (scrambled, count) = culprit.region, _with_random_weights(culprit.region)
     is_random = bool(count) and narrowing.failure_on(scrambled, culprit.feeds) is not None
@@ -68,41 +70,49 @@ def write(folder: Path, candidate: Candidate, runtime: Runtime, narrowing: Narro
         "optimize": True,
         "options": runtime.options,
         "shapes": [{name: list(np.shape(array)) for name, array in each.items()} for each in feeds],
-        "tolerance": min(tolerance_in(candidate, runtime).relative, 1e-3),
+        "tolerance": min(*(narrowing.tolerance_of(name).relative for name in region.outputs), 1e-3),
         "loose_shapes": runtime.target.conformed(first[None], first, runtime).shape == first.shape,
     }
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "model.onnx").write_bytes(model.SerializeToString())
-        for name, arrays in (("inputs.npz", feeds), ("expected.npz", expected)):
-            np.savez(folder / name, **_flat(arrays))
-        (folder / "request.json").write_text(json.dumps(request, indent=1))
-        (folder / "reproduce.py").write_text(runtime.target.runner_path.read_text("utf-8") + _SCRIPT, "utf-8")
-        for helper in runner_files(runtime.target.runner_path)[1:]:
-            shutil.copyfile(helper, folder / helper.name)
-    except OSError as error:
-        raise WriteError(f"cannot write the reproducer {folder}: {error.strerror}") from error
+    files = {
+        "model.onnx": model.SerializeToString(),
+        "inputs.npz": _archive(feeds),
+        "expected.npz": _archive(expected),
+        "request.json": json.dumps(request, indent=1).encode(),
+        "reproduce.py": runtime.target.runner_path.read_bytes() + _SCRIPT.encode(),
+        **{helper.name: helper.read_bytes() for helper in runner_files(runtime.target.runner_path)[1:]},
+    }
+    _make(folder)
+    for name, content in files.items():
+        staging.add_content(staging.claim(folder / name), content)
     weights = (
         "its weights are random" if is_random else "it holds weights of the model" if count else "it holds no weights"
     )
     return f"{folder} holds a model of {counted(len(culprit.nodes), 'node')} that fails; {weights}"
 
 
-def write_unverified(folder: Path, candidate: Candidate) -> str:
+def write_unverified(staging: Staging, folder: Path, candidate: Candidate) -> str:
     """The whole model, as far as it was mended. Returns a sentence on it."""
-    path = folder / "unverified.onnx"
+    stored = candidate.executor.stored
+    _make(folder)
+    path = staging.claim_model(folder / "unverified.onnx", stored, may_replace_it=False)
+    ModelFiles(stored, staging, path).stage(candidate.result.proto)
+    return f"{path} is the whole model as far as it was mended, and has not passed verification"
+
+
+def _make(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise WriteError(f"cannot write the reproducer {folder}: {error.strerror}") from error
-    with staged(candidate.executor.stored, path) as stage:
-        stage.prepare(candidate.result.proto).publish()
-    return f"{path} is the whole model as far as it was mended, and has not passed verification"
 
 
-def _flat(samples: list[dict[str, Any]]) -> dict[str, Any]:
+def _archive(samples: list[dict[str, Any]]) -> bytes:
     arrays = ((f"{index}:{name}", array) for index, each in enumerate(samples) for name, array in each.items())
-    return {key: a.astype(str) if a.dtype == object else a for key, a in arrays if isinstance(a, np.ndarray)}
+    plain: dict[str, Any] = {
+        key: a.astype(str) if a.dtype == object else a for key, a in arrays if isinstance(a, np.ndarray)
+    }
+    np.savez(buffer := io.BytesIO(), **plain)
+    return buffer.getvalue()
 
 
 def _with_random_weights(region: Region) -> tuple[Region, int]:

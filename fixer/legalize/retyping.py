@@ -9,28 +9,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..errors import UsageError
+from ..building.builder import Builder
 from ..files.protos import copied
 from ..graph import dtypes
 from ..graph.dtypes import Array
 from ..graph.edit import Edit
 from ..graph.view import Model, Node, Port, Scope, Value
-from ..options import Options
 from ..rewriter.context import Context
 from ..rewriter.rule import Meaning, ModelRule, Phase, Problem, Repair
 from ..text import counted
-from .builder import Builder
 
-_SUBSTITUTES = {
-    "int64": ("int32",),
-    "double": ("float",),
-    "bool": ("int32", "float"),
-    "float16": ("float",),
-    "bfloat16": ("float",),
-    "uint64": ("int32",),
-    **dict.fromkeys(("int8", "uint8", "int16", "uint16"), ("int32",)),
-}
-_ALIASES = {"float64": "double", "float32": "float", "half": "float16"}
 _TYPE_ATTRIBUTES = {"Cast": "to", **dict.fromkeys(("EyeLike", "RandomNormal", "RandomUniform"), "dtype")}
 _TYPE_ATTRIBUTES |= dict.fromkeys(("RandomNormalLike", "RandomUniformLike", "Bernoulli"), "dtype")
 # For these, a number past the end of the type does what that end does.
@@ -38,24 +26,6 @@ _SATURATING = ("Slice", "Min", "Max", "Clip", "Where", "Less", "Greater", "LessO
 # Narrow integers wrap around, or carry a scale, so only these keep their meaning in a wider type.
 _MOVING = ("Gather", "Slice", "Reshape", "Transpose", "Concat", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Tile")
 _MOVING_OR_COMPARING = (*_MOVING, *_SATURATING, "Identity", "Split", "Pad", "Equal", "Trilu", "Cast", "GatherElements")
-
-
-def type_named(name: str) -> int | None:
-    return dtypes.BY_NAME.get(_ALIASES.get(name.lower(), name.lower()))
-
-
-def banned_types(options: Options) -> dict[int, int]:
-    """Each type that `--without` names, with the one that takes its place."""
-    banned = {dtype for name in options.without if (dtype := type_named(name))}
-    found = {}
-    for dtype in banned:
-        substitutes = (dtypes.BY_NAME[name] for name in _SUBSTITUTES.get(dtypes.name(dtype), ()))
-        found[dtype] = next((other for other in substitutes if other not in banned), 0)
-        if not found[dtype]:
-            raise UsageError(
-                f"no type can take the place of {dtypes.name(dtype)} (--without takes {', '.join(_SUBSTITUTES)})"
-            )
-    return found
 
 
 class WithoutTypes(ModelRule):

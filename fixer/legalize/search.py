@@ -9,16 +9,18 @@ from typing import Any
 import onnx
 
 from .. import limits
+from ..building import older
+from ..building.builder import Builder
 from ..errors import Inapplicable
-from ..failures import Failure, FailureKind
 from ..graph import dtypes
 from ..graph.edit import Checkpoint, Edit
 from ..graph.view import Node, Value
-from ..report import wording
+from ..judge import wording
+from ..judge.failures import Failure
 from ..rewriter.context import Context
 from ..rewriter.repairs import guarded
-from . import costs, older
-from .builder import Builder
+from ..runtimes.complaints import FailureKind
+from . import costs
 from .demands import Demand
 from .lowering import Lowering
 

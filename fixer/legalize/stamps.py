@@ -7,12 +7,12 @@ from functools import partial
 
 import onnx
 
+from ..building import older
 from ..errors import UsageError
 from ..graph import dtypes, schemas
 from ..graph.edit import Edit
 from ..graph.view import Model
 from ..rewriter.rule import Problem, Repair
-from . import older
 
 
 def to_opset(model: Model, domain: str, opset: int, why: str) -> Iterator[Problem]:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..failures import Failure, FailureKind
 from ..graph import dtypes
 from ..graph.region import Region
+from ..judge.failures import Failure
+from ..runtimes.complaints import FailureKind
 from ..runtimes.runtime import Feeds
 
 _COMMON_RANK = 4

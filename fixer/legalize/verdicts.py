@@ -4,177 +4,197 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
 
-from ..failures import Failure, FailureKind, Step
+from ..files.staging import Staging
 from ..graph import dtypes
 from ..graph.facts import FED
-from ..graph.upstream import upstream
 from ..graph.view import Node, Value
 from ..inference import narrow_integers
-from ..report import wording
-from ..results import Finding, TargetStatus
+from ..inference.upstream import upstream
+from ..judge import wording
+from ..judge.claims import IS_VALID, RUNS, runs_in
+from ..judge.evidence import Evidence, InputBound, Seen, place_of
+from ..judge.failures import Failure, Step
+from ..results import TargetOutcome, TargetStatus
+from ..running.candidate import Candidate
+from ..runtimes.complaints import FailureKind
+from ..runtimes.runtime import Runtime
 from ..sizes import algebra
 from ..text import counted
-from ..verify.log import Log
+from ..verify import floors
 from ..verify.target_runs import TargetRun
 from . import reproducer, trials
-from .fitting import Fitting, Narrowed, TargetState
 from .narrowing import Culprit, Narrowing
 from .tail import REST_ADVICE, is_in_the_tail
+from .target_state import Narrowed, TargetState
+from .workbench import Workbench
 
-Outcome = Literal["runs", "builds", "loads", "fails", "not tried"]
 _PARAMETER_ELEMENTS = 8
+
+
+def of_a_pass(run: TargetRun, candidate: Candidate) -> Iterator[Evidence]:
+    """For a target that takes the result. It holds only as far as something was seen."""
+    runtime, claim, was_run = run.runtime, runs_in(run.runtime.name), candidate.options.verify == "run"
+    tried = runtime.target.how_it_was_tried(runtime)
+    for remark in run.remarks:
+        yield Evidence(claim, Seen.REMARK, remark, runtime.target.refusal, "pass --without for those that are slow")
+    if not runtime.target.runs_whole_models(runtime) and was_run:
+        only = f"values checked in {candidate.runtimes.evaluators[0].name} only"
+        text = f"{runtime.name}: {tried}" if tried else f"{runtime.name} builds; {only}"
+        yield Evidence(
+            claim, Seen.ONLY_BUILDS, text, advice="run it where there is the hardware, or leave --strict out"
+        )
+    elif not was_run:
+        yield Evidence(claim, Seen.HOLDS, f"loads in {runtime}" if runtime.target.runs else f"{runtime.name} builds")
+    elif not run.samples_run:
+        yield Evidence(claim, Seen.RECORDED, f"loads in {runtime}")
+    else:
+        is_baseline = runtime is candidate.runtimes.baseline
+        how = ", ".join(filter(None, ["with its optimizer off and on" if is_baseline else "", tried]))
+        yield Evidence(
+            claim, Seen.RAN, f"runs in {runtime} on {counted(run.samples_run, 'input')}" + (how and f", {how}")
+        )
+        if is_baseline:
+            yield Evidence(claim, Seen.HOLDS)
+        elif not run.matches:
+            # Nothing else runs the model, so the target's own word is all that there is.
+            yield Evidence(claim, Seen.HOLDS)
+            yield Evidence(
+                claim, Seen.NOT_COMPARED, f"no baseline runs the model, so its values in {runtime} were not compared"
+            )
+    if runtime.target.computes_in_float16 and was_run:
+        yield from floors.lost_floors(candidate, runtime)
+
+
+def refusal_by(runtime: Runtime, failure: Failure, advice: str, node: Node | None) -> Evidence:
+    advice = "; ".join(filter(None, [wording.narrower_advice(failure.sample), advice]))
+    text, summary = wording.of_failure(failure), wording.summary_of(failure)
+    return Evidence(runs_in(runtime.name), failure.seen, text, runtime.target.refusal, advice, place_of(node), summary)
 
 
 class Verdicts:
     """`folder` is where reproducers go."""
 
-    def __init__(self, fitting: Fitting, log: Log, folder: Path | None) -> None:
-        self._fitting, self._candidate, self._log, self._folder = fitting, fitting.candidate, log, folder
+    def __init__(self, bench: Workbench, staging: Staging, folder: Path | None) -> None:
+        self._bench, self._candidate, self._staging, self._folder = bench, bench.candidate, staging, folder
 
-    def record(self) -> None:
-        for target in self._fitting.targets:
-            runtime, outcome = target.runtime, self._outcome(target)
-            version = runtime.version if outcome != "not tried" else ""
-            self._log.targets[runtime.name] = TargetStatus(runtime.name, version, outcome, bool(target.effort))
-        if self._fitting.has_failed:
-            self._write_unverified(self._folder)
-        else:
-            self._state_narrow_integers()
+    def evidence(self) -> Iterator[Evidence]:
+        for target in self._bench.targets:
+            outcome, found = self._judged(target)
+            runtime, needed_repairs = target.runtime, target.needed_repairs or target.has_workarounds
+            status = TargetStatus(
+                runtime.name, runtime.version if outcome != "not tried" else "", outcome, needed_repairs
+            )
+            yield from (*found, Evidence(runs_in(runtime.name), Seen.RECORDED, detail=status))
+        yield from self._unverified() if self._bench.has_failed else self._narrow_integers()
 
-    def _state_narrow_integers(self) -> None:
+    def _narrow_integers(self) -> Iterator[Evidence]:
         """Where a target or a repair computes integers in fewer bits, say on which inputs that is exact."""
-        runtimes = [target.runtime for target in self._fitting.targets if target.runtime.is_installed]
+        runtimes = [target.runtime for target in self._bench.targets if target.runtime.is_installed]
 
         @functools.cache
         def bits_of(node: Node) -> int | None:
-            limits = [runtime.target.integer_bits(node, runtime) for runtime in runtimes] + [31] * node.is_narrowed
-            return min(filter(None, limits), default=None)
+            limits = [runtime.target.integer_bits(node, runtime) for runtime in runtimes]
+            return min(filter(None, [*limits, 31 if node.is_narrowed else None]), default=None)
 
         if not any(map(bits_of, self._candidate.model.nodes())):
             return
-        narrowing = narrow_integers.needs(self._candidate.model, bits_of)
-        self._log.needs += narrowing.conditions
-        if (
-            narrowing.node is not None
-            and narrowing.node.is_narrowed
-            and not self._candidate.options.unsafe
-            and not any(r.target.integer_bits(narrowing.node, r) for r in runtimes)
-        ):
-            self._log.refuse(
-                "narrow-integers",
-                "its integers may outgrow int32, whatever the inputs are",
-                "allow int64, or pass --unsafe",
-                narrowing.node,
+        bound = narrow_integers.needs(self._candidate.model, bits_of)
+        ranges = self._candidate.options.ranges
+        for source in bound.sources if bound.bits else ():
+            if source.name not in ranges or max(map(abs, ranges[source.name])) >= 2**bound.bits:
+                yield Evidence(RUNS, Seen.NEEDS, detail=InputBound(source.name, 2**bound.bits, is_whole=True))
+        if (node := bound.node) is None:
+            return
+        is_ours = node.is_narrowed and not any(runtime.target.integer_bits(node, runtime) for runtime in runtimes)
+        if is_ours and not self._candidate.options.unsafe:
+            message = "its integers may outgrow int32, whatever the inputs are"
+            yield Evidence(
+                IS_VALID, Seen.FAULT, message, "narrow-integers", "allow int64, or pass --unsafe", node.place
             )
-        elif narrowing.node is not None:
-            message = (
-                f"its integers may outgrow the {bits_of(narrowing.node)} bits that they are computed in, on any input"
-            )
-            self._log.add_finding(
-                Finding("narrow-integers", "note", message, "compare on your own --inputs", *narrowing.node.place)
-            )
+        else:
+            message = f"its integers may outgrow the {bits_of(node)} bits that they are computed in, on any input"
+            yield Evidence(RUNS, Seen.REMARK, message, "narrow-integers", "compare on your own --inputs", node.place)
 
-    def record_unfinished(self) -> None:
+    def unfinished(self) -> Iterator[Evidence]:
         """Where each target failed last. Nothing more is run."""
-        for target in self._fitting.targets:
-            failure = target.latest and target.latest[1].fails and target.latest[1].worst
-            if failure:
-                place = failure.node.place if failure.node else ()
-                rule, message = target.runtime.target.refusal, wording.of_failure(failure)
-                finding = Finding(rule, "refused", message, "a cure was still being looked for", *place)
-                self._log.add_finding(finding, summary=wording.summary_of(failure))
-        self._write_unverified(self._folder)
+        for target in self._bench.targets:
+            if target.latest and (failure := target.latest[1].failure) and failure.refuses:
+                yield refusal_by(target.runtime, failure, "a cure was still being looked for", failure.node)
+        yield from self._unverified()
 
-    def _write_unverified(self, folder: Path | None) -> None:
-        if folder is not None and self._candidate.result is not self._candidate.original:
-            said = reproducer.write_unverified(folder, self._candidate)
-            self._log.add_finding(Finding("reproducer", "note", said, "do not deploy it"))
+    def _unverified(self) -> Iterator[Evidence]:
+        if self._folder is not None and self._candidate.result is not self._candidate.original:
+            said = reproducer.write_unverified(self._staging, self._folder, self._candidate)
+            yield Evidence(RUNS, Seen.REMARK, said, "reproducer", "do not deploy it")
 
-    def _outcome(self, target: TargetState) -> Outcome:
-        runtime, log = target.runtime, self._log
+    def _judged(self, target: TargetState) -> tuple[TargetOutcome, list[Evidence]]:
+        runtime, claim, candidate = target.runtime, runs_in(target.runtime.name), self._candidate
         if not runtime.is_installed:
-            log.unchecked.append(wording.of_absent_runtime(runtime.name))
-            return "not tried"
-        if not self._fitting.can_run(runtime):
-            if runtime is not self._candidate.runtimes.baseline:
-                log.unchecked.append(f"{runtime.name} was not tried, so only what its target declares was mended")
-            return "not tried"
-        run = self._fitting.result_in(target)
-        for compared in run.comparisons if self._candidate.options.verify == "run" else ():
-            log.add(compared)
-        log.add_measurements(run.measurements)
-        return self._failed(target, run.worst) if run.fails and run.worst else self._passed(run)
-
-    def _passed(self, run: TargetRun) -> Outcome:
-        runtime, log, candidate = run.runtime, self._log, self._candidate
-        was_run = candidate.options.verify == "run"
-        log.notes += [wording.of_minor_failure(failure) for failure in run.failures[:1]]
-        tried = runtime.target.how_it_was_tried(runtime)
-        for remark in run.remarks:
-            log.add_finding(Finding(runtime.target.refusal, "note", remark, "pass --without for those that are slow"))
+            text, advice = wording.of_absent_runtime(runtime.name), "install it, or leave --strict out"
+            return "not tried", [Evidence(claim, Seen.TARGET_ABSENT, text, advice=advice)]
+        if not self._bench.can_run(runtime):
+            text = f"{runtime.name} was not tried, so only what its target declares was mended"
+            return "not tried", [] if runtime is candidate.runtimes.baseline else [Evidence(claim, Seen.REMARK, text)]
+        run = self._bench.result_in(target)
+        found = (
+            [each for match in run.matches for each in match.evidence()] if candidate.options.verify == "run" else []
+        )
+        if run.failure is not None and run.failure.refuses:
+            outcome, why = self._failed(target, run.failure)
+            return outcome, [*found, *why]
+        found += of_a_pass(run, candidate)
         if not runtime.target.runs_whole_models(runtime):
-            only = f"; values checked in {candidate.runtimes.evaluators[0].name} only" * was_run
-            log.checks.append(f"{runtime.name}: {tried}" if tried and was_run else f"{runtime.name} builds{only}")
-            return "builds"
-        if not run.samples_run or not was_run:
-            log.checks.append(f"loads in {runtime}")
-            return "loads"
-        optimized = ", with its optimizer off and on" * (runtime is candidate.runtimes.baseline)
-        unlike = f", {tried}" if tried else ""
-        log.checks.append(f"runs in {runtime} on {counted(run.samples_run, 'input')}{optimized}{unlike}")
-        log.has_run = True
-        return "runs"
+            return "builds", found
+        return "runs" if run.samples_run and candidate.options.verify == "run" else "loads", found
 
-    def _failed(self, target: TargetState, failure: Failure) -> Outcome:
-        runtime, log = target.runtime, self._log
+    def _failed(self, target: TargetState, failure: Failure) -> tuple[TargetOutcome, list[Evidence]]:
+        runtime, claim = target.runtime, runs_in(target.runtime.name)
         is_baseline = runtime is self._candidate.runtimes.baseline
         if is_baseline and failure.step is Step.LOAD and failure.lacks_custom_operator:
-            log.not_run(f"the model was not loaded or run, as {runtime} lacks a custom operator: {failure.cause}")
-            return "not tried"
-        if failure.is_reordering and failure.node is not None:
-            action, caution = "pass --unsafe to accept that", "the order of the results may change"
-            log.add_finding(
-                Finding(runtime.target.refusal, "unsafe", failure.cause, action, *failure.node.place, caution)
-            )
-            return "fails"
-        if blockers := self._fitting.blockers(target):
-            return self._left_behind(target, failure, blockers)
+            text = f"the model was not loaded or run, as {runtime} lacks a custom operator: {failure.cause}"
+            return "not tried", [Evidence(claim, Seen.CUSTOM_OPERATOR, text, advice="leave --strict out")]
+        if failure.seen is Seen.REORDERS:
+            refusal = refusal_by(runtime, failure, "pass --unsafe to accept that", failure.node)
+            return "fails", [dataclasses.replace(refusal, summary="", caution="the order of the results may change")]
+        if failure.seen is Seen.NO_EVIDENCE:
+            return "fails", [refusal_by(runtime, failure, "pass real --inputs, with a --metric for your task", None)]
+        if blockers := self._bench.blockers(target):
+            return "fails", self._left_behind(target, failure, blockers)
+        if advice := next(filter(None, (match.mask_advice for match in self._bench.result_in(target).matches)), ""):
+            return "fails", [refusal_by(runtime, failure, advice, None)]
         narrowed = self._narrowed(target, failure)
         node = self._blamed_node(failure, narrowed.culprit)
         if is_baseline and _may_be_the_inputs(failure, node):
-            log.not_run(f"no usable input could be generated; pass --inputs. {wording.of_failure(failure)}")
-            return "loads"
-        finding = self._refusal(target, failure, narrowed.culprit, node)
+            text = f"no usable input could be generated; pass --inputs. {wording.of_failure(failure)}"
+            return "loads", [Evidence(claim, Seen.NOT_RUN, text)]
+        refusal = self._refusal(target, failure, narrowed.culprit, node)
         if node is None and narrowed.narrowing.is_too_dear:
             message = f"{wording.of_failure(failure)}; no node was seen to fail alone"
             advice = "finding where it starts takes minutes in a model of this size; allow that with --time-limit 1800"
-            finding = dataclasses.replace(finding, message=message, action=advice)
-        log.add_finding(finding, summary=wording.summary_of(failure))
-        self._write_reproducer(target, narrowed, finding)
-        return "fails"
+            refusal = dataclasses.replace(refusal, text=message, advice=advice)
+        return "fails", [refusal, *self._reproducer(target, narrowed, refusal)]
 
-    def _left_behind(self, target: TargetState, failure: Failure, blockers: Sequence[Node]) -> Outcome:
+    def _left_behind(self, target: TargetState, failure: Failure, blockers: Sequence[Node]) -> list[Evidence]:
         """A device has named the nodes, so nothing is narrowed down unless a reproducer is asked for."""
-        unresolved = self._fitting.legalizer.unresolved
-        findings = [self._refusal(target, unresolved[node].failure, None, node) for node in blockers]
-        for finding in findings:
-            self._log.add_finding(finding, summary=wording.summary_of(failure))
+        unresolved, summary = self._bench.legalizer.unresolved, wording.summary_of(failure)
+        refusals = (self._refusal(target, unresolved[node].failure, None, node) for node in blockers)
+        found = [dataclasses.replace(refusal, summary=summary) for refusal in refusals]
         if self._folder is not None:
             narrowing = Narrowing(self._candidate, target.runtime, failure)
-            self._write_reproducer(target, Narrowed(narrowing, narrowing.culprit(blockers[0])), findings[0])
-        return "fails"
+            found += self._reproducer(target, Narrowed(narrowing, narrowing.culprit(blockers[0])), found[0])
+        return found
 
-    def _write_reproducer(self, target: TargetState, narrowed: Narrowed, refusal: Finding) -> None:
+    def _reproducer(self, target: TargetState, narrowed: Narrowed, refusal: Evidence) -> Iterator[Evidence]:
         if self._folder is None or narrowed.culprit is None:
             return
-        folder = self._folder / target.runtime.name if len(self._fitting.targets) > 1 else self._folder
-        said = reproducer.write(folder, self._candidate, target.runtime, narrowed.narrowing, narrowed.culprit)
-        place = refusal.node, refusal.operator, refusal.scope
-        self._log.add_finding(Finding("reproducer", "note", said, "run reproduce.py there", *place))
+        folder = self._folder / target.runtime.name if len(self._bench.targets) > 1 else self._folder
+        said = reproducer.write(
+            self._staging, folder, self._candidate, target.runtime, narrowed.narrowing, narrowed.culprit
+        )
+        yield Evidence(refusal.claim, Seen.REMARK, said, "reproducer", "run reproduce.py there", refusal.place)
 
     def _narrowed(self, target: TargetState, failure: Failure) -> Narrowed:
         """The latest, unless a lowering has replaced one of its nodes since."""
@@ -192,24 +212,27 @@ class Verdicts:
         if named is not None and (node.function or node.scope.holder(named) is node):
             node = named
         inner = (each for body in node.bodies for scope in body.nested() for each in scope)
-        return next((each for each in inner if each in self._fitting.legalizer.unresolved), node)
+        return next((each for each in inner if each in self._bench.legalizer.unresolved), node)
 
-    def _refusal(self, target: TargetState, failure: Failure, culprit: Culprit | None, node: Node | None) -> Finding:
-        rule, advice = target.runtime.target.refusal, self._advice(target, culprit, node)
-        misses_a_bound = failure.mismatch is not None and failure.mismatch.aspect == "metric"
-        message = wording.of_failure(culprit.failure if culprit and not misses_a_bound else failure)
+    def _refusal(self, target: TargetState, failure: Failure, culprit: Culprit | None, node: Node | None) -> Evidence:
+        refusal = refusal_by(target.runtime, failure, self._advice(target, culprit, node), node)
+        misses_a_bound = failure.seen is Seen.MISSES_A_BOUND
+        message, advice = refusal.text, refusal.advice
+        if culprit is not None and not misses_a_bound:
+            message = wording.of_failure(dataclasses.replace(culprit.failure, sample=failure.sample))
         if node is None:
-            return Finding(rule, "refused", f"{message}; no part of the model fails by itself", advice)
+            return dataclasses.replace(refusal, text=f"{message}; no part of the model fails by itself")
         if culprit is not None and culprit.is_drift:
             message += f"; that takes {len(culprit.nodes)} nodes together, so the model is sensitive to rounding here"
             advice = "export this part in a form that is less so, or pass --tolerance if the outputs are good enough"
         message += f" [{culprit.description if culprit and node.removed else wording.of_node(node)}]"
-        place, unresolved = node.place, self._fitting.legalizer.unresolved.get(node)
+        unresolved = self._bench.legalizer.unresolved.get(node)
         if unresolved and (repair := unresolved.problem.repair) and (by := unresolved.problem.by):
-            return Finding(by.name, "unsafe", message, f"pass --unsafe to {repair.summary}", *place, repair.unsafe)
+            advice = f"pass --unsafe to {repair.summary}"
+            return dataclasses.replace(refusal, text=message, rule=by.name, advice=advice, caution=repair.unsafe)
         if unresolved and unresolved.conflicting_target:
             message += f"; {wording.of_conflict(target.runtime.name, unresolved.conflicting_target)}"
-        return Finding(rule, "refused", message, advice, *place)
+        return dataclasses.replace(refusal, text=message, advice=advice)
 
     def _advice(self, target: TargetState, culprit: Culprit | None, node: Node | None) -> str:
         advice = f"export the node in another way, or try a newer {target.runtime.name}"
@@ -225,7 +248,7 @@ class Verdicts:
 
     def _falls_back_for_int64(self, node: Node) -> bool:
         """Whether it reads an int64 input of the model, which no lowering may retype."""
-        unresolved = self._fitting.legalizer.unresolved.get(node)
+        unresolved = self._bench.legalizer.unresolved.get(node)
         falls_back = unresolved is not None and unresolved.failure.kind is FailureKind.FALLBACK
         sources = [
             *node.inputs,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,17 +14,20 @@ from ..graph.dtypes import Array
 from ..graph.facts import FED
 from ..graph.region import Region
 from ..graph.view import Node, Value
-from ..report import wording
+from ..judge import masks, scores, tasks
+from ..judge.claims import MATCHES_REFERENCE
+from ..judge.elements import is_numeric
+from ..judge.evidence import Evidence, Seen, place_of
+from ..judge.inputs.ports import NoInput
+from ..judge.inputs.whole import ModelInputs
+from ..judge.matching import Match
+from ..options import Options
 from ..results import Divergence, ValueDrift
+from ..running.candidate import Candidate, fed_values
+from ..running.executor import in_parts
+from ..running.samples import Edge, Sample
 from ..runtimes.runtime import Feeds
-from ..verify import masks, scores, tasks, tolerances
-from ..verify.baseline import recorded
-from ..verify.candidate import Candidate
-from ..verify.compare import Mismatch
-from ..verify.executor import in_parts
-from ..verify.inputs import Sample
-from ..verify.log import Compared, Log
-from ..verify.tasks import Pair
+from ..verify import running
 from . import twins
 from .branches import as_taken
 from .reference import Reference
@@ -34,51 +38,81 @@ _CULPRITS = 5
 _SHARE = 0.4
 
 
-def verify(candidate: Candidate, reference: Reference, log: Log, held_out: Mapping[Sample, Sequence[int]]) -> None:
+def matches(
+    candidate: Candidate,
+    reference: Reference,
+    held_out: Mapping[Sample, Sequence[int]] | None = None,
+    also: Sequence[Sample] = (),
+) -> list[Match]:
+    samples = [sample for sample in candidate.samples if sample.edge is not Edge.EMPTY]
+    pairs = reference.pairs(candidate, [*samples, *also])
+    return list(running.against_a_source(candidate, MATCHES_REFERENCE, pairs, reference.lineages(candidate), held_out))
+
+
+def verify(candidate: Candidate, reference: Reference, held_out: Mapping[Sample, Sequence[int]]) -> Iterator[Evidence]:
     """After a search, only the rows that it has not seen are measured."""
-    runtime, label = candidate.own_runs.runtime, reference.label
-    pairs, subject = reference.pairs(candidate), f"the result in {runtime.name}"
-    if not pairs:
-        error = reference.error
-        why = f"it does not run: {runtime.complaint(error).cause}" if error else "the model did not run"
-        log.refuse("mismatch", f"{label} could not be compared, as {why}", "pass --inputs that both models take")
+    found = matches(candidate, reference, held_out, _for_the_reference(candidate, reference))
+    usual = tasks.to_measure([pair for pair, _ in found[0].compared])
+    lacking = [sample for sample in candidate.samples if sample.given and sample in reference.errors]
+    if not usual or lacking or candidate.own_runs.load_error:
+        error = next((reference.errors[each] for each in (*lacking, *reference.errors)), None)
+        why = (
+            f"it does not run: {candidate.own_runs.runtime.complaint(error).cause}"
+            if error
+            else "the model did not run"
+        )
+        message, advice = f"{reference.label} could not be compared, as {why}", "pass --inputs that both models take"
+        yield Evidence(MATCHES_REFERENCE, Seen.NO_EVIDENCE, message, "mismatch", advice)
         return
-    both = (tolerances.against_source(each.model) for each in (candidate, reference.model))
-    tolerance = tolerances.chosen(candidate.options, max(both, key=lambda each: each.relative))
-    outcomes = [
-        (pair, recorded(candidate, subject, label, pair.sample, tasks.differences(candidate, pair, tolerance)))
-        for pair in pairs
-    ]
-    for _, compared in outcomes:
-        log.add(compared)
-    pair, compared = next((outcome for outcome in outcomes if outcome[1].mismatch), outcomes[0])
-    unseen = [dataclasses.replace(each, rows=held_out[each.sample]) for each in pairs if each.sample in held_out]
-    for missed in log.add_measurements(tasks.measured(candidate, subject, label, unseen or pairs))[:1]:
-        output = next(value for value in candidate.outputs if value.name == missed.output)
-        compared = Compared(compared.comparison, output, Mismatch("metric", missed))
-    _explain(candidate, reference, pair, compared, log)
+    for match in found:
+        yield from match.evidence()
+    for text in reference.unpaired_outputs(candidate):
+        yield Evidence(MATCHES_REFERENCE, Seen.OUTPUT_UNPAIRED, text, advice="name those to compare with --outputs")
+    yield from _explained(candidate, reference, found[-1], usual[0].sample)
 
 
-def _explain(candidate: Candidate, reference: Reference, pair: Pair, compared: Compared, log: Log) -> None:
-    """Record how far each value is off, and on a mismatch name the node that adds the error."""
-    label, feeds, outputs = reference.label, pair.sample.feeds, []
+def _for_the_reference(candidate: Candidate, reference: Reference) -> list[Sample]:
+    """A conversion must not lose a size or a row of a table that the reference takes, which may take one size only."""
+    options, given = candidate.options, [each for each in candidate.samples if each.given]
+    base = next((sample for sample in candidate.samples if sample.is_usual and not sample.given), None)
+    if base is None:
+        return []
+    inputs = ModelInputs(candidate.outcome, options, given)
+    found = list(inputs.outside_its_conditions(base))
+    sizes = {name: size for name, size in reference.fixed_sizes(candidate).items() if name not in options.dims}
+    if sizes:
+        inputs = ModelInputs(candidate.outcome, dataclasses.replace(options, dims={**options.dims, **sizes}), given)
+        with contextlib.suppress(NoInput):
+            base, *others = inputs.usual()
+            found += [base, *others, *inputs.switched(base), *inputs.varied(base, is_thorough=False)]
+    if all(value.name in base.feeds for value in fed_values(reference.model.outcome)):
+        theirs = ModelInputs(reference.model.outcome, Options(ranges=options.ranges), given)
+        found += inputs.past_its_tables(base, theirs)
+    return found
+
+
+def _explained(candidate: Candidate, reference: Reference, match: Match, usual: Sample) -> Iterator[Evidence]:
+    """How far each value is off, and on a mismatch the node that adds the error."""
+    sample = match.wrong.sample if match.wrong else usual
+    pair, outputs = next(pair for pair in match.pairs if pair.sample is sample), []
     for value, got, wanted in zip(candidate.outputs, pair.got, pair.wanted):
-        if tasks.is_numeric(got, wanted):
-            padding = masks.left_out(candidate.outcome, feeds, value, wanted)
+        if is_numeric(got, wanted):
+            padding = masks.left_out(candidate, sample.feeds, value, wanted)
             kept = ... if padding is None else ~np.broadcast_to(padding, wanted.shape)
             outputs.append(_drift(value, got[kept], wanted[kept]))
-    inner = dict(_Inner(candidate, reference.model, pair.sample, reference.feeds(feeds)).drifts())
-    culprits = _culprits(list(inner.values())) if compared.mismatch else []
-    log.divergence = Divergence(label, tuple(outputs), tuple(inner.values()), tuple(culprits))
-    if compared.wrong_output is None:
-        return
-    makers = (_maker(value, inner) for value, drift in inner.items() if [drift] == culprits[:1])
-    node = next(makers, compared.wrong_output.producer)
-    message = "it is the first to add the error: " * bool(culprits) + wording.of_comparison(compared, pair.sample)
+    inner = dict(_Inner(candidate, reference.model, sample, reference.feeds(sample.feeds)).drifts())
+    culprits = _culprits(list(inner.values())) if match.wrong and match.wrong.error is None else []
+    divergence = Divergence(reference.label, tuple(outputs), tuple(inner.values()), tuple(culprits))
+    yield Evidence(MATCHES_REFERENCE, Seen.RECORDED, detail=divergence)
     advice = "check its weights and scales"
     if not candidate.options.metrics:
         advice += "; with --inputs and a --metric, such as cosine=0.99, a lost precision is mended"
-    log.refuse("mismatch", message, advice, node, summary=f"the result does not match {label}")
+    for refusal in running.refusal(match, advice):
+        maker = next((_maker(value, inner) for value, drift in inner.items() if [drift] == culprits[:1]), None)
+        first = dataclasses.replace(
+            refusal, text=f"it is the first to add the error: {refusal.text}", place=place_of(maker)
+        )
+        yield refusal if maker is None else first
 
 
 def _drift(value: Value, got: Array, wanted: Array, alone: Array | None = None, node: Node | None = None) -> ValueDrift:

@@ -15,21 +15,24 @@ from ..graph.edit import Edit
 from ..graph.facts import FED, RANDOM
 from ..graph.view import Node, Value
 from ..inference.operators import Trait, has_trait
-from ..report import wording
+from ..judge import lineage, reach, wording
+from ..judge.claims import MATCHES_ORIGINAL, RUNS
+from ..judge.compare import Compared, Expected, compare
+from ..judge.elements import ANY, is_informative
+from ..judge.evidence import Evidence, Seen
+from ..judge.matching import comparison
+from ..judge.tolerance import Distance, Standard
 from ..rewriter.rule import Meaning, Problem, Repair, RunContext, RunRule
+from ..running.candidate import Candidate, fed_values
+from ..running.executor import in_parts
+from ..running.samples import Edge, Sample, Values
 from ..sizes.conditions import Condition
-from ..verify import compare
-from ..verify.baseline import recorded
-from ..verify.candidate import Candidate
-from ..verify.compare import ANY, Mismatch, Tolerance
-from ..verify.executor import in_parts
-from ..verify.inputs import Sample
 from ..verify.observing import Observations
-from . import widened
+from . import sums, widened
 from .branches import as_taken
 
 _NEVER = Condition("==", 0, 1)
-_TOLERANCE = Tolerance.of({dtypes.FLOAT16}, same_runtime=True)
+_HALF = lineage.Lineage(computed_in=frozenset([dtypes.FLOAT16]))
 _LARGEST_CONSTANT = 1 << 20
 
 
@@ -37,7 +40,8 @@ class Float16Overflow(RunRule):
     """A value overflows or vanishes in real float16 arithmetic, and the outputs suffer.
 
     A CPU hides this by computing in float32. So the model is run in float32, and again with the range of float16 on
-    the values that leave it. On given `--inputs` a harm is a fault, and on generated ones a note. The nodes that make
+    the values that leave it. The sum inside an operator, such as a ReduceMean, counts as such a value. It must hold
+    on `--inputs` and over each `--range`, or else on zeros, on 0 to 1 and on standardized numbers. The nodes that make
     and read those values then compute in float32, with Casts at the edges. Weights, inputs and outputs keep their
     types. A constant that the conversion turned into infinity or zero is taken from `--against`.
 
@@ -51,16 +55,40 @@ class Float16Overflow(RunRule):
 
     def observe(self, runs: RunContext) -> Iterator[Problem]:
         assert isinstance(runs, Observations)
-        samples = runs.candidate.samples
-        if not any(value.fact.dtype == dtypes.FLOAT16 for node in runs.model.nodes() for value in node.outputs):
+        is_half = any(value.fact.dtype == dtypes.FLOAT16 for node in runs.model.nodes() for value in node.outputs)
+        # A repair is compared even if it has left no float16.
+        if not is_half and not runs.memory:
             return
-        for sample in [s for s in samples if s.given] or [s for s in samples if s.is_usual][:1]:
+        held, failed = list[Sample](), list[Sample]()
+        for sample in _surveyed(runs.candidate):
             runs.candidate.executor.progress("following the range of float16")
             survey = _Survey(runs, sample)
-            if harmful := survey.harmful():
+            if sample.large_inputs:
+                (held if survey.is_finite and not survey.is_harmed else failed).append(sample)
+            elif harmful := survey.harmful():
                 yield survey.problem(harmful)
                 return
-            survey.record()
+            else:
+                runs.evidence += survey.evidence()
+                held += [sample] if survey.has_run else []
+        open_ended = {name for sample in (*held, *failed) for name in sample.large_inputs}
+        floats = (value.name for value in fed_values(runs.candidate.outcome) if value.fact.dtype in dtypes.FLOATS)
+        bounds = reach.bounds(held, failed, [name for name in floats if name in open_ended])
+        runs.evidence += [Evidence(RUNS, Seen.NEEDS, detail=bound) for bound in bounds]
+
+
+def _surveyed(candidate: Candidate) -> list[Sample]:
+    """The given samples, one of each other kind, and one for each way of a switch."""
+    kinds: dict[object, Sample] = {}
+    for sample in candidate.samples:
+        if sample.edge is Edge.NONE and sample.values not in (Values.TIES, Values.MISSING):
+            is_unique = sample.given or sample.switches or sample.values is Values.APART
+            kinds.setdefault(sample if is_unique else (sample.values, sample.large_inputs), sample)
+    return list(kinds.values())
+
+
+def _is_finite(output: Any) -> bool:
+    return not isinstance(output, np.ndarray) or output.dtype.kind != "f" or bool(np.isfinite(output).all())
 
 
 class _Survey:
@@ -73,11 +101,16 @@ class _Survey:
         self._region = widened.widened(executor, region, self._restored)
         self._feeds = widened.widened_feeds(sample.feeds)
         (self._exact,) = executor.evaluate(self._region, [self._feeds])
+        if sample.is_usual and self._exact:
+            runs.memory.setdefault(Values.PLAIN, self._exact)
         self._extremes: dict[str, float] = {}
         """For each value that leaves the range, the magnitude by which it does."""
         computed = [name for name, value in self._values.items() if _is_computed_in_half(value)]
         for names in in_parts(self._region, computed if self._exact else (), sample.sizes):
             self._note(executor.inner_values(self._region, names, self._feeds) or {})
+        self._sums = sums.overflowing(executor, self._region, computed if self._exact else (), self._feeds)
+        """For each result of a sum that overflows on its way, how large that sum gets."""
+        self._extremes |= {name: size for name, size in self._sums.items() if name not in self._extremes}
         self._note(self._restored)
         for name, array in self._restored.items():
             self._extremes.setdefault(name, float(np.abs(array[array != 0]).min()))
@@ -98,22 +131,52 @@ class _Survey:
             elif (least := rows[rows > 0].min(initial=1)) < widened.SMALLEST_NORMAL:
                 self._extremes[name] = float(least)
 
-    def _without_random(self, outputs: Sequence[Any]) -> list[Any]:
-        return [
-            ANY if value.fact.marks & RANDOM else array for value, array in zip(self._runs.candidate.outputs, outputs)
-        ]
+    @property
+    def has_run(self) -> bool:
+        """An input on which the model fails in float32 too shows nothing."""
+        return bool(self._exact) and any(map(is_informative, self._exact))
 
-    def _effect(self, names: Collection[str]) -> tuple[Value, Mismatch] | None:
-        """The first output that changes where these values have the range of float16."""
+    @property
+    def is_finite(self) -> bool:
+        """As far as the usual inputs give finite outputs. Where float32 overflows too, nothing was seen to hold."""
+        usual = self._runs.memory.get(Values.PLAIN) or self._exact or ()
+        pairs = zip(self._exact or (), usual)
+        return self.has_run and all(_is_finite(own) or not _is_finite(other) for own, other in pairs)
+
+    @property
+    def is_harmed(self) -> bool:
+        return self.has_run and self._effect(self._extremes) is not None
+
+    def _compared(self, got: Sequence[Any], wanted: Sequence[Any], distance: Distance) -> Compared:
+        candidate, standard = self._runs.candidate, Standard(distance, exact_type=False)
+        lineages = lineage.of_result(candidate)
+        # On zeros an output may be too small to matter, which only its size on other inputs shows.
+        peers = self._runs.memory.get(Values.PLAIN, ()) if self._sample.is_silent else ()
+        expected = [
+            Expected(
+                value.name,
+                ANY if value.fact.marks & RANDOM else array,
+                standard.tolerance(lineages[value.name] | _HALF),
+                peers=peers[place : place + 1],
+                share_of_peers=1.0,
+                may_shrink_masks=True,
+            )
+            for place, (value, array) in enumerate(zip(candidate.outputs, wanted))
+        ]
+        return compare(self._sample, got, expected)
+
+    def _effect(self, names: Collection[str]) -> Compared | None:
+        """How the outputs change where these values have the range of float16, if they do."""
         if not names:
             return None
-        (got,) = self._executor.evaluate(widened.with_half_range(self._region, names), [self._feeds])
-        wrong = compare.first_mismatch(compare.outputs(got or (), self._without_random(self._exact), _TOLERANCE))
-        return wrong and (self._runs.candidate.outputs[wrong[0]], wrong[1])
+        region = widened.with_half_range(sums.with_overflows(self._region, self._sums.keys() & set(names)), names)
+        (got,) = self._executor.evaluate(region, [self._feeds])
+        compared = self._compared(got or self._exact, self._exact, Distance.SAME_KERNELS)
+        return compared if compared.is_refused else None
 
     def harmful(self) -> list[str]:
         """Once the outputs suffer, every overflow counts. Small values count only where they do the harm."""
-        if not self._exact or not self._effect(self._extremes):
+        if not self.is_harmed:
             return []
         large = [name for name, size in self._extremes.items() if size > 1]
         small = self._doing_harm(_groups([self._values[name] for name in self._extremes if name not in large]))
@@ -134,23 +197,26 @@ class _Survey:
             if size > 1
             else f"falls to {size:.3g}, where float16 loses it"
         )
-        others = f", like {len(names) - 1} more" * (len(names) > 1)
-        message = f"on {self._sample}, {names[0]!r} {extreme}{others}"
-        if effect := self._effect(names):
-            message += f"; in real float16 {effect[0].name!r} {wording.of_mismatch(effect[1])}"
+        others = f", like {len(names) - 1} more" if len(names) > 1 else ""
+        subject = f"the sum inside {names[0]!r}" if self._sums.get(names[0]) == size else repr(names[0])
+        message = f"on {self._sample}, {subject} {extreme}{others}"
+        if (effect := self._effect(names)) and effect.mismatch:
+            message += f"; in real float16 {effect.output!r} {wording.of_mismatch(effect.mismatch)}"
         node = values[0].producer or values[0].readers[0]
-        if not self._sample.given and not all(name in self._restored for name in names):
-            return Problem(
-                message, advice="pass real --inputs, to learn whether it happens there too", note=True, node=node
-            )
         nodes = _region_of(values)
-        if stuck := next((value for value in values if value.exports), None):
+        otherwise = "" if self._sample.given else "; or state what the inputs hold, with --range or --inputs"
+        if stuck := next(
+            (value for value in values if value.exports and self._sums.get(value.name) != self._extremes[value.name]),
+            None,
+        ):
             message = f"{message}; {stuck.name!r} is an output in float16, which cannot hold it"
-            return Problem(message, advice="convert the model with that output in float32", node=stuck.producer)
+            return Problem(
+                message, advice=f"convert the model with that output in float32{otherwise}", node=stuck.producer
+            )
         if blocked := next(
             (each for each in nodes if each.bodies or each.function or each.scope.root.is_function), None
         ):
-            return Problem(message, advice="convert the model with this node in float32", node=blocked)
+            return Problem(message, advice=f"convert the model with this node in float32{otherwise}", node=blocked)
         apply = partial(
             _in_float32, nodes, {self._values[name]: self._restored[name] for name in names if name in self._restored}
         )
@@ -160,23 +226,31 @@ class _Survey:
         self._runs.memory[self._sample] = self._exact
         return Problem(message, repair, node=node)
 
-    def record(self) -> None:
+    def evidence(self) -> Iterator[Evidence]:
         """After a repair, the result must give what the model before it gave in float32."""
-        candidate, log = self._runs.candidate, self._runs.log
+        candidate, sample = self._runs.candidate, self._sample
         if not self._exact:
-            log.notes.append("the range of its float16 values was not followed, as it does not run in float32")
+            if sample.is_usual:
+                yield Evidence(
+                    RUNS,
+                    Seen.REMARK,
+                    f"the range of its float16 values was not followed on {sample}, as it does not run in float32",
+                )
             return
-        log.checks.append("the range of float16")
-        wanted = self._runs.memory.get(self._sample)
-        if wanted is None or (got := self._executor.evaluate(candidate.region, [self._sample.feeds])[0]) is None:
+        yield Evidence(RUNS, Seen.RECORDED, "the range of float16")
+        wanted = self._runs.memory.get(sample)
+        if wanted is None or (got := self._executor.evaluate(candidate.region, [sample.feeds])[0]) is None:
             return
-        tolerance = Tolerance.of({dtypes.FLOAT16}, same_runtime=False).in_any_type
-        found = compare.outputs(got, self._without_random(wanted), tolerance)
-        compared = recorded(candidate, "the result", "the original computed in float32", self._sample, found)
-        log.add(compared)
-        if compared.wrong_output is not None:
-            message = f"after the repair, {wording.of_comparison(compared, self._sample)}"
-            log.refuse("float16-overflow", message, "convert fewer operators to float16")
+        compared, sides = (
+            self._compared(got, wanted, Distance.SOURCE),
+            ("the result", "the original computed in float32"),
+        )
+        yield Evidence(MATCHES_ORIGINAL, Seen.RECORDED, detail=comparison(*sides, compared, not compared.is_refused))
+        if compared.mismatch is not None and compared.is_refused:
+            message = f"after the repair, {wording.of_difference(*sides, sample, compared.output, compared.mismatch)}"
+            yield Evidence(
+                MATCHES_ORIGINAL, Seen.DIFFERS, message, "float16-overflow", "convert fewer operators to float16"
+            )
 
 
 def _magnifies(node: Node, name: str) -> bool:

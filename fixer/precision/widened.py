@@ -16,8 +16,8 @@ from ..files.protos import copied
 from ..graph import dtypes
 from ..graph.dtypes import Array
 from ..graph.region import Region
+from ..running.executor import Executor
 from ..runtimes.runtime import Feeds
-from ..verify.executor import Executor
 
 ROUNDS_TO_INFINITY = 65520.0
 SMALLEST_NORMAL = 2.0**-14

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ..judge import policy, wording
 from ..results import Finding, Record, Verification
 from ..text import counted
-from . import wording
 
 Verdict = Literal["sound", "repaired", "repairable", "refused", "error"]
 
@@ -33,7 +33,10 @@ class Entry:
 
     @property
     def exit_code(self) -> int:
-        return {"error": 2, "refused": 1, "repairable": 1}.get(self.verdict, 0)
+        has_passed = self.result is not None and self.result.ok
+        return policy.exit_code(
+            has_error=self.result is None, has_passed=has_passed, needs_repair=self.verdict == "repairable"
+        )
 
     @property
     def is_applied(self) -> bool:
@@ -78,7 +81,7 @@ def closing(entry: Entry) -> str:
 
 
 def _assurance(verification: Verification) -> str:
-    known = ["compared with a baseline"] * (verification.assurance == "compared")
+    known = ["compared with a baseline"] if verification.assurance == "compared" else []
     if verification.unchecked_rewrites:
         known.append(f"{counted(verification.unchecked_rewrites, 'rewrite')} unchecked")
     if verification.whole_model_rewrites:

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
 from ..graph.facts import declared_text
+from ..judge import wording
 from ..results import Divergence, Finding, MendingStep, Record, Verification
 from ..text import counted, printable
-from . import picture, plot, steps, wording
+from . import picture, plot, steps
 from .diff import changed_lines
 from .entry import Entry, closing, place_of
 from .text import figure
@@ -89,14 +90,18 @@ def _verification(verification: Verification) -> str:
             "shapes and types only"
             if comparison.largest_difference is None
             else f"{comparison.largest_difference:.3g}",
+            wording.of_share(comparison.compared_values / comparison.values) if comparison.values else "",
             "matches" if comparison.matches else "differs",
         )
         for comparison in verification.comparisons
     ]
+    notes.append(("excused", tuple(map(wording.of_used_excuse, verification.excuses))))
     notes.append(("measured", tuple(map(wording.of_measurement, verification.measurements))))
     items = "".join(f"<li><b>{kind}</b>: {_safe(text)}</li>" for kind, texts in notes for text in texts)
     targets = _table(("runtime", "version", "outcome"), ((t.name, t.version, t.outcome) for t in verification.targets))
-    return f"<ul>{items}</ul>{targets}" + _table(("compared", "with", "sizes", "largest difference", "outcome"), rows)
+    return f"<ul>{items}</ul>{targets}" + _table(
+        ("compared", "with", "sizes", "largest difference", "of the values", "outcome"), rows
+    )
 
 
 def _mending(tried: Sequence[MendingStep]) -> Iterator[str]:

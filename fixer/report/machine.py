@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from .. import __version__
 from ..results import Finding
 from ..rewriter import registry
 from ..text import printable
+from ..version import VERSION
 from .diff import changed_lines
 from .entry import Entry, sentence
 
@@ -20,7 +20,7 @@ JSON_VERSION = 1
 
 
 def as_json(entries: Sequence[Entry]) -> str:
-    return json.dumps({"version": JSON_VERSION, "fixer": __version__, "files": list(map(_file, entries))}, indent=1)
+    return json.dumps({"version": JSON_VERSION, "fixer": VERSION, "files": list(map(_file, entries))}, indent=1)
 
 
 def _file(entry: Entry) -> dict[str, Any]:
@@ -105,7 +105,7 @@ def as_sarif(entries: Sequence[Entry]) -> str:
         )
         for name in sorted({str(result["ruleId"]) for result in results})
     ]
-    run = {"tool": {"driver": {"name": "onnx-fixer", "version": __version__, "rules": rules}}, "results": results}
+    run = {"tool": {"driver": {"name": "onnx-fixer", "version": VERSION, "rules": rules}}, "results": results}
     return json.dumps(
         {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}, indent=1
     )

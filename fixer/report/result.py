@@ -1,7 +1,8 @@
-"""A result that shows itself as its report."""
+"""A result that shows itself as its report, and the exceptions that carry one."""
 
 from __future__ import annotations
 
+from ..errors import FixerError
 from ..results import Record
 
 
@@ -18,3 +19,18 @@ class Result(Record):
         from .html import fragment
 
         return fragment(self)
+
+
+class NotMendedError(FixerError):
+    """A fault remains. `result` holds every finding."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __reduce__(self) -> tuple[type[NotMendedError], tuple[Result]]:
+        return type(self), (self.result,)
+
+
+class VerificationError(NotMendedError):
+    """The result failed verification. `result.verification` says how."""

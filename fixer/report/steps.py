@@ -6,9 +6,9 @@ import html
 import math
 from collections.abc import Iterator, Sequence
 
+from ..judge import wording
 from ..results import MendingStep
 from ..text import printable
-from . import wording
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM, _RIGHT = 520, 320, 76, 24, 46, 28
 _TICKS = 4

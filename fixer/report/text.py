@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from ..judge import wording
 from ..results import Comparison, Divergence, Finding, Record, TargetStatus, Verification
 from ..text import printable
-from . import wording
 from .entry import Entry, closing, place_of
 
 Line = list[tuple[str, str]]
@@ -57,6 +57,8 @@ def _verification(verification: Verification, *, brief: bool) -> Iterator[Line]:
     if verification.checks and not brief:
         yield [("passed     ", "green"), ("; ".join(verification.checks), "")]
     yield from _comparisons(verification.comparisons)
+    for excuse in verification.excuses:
+        yield [("excused    ", "yellow"), (wording.of_used_excuse(excuse), "")]
     for step in verification.mending:
         yield [("chosen     ", "green") if step.is_chosen else ("tried      ", "dim"), (wording.of_step(step), "")]
     for found in sorted(verification.measurements, key=lambda each: (each.holds, each.bound is None))[:_SHOWN_OUTPUTS]:
@@ -87,7 +89,14 @@ def _comparisons(comparisons: Sequence[Comparison]) -> Iterator[Line]:
         sizes = dict.fromkeys(", ".join(f"{k}={v}" for k, v in c.sizes.items()) for c in group if c.sizes)
         where = f" at {' | '.join(sizes)}" if sizes else ""
         style = "green" if all(comparison.matches for comparison in group) else "red"
-        yield [("compared   ", style), (f"{subject} with {baseline}{where}: {largest}", "")]
+        values = sum(comparison.values for comparison in group)
+        share = (
+            f", in {wording.of_share(sum(c.compared_values for c in group) / values)} of the values" if values else ""
+        )
+        yield [
+            ("compared   ", style),
+            (f"{subject} with {baseline}{where}: {largest}{share if differences else ''}", ""),
+        ]
 
 
 def figure(number: float | None, form: str = ".3g") -> str:

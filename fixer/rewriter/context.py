@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
-from ..compatibility import ReleasedContext
+from ..building.builder import Builder
 from ..errors import Inapplicable
 from ..freeing.planner import Freeing, plan
 from ..graph import convert
@@ -18,7 +18,6 @@ from ..inference.declarations import Declarations
 from ..inference.symbols import Symbols
 from ..inference.trial import Evidence, fault_at, trial
 from ..inference.walker import Inference
-from ..legalize.builder import Builder
 from ..options import Options
 from ..runtimes import targets
 from ..runtimes.installed import Runtimes
@@ -30,7 +29,7 @@ from ..sizes.solving import Solution, solve
 _NUMBERS = itertools.count()
 
 
-class Context(ReleasedContext):
+class Context:
     """Lives for one sweep."""
 
     def __init__(self, inference: Inference, options: Options, runtimes: Runtimes) -> None:

@@ -10,6 +10,7 @@ from .. import limits
 from ..errors import LimitError
 from ..graph import convert
 from ..graph.attributes import Reference
+from ..graph.savepoint import Savepoint
 from ..graph.view import Model, Node
 from ..inference.symbols import Symbols
 from ..inference.walker import Inference
@@ -38,7 +39,8 @@ class Outcome:
     faulty: list[Node]
     context: Context
     has_lowerings: bool = False
-    is_approximate: bool = False
+    approximated: frozenset[str] = frozenset()
+    """The values that a lowering computes only roughly."""
     is_requantized: bool = False
     """Then it is meant to give other results than the original."""
 
@@ -82,6 +84,10 @@ class Rewriter:
     def context(self) -> Context:
         return Context(self._inference, self._options, self.runtimes)
 
+    def savepoint(self, *others: object) -> Savepoint:
+        """For the model and the record of its repairs. After a restore, `mend` gives the facts again."""
+        return Savepoint(self.model, [self.ledger, self._copies, *others])
+
     def requantized(self, model: Model, findings: Iterable[Finding]) -> Rewriter:
         """A rewriter that goes on from here, with a model whose precisions were changed outside it."""
         following = Rewriter(model, self._options, self.runtimes, self._progress)
@@ -104,7 +110,7 @@ class Rewriter:
             list(faulty),
             context,
             ledger.has_lowerings,
-            ledger.is_approximate,
+            frozenset(ledger.approximated),
             ledger.is_requantized,
         )
 

@@ -9,13 +9,13 @@ from typing import TypeVar
 
 from ..errors import FixerError, Inapplicable, RuleError
 from ..graph import schemas
+from ..graph.change import Change
 from ..graph.edit import Edit
 from ..graph.snapshots import Snapshot, snapshot
 from ..graph.view import Model, Node, Scope
 from ..results import Finding
 from ..sizes.conditions import Condition
 from ..text import one_line
-from .change import Change
 from .rewrites import Draft, Rewrite, cut
 from .rule import BaseRule, Meaning, ModelRule, Problem, Repair
 
@@ -47,7 +47,8 @@ class Ledger:
         self.repaired: list[Finding] = []
         self.open: dict[Finding, None] = {}
         self.same_results_if: list[Condition] = []
-        self.has_lowerings = self.is_approximate = self.is_requantized = False
+        self.has_lowerings = self.is_requantized = False
+        self.approximated: set[str] = set()
         self.checked_on_the_whole = 0
         """How many repairs change nodes in a way that no region shows."""
         self.wanted_opsets: dict[str, tuple[int, BaseRule]] = {}
@@ -77,6 +78,8 @@ class Ledger:
         if node and fault and fault.kind == "type":
             node.was_mistyped = True
         opsets = {root: root.opsets for root in self._model.roots} if self._keeps_regions else {}
+        if node and repair.error:
+            self.approximated.update(value.name for value in node.outputs)
         edit, before, after = self._edited(rule, repair, node)
         change = Change(tuple(before.values()), tuple(after.values()), tuple(edit.declarations), tuple(edit.constants))
         finding = Finding(rule.name, "repaired", problem.message, repair.summary, *place, repair.unsafe, change)
@@ -111,7 +114,6 @@ class Ledger:
         self.repaired.append(finding)
         self.same_results_if += repair.same_results_if
         self.has_lowerings |= rule.is_lowering
-        self.is_approximate |= repair.error > 0
         self.checked_on_the_whole += repair.meaning is Meaning.WHOLE_MODEL and bool(edit.made or edit.constants)
         for domain, opset in edit.wanted_opsets.items():
             if domain not in self.wanted_opsets or opset > self.wanted_opsets[domain][0]:
@@ -134,6 +136,10 @@ class Ledger:
         """Cut out the rewrites that were made before anything was inferred."""
         waiting, self._waiting = self._waiting, []
         self._rewrites.update({draft: cut(draft, self._model, self.conditions) for draft in waiting})
+
+    @property
+    def has_unchecked_rewrites(self) -> bool:
+        return any(self._rewrites.values())
 
     def distinct_rewrites(self) -> list[Rewrite]:
         """One of each kind, with the number of its like."""

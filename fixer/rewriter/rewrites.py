@@ -11,9 +11,9 @@ from ..graph import dtypes, schemas
 from ..graph.facts import FED, RANDOM
 from ..graph.region import Extractor, Region, symbols_of
 from ..graph.snapshots import Snapshot, Wire, snapshot, wire_into
-from ..graph.upstream import is_fill, is_rounding, upstream
 from ..graph.view import FaultKind, Model, Node, Value
 from ..inference.operators import Trait, has_trait
+from ..inference.upstream import is_fill, is_rounding, upstream
 from ..results import Finding
 from ..sizes.conditions import Condition
 from .rule import Meaning, Repair

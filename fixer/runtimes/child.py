@@ -144,6 +144,8 @@ def main() -> None:
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
     # The runner may import the files beside it, and not those beside this one.
     sys.path[:] = [*sys.path[1:], str(Path(sys.argv[1]).parent)]
+    # A runtime may write where it stands.
+    os.chdir(sys.argv[2])
     service = Service(sys.argv[1])
     # On Windows a library cannot load while another thread blocks on standard input, so the runtime loads first.
     _answer(service, "call", ["version"])

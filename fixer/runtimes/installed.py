@@ -29,9 +29,10 @@ def shared_workers() -> Iterator[None]:
             worker.close()
 
 
-def _idle_like(target: Target, python: str | None) -> list[Worker] | None:
-    # A forked process must not talk to its parent's children.
-    return None if _idle_workers is None else _idle_workers[os.getpid(), target.runner_path, python]
+def _idle_like(target: Target, python: str | None, options: Mapping[str, str]) -> list[Worker] | None:
+    # A forked process must not talk to its parent's children, and a runtime may remember an earlier chip.
+    key = os.getpid(), target.runner_path, python, tuple(options.items())
+    return None if _idle_workers is None else _idle_workers[key]
 
 
 class Runtimes:
@@ -48,11 +49,10 @@ class Runtimes:
         self._targets: dict[str, Runtime] = {}
 
     def _runtime(self, target: Target, python: str | None = None) -> Runtime:
-        idle = _idle_like(target, python)
+        options = {key: self._options.get(f"{target.name}.{key}", usual) for key, usual in target.options.items()}
+        idle = _idle_like(target, python, options)
         runtime = Runtime(target, python, idle.pop() if idle else None, self.deadline)
-        runtime.options = {
-            key: self._options.get(f"{target.name}.{key}", usual) for key, usual in target.options.items()
-        }
+        runtime.options = options
         return runtime
 
     def of(self, name: str) -> Runtime:
@@ -74,10 +74,12 @@ class Runtimes:
     def release_files(self) -> None:
         """Have each child let go of the model that it loaded last."""
         self.beside.worker.close()
+        for runtime in self._shareable:
+            runtime.forget_model()
         for worker in (runtime.worker for runtime in self._shareable):
-            if _idle_workers is None:
+            if _idle_workers is None or not worker.is_alive:
                 worker.close()
-            elif worker.is_alive:
+            else:
                 with contextlib.suppress(RunError, ChildLost):
                     worker.ask("unload")
 
@@ -87,5 +89,5 @@ class Runtimes:
     def __exit__(self, *_: object) -> None:
         self.release_files()
         for runtime in self._shareable:
-            if (idle := _idle_like(runtime.target, runtime.python)) is not None:
+            if (idle := _idle_like(runtime.target, runtime.python, runtime.options)) is not None:
                 idle.append(runtime.worker)

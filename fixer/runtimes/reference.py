@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -102,6 +103,33 @@ _BEFORE_OPSET_7 = [
 ]  # fmt: skip
 
 
+class _OverTheLastAxes(OpRun):
+    """Before opset 13 it works on all axes from `axis` on as one, and `onnx.reference` takes that axis alone."""
+
+    op_domain = ""
+    compute: ClassVar[Callable[..., Any]]
+
+    def _run(self, x: Any, **_: Any) -> Any:
+        axis = next((attribute.i for attribute in self.onnx_node.attribute if attribute.name == "axis"), 1)
+        rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+        return (type(self).compute(rows).reshape(x.shape).astype(x.dtype) if x.size else x,)
+
+
+def _log_softmax(rows: Any) -> Any:
+    shifted = rows - rows.max(1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+
+
+_BEFORE_OPSET_13 = [
+    type(op, (_OverTheLastAxes,), {"compute": compute})
+    for op, compute in {
+        "LogSoftmax": _log_softmax,
+        "Softmax": lambda rows: np.exp(_log_softmax(rows)),
+        "Hardmax": lambda rows: np.arange(rows.shape[1]) == rows.argmax(1)[:, None],
+    }.items()
+]
+
+
 def version() -> str:
     return onnx.__version__
 
@@ -109,10 +137,9 @@ def version() -> str:
 def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
     warnings.simplefilter("ignore")
     model = onnx.load(path, format="protobuf")
-    is_old = any(entry.version < 7 for entry in model.opset_import if not entry.domain)
-    evaluator = ReferenceEvaluator(
-        model, new_ops=[TreeEnsemble, TreeEnsembleRegressor, Loop, *(_BEFORE_OPSET_7 if is_old else ())]
-    )
+    opset = min((entry.version for entry in model.opset_import if not entry.domain), default=13)
+    older = [*(_BEFORE_OPSET_7 if opset < 7 else ()), *(_BEFORE_OPSET_13 if opset < 13 else ())]
+    evaluator = ReferenceEvaluator(model, new_ops=[TreeEnsemble, TreeEnsembleRegressor, Loop, *older])
     # A subgraph with mixed types is computed in the wider one, as its exact meaning.
     for kind, run in _STRICT_RUNS.items():
         kind.run = _promoting(run) if request.get("promote") else run  # type: ignore[method-assign]

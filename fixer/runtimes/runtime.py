@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from .. import limits
 from ..deadline import Deadline
 from ..errors import InternalError, UsageError
-from ..failures import FailureKind
 from ..text import one_line
 from . import versions
+from .complaints import Complaint
 from .worker import ChildLost, RunError, RunLimit, Worker, over_memory
 
 if TYPE_CHECKING:
@@ -28,20 +28,6 @@ if TYPE_CHECKING:
 Feeds = Mapping[str, Any]
 _T = TypeVar("_T")
 _SMALL_MODEL = 1 << 22
-
-
-@dataclass(frozen=True)
-class Complaint:
-    """A runtime's error: its sentence, and the node that it names, if any."""
-
-    cause: str
-    node: str = ""
-    lacks_custom_operator: bool = False
-    """It knows nothing of an operator's domain, so the user will register that operator."""
-    kind: FailureKind = FailureKind.UNKNOWN
-    """What it objects to, where the message tells."""
-    left_behind: tuple[tuple[str, str], ...] = ()
-    """For a device that names all that falls back to the CPU at once: the operator and the name of each node."""
 
 
 class Target:
@@ -76,6 +62,8 @@ class Target:
     """How our runs differ from those with its default settings. The report says it."""
     is_baseline: ClassVar[bool] = False
     """Whether its values are what the others are held against."""
+    only_reads: ClassVar[bool] = False
+    """It never writes to a model's file or beside it, so it needs no copy."""
 
     @property
     def runner_path(self) -> Path:
@@ -86,6 +74,12 @@ class Target:
         """The rule name under which a node that it rejects is reported."""
         return f"{self.name}-rejects"
 
+    @property
+    def how_to_install(self) -> str:
+        if type(self).__module__.startswith("fixer_rules."):
+            return f"in a clone of onnx-fixer, run pip install '.[{self.name}]'"
+        return f"install the package that has the module {self.module}"
+
     def read_error(self, message: str) -> Complaint:
         """`message` is the text of the runner's exception, and on further lines what the runtime printed."""
         return Complaint(one_line(message))
@@ -95,6 +89,10 @@ class Target:
 
     def objection(self, node: Node, runtime: Runtime) -> str | None:
         """Why the runtime does not take the node, as far as is known without running anything."""
+        return None
+
+    def objection_to_options(self, runtime: Runtime) -> str | None:
+        """Why the installed runtime cannot be tried with `runtime.options`, such as a chip that it does not know."""
         return None
 
     def is_suspect(self, node: Node) -> bool:
@@ -147,6 +145,12 @@ class Budget:
     seconds: float
     memory: int
     size: int = 0
+    run_seconds: float | None = None
+    """For each run, where that gets less than a load."""
+
+    @property
+    def of_a_run(self) -> float:
+        return self.seconds if self.run_seconds is None else min(self.run_seconds, self.seconds)
 
     @classmethod
     def for_size(cls, size: int) -> Budget:
@@ -193,7 +197,7 @@ class Runtime:
         self.deadline, self.options = deadline or Deadline(), dict(target.options)
         self.target, self.python, self.name = target, python, target.name
         self.worker = worker or Worker(target.runner_path, python)
-        self._preloaded: tuple[Path, bool] | None = None
+        self._loaded: tuple[Path, bool] | None = None
         self.answers = self.worker.answers
         """What was learnt about it."""
 
@@ -237,8 +241,11 @@ class Runtime:
 
     def preload(self, model: onnx.ModelProto, path: Path, budget: Budget) -> None:
         """Load a file, with the optimizer off, for a `run` that follows."""
-        if self.run(model, path=path, budget=budget, optimize=False).load_error is None:
-            self._preloaded = path.absolute(), False
+        self.run(model, path=path, budget=budget, optimize=False)
+
+    def forget_model(self) -> None:
+        """The file that it loaded last may change from now on."""
+        self._loaded = None
 
     def run(
         self,
@@ -267,7 +274,8 @@ class Runtime:
             return self._with_one_retry(partial(self._runs, file, request, fed, budget or Budget.for_size(0), reload))
 
     def _runs(self, file: Path, request: dict[str, Any], feeds: Sequence[Feeds], budget: Budget, reload: bool) -> Runs:
-        is_loaded, self._preloaded = self._preloaded == (file, request.get("optimize")), None
+        wanted = file, bool(request.get("optimize"))
+        is_loaded, self._loaded = self._loaded == wanted, None
         runs = Runs(self)
         turns: Sequence[Feeds | None] = feeds or (None,)
         for each in turns:
@@ -282,14 +290,16 @@ class Runtime:
             is_loaded = True
             try:
                 if each is not None and request.get("timed"):
-                    outputs, runs.seconds[len(runs.results)] = self._ask("timed_run", each, seconds=budget.seconds)
+                    outputs, runs.seconds[len(runs.results)] = self._ask("timed_run", each, seconds=budget.of_a_run)
                     runs.results.append(outputs)
                 elif each is not None:
-                    runs.results.append(self._ask("run", each, seconds=budget.seconds))
+                    runs.results.append(self._ask("run", each, seconds=budget.of_a_run))
             except RunError as error:
                 runs.results.append(error)
             if runs.is_over_limit:
                 break
+        if self.target.only_reads and runs.load_error is None and not reload:
+            self._loaded = wanted
         return runs
 
     def _ask(self, method: str, *arguments: object, seconds: float = limits.RUN_SECONDS) -> Any:

@@ -19,6 +19,7 @@ class Reference(Target):
     name = "onnx.reference"
     module = "onnx"
     runner = "reference.py"
+    only_reads = True
 
 
 @functools.cache

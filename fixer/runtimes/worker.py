@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -67,6 +68,8 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
         self._watchdog: _Watchdog | None = None
+        self._scratch = ""
+        """The folder that the child works in."""
         self.answers: dict[Any, Any] = {}
         """What was learnt about the runtime. It outlives a crash."""
 
@@ -79,9 +82,11 @@ class Worker:
             # Another environment must not see this one's packages.
             own = ("PYTHONPATH", "PYTHONHOME") if self._python else ()
             self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115  (closed with the process)
+            self._scratch = self._scratch or tempfile.mkdtemp(prefix="fix-")
+            arguments = Path(__file__).with_name("child.py"), self._runner.absolute(), self._scratch
             try:
                 self._process = subprocess.Popen(
-                    [self._python or sys.executable, str(Path(__file__).with_name("child.py")), str(self._runner)],
+                    [self._python or sys.executable, *map(str, arguments)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,
@@ -134,7 +139,7 @@ class Worker:
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_SECONDS_TO_EXIT)
         ending = process.returncode, self.printed()
-        self.close()
+        self._stop()
         return ending
 
     def printed(self) -> str:
@@ -144,6 +149,12 @@ class Worker:
         return self._log.read().decode(errors="replace")
 
     def close(self) -> None:
+        self._stop()
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._scratch = ""
+
+    def _stop(self) -> None:
         process, self._process = self._process, None
         if self._watchdog is not None:
             self._watchdog.end()

@@ -13,13 +13,14 @@ from ..graph import facts
 from ..graph.build import build
 from ..graph.view import Model, Port
 from ..inference.symbols import is_placeholder
+from ..judge.claims import runs_in
+from ..judge.evidence import Evidence, Seen
 from ..options import Dimensions, Options
 from ..rewriter import registry
 from ..rewriter.mend import Rewriter
+from ..running.candidate import Candidate
 from ..sizes import samples
 from ..text import unknown_name
-from ..verify.candidate import Candidate
-from ..verify.log import Log
 
 
 def fed_ports(model: Model) -> list[Port]:
@@ -31,8 +32,8 @@ def declared(model: Model) -> dict[tuple[str, str], onnx.TypeProto]:
     return {(side, port.value.name): copied(port.info.type) for side in sides for port in sides[side] if port.info}
 
 
-def changes(before: Mapping[tuple[str, str], onnx.TypeProto], model: Model) -> Iterator[str]:
-    for key, now in declared(model).items():
+def changes(before: Mapping[tuple[str, str], onnx.TypeProto], *parts: Model) -> Iterator[str]:
+    for key, now in {key: proto for part in parts for key, proto in declared(part).items()}.items():
         old, new = (facts.from_type(proto, lambda _: -1) for proto in (before.get(key, now), now))
         if old.type_name not in (None, new.type_name) or old.rank not in (None, new.rank):
             was, is_now = map(facts.declared_text, (before[key], now))
@@ -61,6 +62,8 @@ def require_known_names(model: Model, options: Options) -> None:
         ):
             found, rank = facts.declared_text(info.type), len(info.type.tensor_type.shape.dim)
             raise UsageError(f"the input {name!r} is {found}, of rank {rank}, and {len(dims)} dimensions are given")
+    for name in sorted({*options.ranges, *options.masks} - ports.keys() - options.optional_names):
+        raise UsageError(f"{unknown_name('input', name, ports)} (the model has {', '.join(ports) or 'none'})")
     written = {dim for dims in options.shapes.values() for dim in dims}
     for name in sorted(options.pins.keys() - names.keys() - options.optional_names - written):
         raise UsageError(
@@ -119,11 +122,12 @@ def require_met_conditions(candidate: Candidate) -> None:
             )
 
 
-def refuse_dynamic_sizes(candidate: Candidate, log: Log) -> None:
-    """At once, for a target that takes none."""
+def open_sizes(candidate: Candidate) -> Iterator[Evidence]:
+    """For a target that takes none."""
     symbols = [str(symbol) for symbol in candidate.outcome.symbols.inputs]
     for target in (candidate.runtimes.of(name).target for name in candidate.options.runtime_targets):
         if target.needs_fixed_sizes and symbols:
             flags = " ".join(f"--pin {shlex.quote(f'{symbol}=SIZE')}" for symbol in symbols)
             message = f"{target.name} needs fixed sizes, and the inputs leave {', '.join(symbols)} open"
-            log.refuse(target.refusal, message, f"pass {flags}, with the sizes that you will use")
+            advice = f"pass {flags}, with the sizes that you will use"
+            yield Evidence(runs_in(target.name), Seen.FAULT, message, target.refusal, advice)

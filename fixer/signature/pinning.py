@@ -7,11 +7,11 @@ from functools import partial
 
 import onnx
 
+from ..building.builder import Builder
 from ..files.protos import copied
 from ..graph.edit import Edit
 from ..graph.facts import ASSUMED, FAULTY, FED, OVERRIDABLE, RANDOM
 from ..graph.view import Model, Node, Port, Scope
-from ..legalize.builder import Builder
 from ..rewriter.context import Context
 from ..rewriter.rule import Meaning, Problem, Repair
 from ..sizes import algebra

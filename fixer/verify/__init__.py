@@ -1,1 +1,1 @@
-"""Checks a result statically and by running it."""
+"""The checks, which gather the evidence for each claim."""

@@ -9,47 +9,94 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..graph.facts import RANDOM
-from ..graph.view import Value
-from ..legalize import retyping
-from ..results import Comparison
+from ..graph import dtypes
+from ..graph.view import Node
+from ..inference import narrow_integers
+from ..judge.tasks import Pair
+from ..rewriter.banned_types import banned_types
+from ..running.candidate import Candidate
+from ..running.executor import Version
+from ..running.samples import Sample
+from ..running.sides import Side
 from ..runtimes.runtime import Runtime
-from ..sizes import algebra
-from . import compare, noise, tasks, ties
-from .candidate import Candidate
-from .compare import ANY, Difference, Mismatch, Tolerance
-from .executor import Version
-from .inputs import Sample
-from .log import Compared
+from ..runtimes.worker import RunError
 from .static import checker_error
 
 _REFERENCE_BYTES = 1 << 28
+_BITS_THAT_ALL_TAKE, _PROMISED_IN_FEWER_BITS, _MOST_PROMISED_BITS = 7, 15, 31
 
 
-@dataclass(frozen=True)
-class Baseline:
-    title: str
-    version: Version
-    runtime: Runtime
-    sample: Sample
-    outputs: Sequence[Any]
+class Baselines:
+    """For each sample, what the model should give."""
+
+    def __init__(self, candidate: Candidate, *, may_be_result: bool = True) -> None:
+        self._candidate, self._may_be_result = candidate, may_be_result
+
+    def pair(self, sample: Sample) -> Pair | None:
+        """With nothing got yet."""
+        candidate = self._candidate
+        for title, version, runtime in _choices(candidate, sample):
+            if version is candidate.result and not self._may_be_result:
+                continue
+            if runtime is candidate.runtimes.reference and not may_run_in_reference(candidate, version):
+                continue
+            if (outputs := _outputs(candidate, runtime, version, sample)) is not None:
+                return Pair(
+                    sample,
+                    (),
+                    outputs,
+                    title=f"{title} in {runtime.name}",
+                    baseline=side_of(candidate, runtime, version),
+                )
+        return None
 
 
-def baseline_for(candidate: Candidate, sample: Sample, *, may_be_result: bool = True) -> Baseline | None:
+def _outputs(candidate: Candidate, runtime: Runtime, version: Version, sample: Sample) -> list[Any] | None:
+    """All samples are run at once, as each load takes time."""
     index = candidate.samples.index(sample)
-    for title, version, runtime in _choices(candidate, sample):
-        if version is candidate.result and not may_be_result:
-            continue
-        if runtime is candidate.runtimes.reference and not may_run_in_reference(candidate, version):
-            continue
-        if (outputs := candidate.runs(runtime, version).outputs(index)) is not None:
-            return Baseline(f"{title} in {runtime.name}", version, runtime, sample, outputs)
-    return None
+    return candidate.runs(runtime, version).outputs(index)
+
+
+def side_of(candidate: Candidate, runtime: Runtime, version: Version) -> Side:
+    """The same one each time, as it remembers its runs in higher precision."""
+    known = candidate.executor.memory(version)
+    if runtime not in known:
+        known[runtime] = Side.of(candidate, runtime, version)
+    side: Side = known[runtime]
+    return side
+
+
+def with_result(pair: Pair, result: Sequence[Any] | RunError, runtime: Runtime) -> Pair:
+    if isinstance(result, RunError):
+        return dataclasses.replace(pair, error=result)
+    return dataclasses.replace(pair, got=[runtime.target.conformed(a, b, runtime) for a, b in zip(result, pair.wanted)])
+
+
+def promised_bits(candidate: Candidate, runtime: Runtime) -> Callable[[], int]:
+    """Below 2 to this power no integer overflows, in its own type or in the fewer bits of a runtime or a repair."""
+
+    def bits_of(node: Node) -> int:
+        is_narrow = node.is_narrowed or any(value.fact.dtype == dtypes.INT32 for value in node.outputs)
+        # Float32 drops the last bits of a larger one, and runtimes differ on the sine of such a position.
+        is_rounded = node.is_op("Cast") and node.outputs[0].fact.dtype == dtypes.FLOAT
+        if is_rounded and runtime is not candidate.runtimes.baseline:
+            return min(runtime.target.integer_bits(node, runtime) or 24, 24)
+        return min(runtime.target.integer_bits(node, runtime) or 62, 30 if is_narrow else 62)
+
+    @functools.cache
+    def found() -> int:
+        has_fewer = bool(banned_types(candidate.options)) or any(
+            node.is_narrowed or runtime.target.integer_bits(node, runtime) for node in candidate.model.nodes()
+        )
+        bound = narrow_integers.needs(candidate.model, bits_of)
+        proven = bound.bits or (_BITS_THAT_ALL_TAKE if bound.node else _MOST_PROMISED_BITS)
+        return min(proven, _PROMISED_IN_FEWER_BITS if has_fewer else _MOST_PROMISED_BITS)
+
+    return found
 
 
 def may_run_in_reference(candidate: Candidate, version: Version) -> bool:
@@ -64,67 +111,7 @@ def _choices(candidate: Candidate, sample: Sample) -> Iterator[tuple[str, Versio
     if keeps_results and not candidate.outcome.is_requantized:
         yield "the original", candidate.original, first
     yield repaired, candidate.repaired, first
-    yield "the result", candidate.result, candidate.runtimes.evaluators[0]
+    if candidate.parts is None:
+        yield "the result", candidate.result, candidate.runtimes.evaluators[0]
     if others and not candidate.runs(first, candidate.repaired).ran:
         yield repaired, candidate.repaired, others[0]
-
-
-def compare_with(
-    candidate: Candidate,
-    baseline: Baseline,
-    runtime: Runtime,
-    outputs: Sequence[Any],
-    tolerance: Tolerance,
-    *,
-    by_task: bool = False,
-) -> Compared:
-    """Hold what the result gave in a runtime against the baseline. `by_task` leaves out what its user ignores."""
-    sample = baseline.sample
-    got = [runtime.target.conformed(a, b, runtime) for a, b in zip(outputs, baseline.outputs)]
-    if retyping.banned_types(candidate.options):
-        tolerance = tolerance.in_any_type
-    # The reference does not seed every random operator, and no two runtimes draw alike.
-    draws_alike = runtime is baseline.runtime and runtime is not candidate.runtimes.reference
-    rows = () if draws_alike else zip(candidate.outputs, got, baseline.outputs)
-    random = [value for value, a, b in rows if value.fact.marks & RANDOM and _has_same_form(value, sample, a, b)]
-    wanted = [ANY if value in random else output for value, output in zip(candidate.outputs, baseline.outputs)]
-    subject, is_other_runtime = f"the result in {runtime}", runtime is not baseline.runtime
-    if by_task:
-        wanted = tasks.without_padding(candidate, sample.feeds, wanted)
-    if by_task and candidate.options.metrics:
-        found = tasks.left_to_the_metrics(candidate, compare.outputs(got, wanted, tolerance))
-        return recorded(candidate, subject, baseline.title, sample, found, random)
-    rerun = partial(candidate.run_feeds, baseline.runtime, baseline.version)
-    found = compare.outputs(
-        got,
-        wanted,
-        tolerance,
-        noise=partial(noise.measured, rerun, sample.feeds, in_float16=runtime.target.computes_in_float16),
-    )
-    may_be_ties = is_other_runtime and compare.first_mismatch(found) is not None
-    if may_be_ties and ties.explain(candidate.executor, candidate.region, runtime, sample.feeds, tolerance):
-        found = [None if isinstance(each, Mismatch) else each for each in found]
-        return dataclasses.replace(recorded(candidate, subject, baseline.title, sample, found), has_ties=True)
-    return recorded(candidate, subject, baseline.title, sample, found, random)
-
-
-def recorded(
-    candidate: Candidate,
-    subject: str,
-    baseline: str,
-    sample: Sample,
-    found: Sequence[Difference],
-    random: Sequence[Value] = (),
-) -> Compared:
-    wrong = compare.first_mismatch(found)
-    sizes = {str(symbol): size for symbol, size in sample.sizes.items()}
-    comparison = Comparison(subject, baseline, sizes, compare.largest(found), wrong is None)
-    if wrong is None:
-        return Compared(comparison, random_outputs=tuple(random))
-    return Compared(comparison, candidate.outputs[wrong[0]], wrong[1], tuple(random))
-
-
-def _has_same_form(value: Value, sample: Sample, got: Any, wanted: Any) -> bool:
-    shape = value.fact.shape
-    is_known = shape is not None and all(algebra.evaluate(dim, sample.sizes) is not None for dim in shape)
-    return compare.has_same_form(got, wanted, is_known)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from ..graph.region import nested_nodes
 from ..results import Cost
-from .candidate import Candidate
-from .executor import Version
+from ..running.candidate import Candidate
+from ..running.executor import Version
 
 
 def measured(candidate: Candidate) -> Cost | None:
-    """None for a model that did not change."""
+    """None for a model that did not change. The two parts of `--rest` count together."""
     before, after = candidate.original, candidate.result
+    parts = after.parts or (after,)
     if after is before:
         return None
     executor, runtime = candidate.executor, candidate.runtimes.baseline
@@ -20,8 +21,8 @@ def measured(candidate: Candidate) -> Cost | None:
     seconds = [sum(each[sample] for sample in shared) / len(shared) if shared else None for each in timed]
     if samples and not shared:
         seconds[1] = sum(timed[1][sample] for sample in samples) / len(samples)
-    sizes = executor.stored.size, executor.stored.size_of(after.proto)
-    return Cost(_nodes(Version(executor.stored, None)), _nodes(after), *sizes, seconds[0], seconds[1])
+    sizes = executor.stored.size, sum(executor.stored.size_of(part.proto) for part in parts)
+    return Cost(_nodes(Version(executor.stored, None)), sum(map(_nodes, parts)), *sizes, seconds[0], seconds[1])
 
 
 def _nodes(version: Version) -> int:

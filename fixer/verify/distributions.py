@@ -8,8 +8,8 @@ import numpy as np
 
 from ..graph.dtypes import Array
 from ..graph.region import Region
+from ..running.executor import Executor
 from ..runtimes.runtime import Feeds
-from .executor import Executor
 
 _DRAWS, _MOST_RUNS = 20_000, 400
 # Two samples of one distribution are further apart than this, over the root of their size, once in 10^10 times.

@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 
 from ..graph.region import Region, reads
+from ..judge.elements import ANY
 from ..rewriter.rewrites import Rewrite
 from ..rewriter.rule import Meaning
-from ..runtimes.runtime import Runs
+from ..running.executor import Executor
+from ..running.samples import Sample
+from ..runtimes.runtime import Runs, Runtime
 from . import meanings
-from .compare import ANY
-from .executor import Executor
-from .region_inputs import Case
 
 Operands = dict[str, Any]
 
@@ -39,9 +39,9 @@ class Expectation:
         return self.first_runs is not None
 
 
-def of_original(executor: Executor, rewrite: Rewrite, cases: Sequence[Case]) -> Expectation:
+def of_original(executor: Executor, rewrite: Rewrite, cases: Sequence[Sample], runtime: Runtime) -> Expectation:
     feeds, conditions = [case.feeds for case in cases], rewrite.repair.same_results_if
-    first = executor.run_region(executor.runtimes.evaluators[0], rewrite.before, feeds)
+    first = executor.run_region(runtime, rewrite.before, feeds)
     runs = first if first.ran else executor.run_region(executor.runtimes.reference, rewrite.before, feeds)
     outputs = [
         runs.outputs(index) if all(condition.met_by(case.sizes) for condition in conditions) else None
@@ -50,7 +50,7 @@ def of_original(executor: Executor, rewrite: Rewrite, cases: Sequence[Case]) -> 
     return Expectation("the original", outputs, first_runs=first)
 
 
-def of_meaning(executor: Executor, rewrite: Rewrite, cases: Sequence[Case]) -> Expectation:
+def of_meaning(executor: Executor, rewrite: Rewrite, cases: Sequence[Sample]) -> Expectation:
     if rewrite.subject is None:
         raise Unchecked("it changes no node whose meaning is known")
     before, feeds = rewrite.before, [case.feeds for case in cases]

@@ -17,7 +17,7 @@ from ..graph.dtypes import Array
 from ..graph.region import Region, reads
 from ..graph.schemas import Schema
 from ..inference.operators import Trait, has_trait
-from .executor import Executor
+from ..running.executor import Executor
 
 Operands = Mapping[str, Any]
 _INDEX_TYPES = {dtypes.INT32, dtypes.INT64}

@@ -10,20 +10,22 @@ from typing import Any
 from .. import limits
 from ..graph.region import Region
 from ..graph.view import Model, Value
+from ..judge.evidence import Evidence, of_finding
 from ..rewriter.context import Context
 from ..rewriter.mend import Rewriter
 from ..rewriter.repairs import guarded
 from ..rewriter.rule import BaseRule, Problem, RunRule
-from .candidate import Candidate
-from .inputs import Sample
-from .log import Log
+from ..running.candidate import Candidate
+from ..running.samples import Sample
 
 
 class Observations:
     """The engine's `RunContext`. Rules of the engine itself also read the fields here."""
 
-    def __init__(self, candidate: Candidate, log: Log, reference: Candidate | None, memory: dict[Any, Any]) -> None:
-        self.candidate, self.log, self.reference = candidate, log, reference
+    def __init__(self, candidate: Candidate, reference: Candidate | None, memory: dict[Any, Any]) -> None:
+        self.candidate, self.reference = candidate, reference
+        self.evidence: list[Evidence] = []
+        """What the rule saw besides its problems."""
         self.memory = memory
         """What the rule noted before its last repair."""
 
@@ -65,14 +67,14 @@ class Observations:
 
 
 def apply_run_rules(
-    candidate: Candidate, rewriter: Rewriter, rules: Sequence[BaseRule], log: Log, reference: Candidate | None
-) -> Candidate:
+    candidate: Candidate, rewriter: Rewriter, rules: Sequence[BaseRule], reference: Candidate | None
+) -> tuple[Candidate, list[Evidence]]:
     """`rules` are all that are active. The others sweep the model again after each repair."""
-    ledger = rewriter.ledger
+    ledger, evidence = rewriter.ledger, list[Evidence]()
     for rule in (rule for rule in rules if isinstance(rule, RunRule)):
         memory: dict[Any, Any] = {}
         for rounds_left in reversed(range(limits.ROUNDS_OF_RUNS)):
-            runs = Observations(candidate, log, reference, memory)
+            runs = Observations(candidate, reference, memory)
             problems: list[Problem] = guarded(rule, None, list, guarded(rule, None, rule.observe, runs))
             repairs = len(ledger.repaired)
             for problem in problems:
@@ -80,8 +82,9 @@ def apply_run_rules(
                     ledger.apply(rule, problem, None)
                 else:
                     left = dataclasses.replace(problem, repair=None) if ledger.may_repair(problem) else problem
-                    log.add_finding(ledger.finding_for(rule, left, None))
+                    evidence.append(of_finding(ledger.finding_for(rule, left, None)))
             if repairs == len(ledger.repaired):
+                evidence += runs.evidence
                 break
             candidate = candidate.after_repairs(rewriter.mend(rules))
-    return candidate
+    return candidate, evidence

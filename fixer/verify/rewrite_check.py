@@ -13,18 +13,26 @@ import onnx
 from ..graph import dtypes
 from ..graph.region import Region
 from ..inference.operators import Trait, any_has_sums, any_has_trait, has_trait
-from ..report import wording
+from ..judge import wording
+from ..judge.claims import REWRITES_HOLD
+from ..judge.compare import Expected, Witnesses, compare
+from ..judge.elements import ANY, Mismatch, has_same_form, lost_digits
+from ..judge.evidence import Evidence, Seen
+from ..judge.inputs.generator import MILD
+from ..judge.inputs.regions import Cases
+from ..judge.tolerance import Tolerance, for_region
 from ..rewriter.rewrites import Rewrite
-from ..runtimes.runtime import Runs
+from ..running.candidate import Candidate
+from ..running.executor import Executor
+from ..running.samples import Sample, Values
+from ..running.sides import Side
+from ..running.widened import in_double
+from ..runtimes.runtime import Runs, Runtime
 from ..sizes.solving import Solution
 from ..text import one_line
-from . import compare, distributions, expectations, noise, tolerances
-from .compare import ANY, Mismatch, Partly, Tolerance
-from .executor import Executor
+from . import distributions, expectations
 from .expectations import Expectation, Unchecked
-from .log import Log
 from .meanings import Exact
-from .region_inputs import Case, Cases, Values
 
 _ONLY_AXES = {"Squeeze", "Unsqueeze", "Constant", "Identity"}
 _SHOWN_ELEMENTS = 8
@@ -35,8 +43,10 @@ class Wrong(Exception):
 
 
 class RewriteCheck:
-    def __init__(self, executor: Executor, rewrite: Rewrite, solution: Solution | None = None) -> None:
-        self._executor, self._rewrite, self._solution = executor, rewrite, solution
+    """`baseline` runs the nodes before the rewrite."""
+
+    def __init__(self, executor: Executor, rewrite: Rewrite, solution: Solution, baseline: Runtime) -> None:
+        self._executor, self._rewrite, self._solution, self._baseline = executor, rewrite, solution, baseline
         self._before, self._after, self._repair = rewrite.before, rewrite.after, rewrite.repair
         self._was_valid = not rewrite.faults and self._repair.meaning is None
         self._loses_precision = bool(self._repair.unsafe) or self._repair.narrows
@@ -52,7 +62,7 @@ class RewriteCheck:
                 raise
 
     @cached_property
-    def _cases(self) -> list[Case]:
+    def _cases(self) -> list[Sample]:
         rewrite = self._rewrite
         if self._was_valid:
             conditions = [*rewrite.conditions, *self._repair.same_results_if]
@@ -72,8 +82,10 @@ class RewriteCheck:
     def _compare(self) -> None:
         if not self._cases:
             raise Unchecked("the types or sizes of its inputs are not known")
-        expect = expectations.of_original if self._was_valid else expectations.of_meaning
-        expectation = expect(self._executor, self._rewrite, self._cases)
+        if self._was_valid:
+            expectation = expectations.of_original(self._executor, self._rewrite, self._cases, self._baseline)
+        else:
+            expectation = expectations.of_meaning(self._executor, self._rewrite, self._cases)
         if not any(expectation.outputs):
             raise Unchecked(f"nothing here runs {expectation.title}")
         runs = self._run_after()
@@ -125,29 +137,49 @@ class RewriteCheck:
         if error is not None and ((ran_before and (is_first or not runs.ran)) or is_about_values):
             raise Wrong(f"{self._described(case)}, it does not run: {runs.runtime.complaint(error).cause}")
 
-    def _compare_case(self, got: list[Any], wanted: list[Any], case: Case, expectation: Expectation) -> None:
+    def _compare_case(self, got: list[Any], wanted: list[Any], case: Sample, expectation: Expectation) -> None:
         if expectation.is_original and not self._rewrite.is_lowering and _differ_in_type(got, wanted):
             raise Unchecked("it changes a type, and its rule states no meaning")
-        expected = [self._expected(*row, case, expectation) for row in zip(self._before.outputs, got, wanted)]
-        may_round = any_has_sums(self._before.operators) or self._loses_precision
-        found = compare.outputs(
-            got,
-            expected,
-            self._tolerance(case, got, expectation),
-            noise=partial(self._noise, case, expectation) if may_round and not self._repair.error else None,
-            second_opinion=partial(self._in_reference, case) if expectation.is_original else None,
-        )
-        self.largest_error = max(self.largest_error, compare.largest(found) or 0.0)
-        if wrong := compare.first_mismatch(found) or self._small_results(got, expected, case, expectation):
-            place, mismatch = wrong
-            name = self._before.outputs[place]
+        tolerance = self._tolerance(case, got, expectation)
+        expected = [
+            self._expected(*row, tolerance, case, expectation) for row in zip(self._before.outputs, got, wanted)
+        ]
+        compared = compare(case, got, expected, self._witnesses(case, expectation))
+        self.largest_error = max(self.largest_error, compared.largest or 0.0)
+        wrong = (compared.output, compared.mismatch) if compared.is_refused else None
+        name, mismatch = wrong or self._lost_digits(got, expected, case, expectation) or ("", None)
+        if mismatch is not None:
             difference = f"{self._rewrite.labels.get(name, name)!r} {wording.of_mismatch(mismatch)}"
-            inputs = self._described(case, mismatch.index, getattr(got[place], "shape", ()))
+            inputs = self._described(case, mismatch.index, getattr(got[self._before.outputs.index(name)], "shape", ()))
             raise Wrong(f"{inputs}, {difference}, by {expectation.title}")
 
-    def _small_results(
-        self, got: list[Any], expected: list[Any], case: Case, expectation: Expectation
-    ) -> tuple[int, Mismatch] | None:
+    def _witnesses(self, case: Sample, expectation: Expectation) -> Witnesses:
+        """Against a meaning, the nodes after the rewrite are all that can be run in higher precision."""
+        is_narrowed = self._loses_precision and expectation.is_original
+        may_round = (any_has_sums(self._before.operators) or is_narrowed) and not self._repair.error
+        runtime = expectation.first_runs.runtime if expectation.first_runs else self._executor.runtimes.evaluators[0]
+        side = Side(self._executor, runtime, self._before if expectation.is_original else self._after)
+        is_unusual = case.values not in (*MILD, Values.LANDMARKS)
+        has_opinion = expectation.is_original and is_unusual
+        opinion = partial(self._in_higher_precision, case, expectation) if has_opinion else None
+        return Witnesses(side if may_round else None, second_opinion=opinion)
+
+    def _in_higher_precision(self, case: Sample, expectation: Expectation) -> list[Any] | None:
+        """By `onnx.reference`, if that gives what the original gives on ordinary numbers."""
+        first, wanted = self._cases[0], expectation.outputs[0]
+        others = self._in_reference(first)
+        if wanted is None or others is None:
+            return None
+        tolerance = self._tolerance(first, wanted, expectation).in_any_type
+        if compare(first, others, [Expected("", each, tolerance) for each in wanted]).is_refused:
+            return None
+        reference = self._executor.runtimes.reference
+        exact = self._executor.run_region(reference, in_double(self._before) or self._before, [case.feeds])
+        return exact.outputs(0)
+
+    def _lost_digits(
+        self, got: list[Any], expected: list[Expected], case: Sample, expectation: Expectation
+    ) -> tuple[str, Mismatch] | None:
         """A Log may follow, so a small result must keep its digits wherever the original's evaluators both do."""
         is_formula = all(has_trait(op, Trait.NO_SUM | Trait.TAKES_MASKS) for op in self._before.operators)
         is_stated = callable(self._repair.meaning)
@@ -155,32 +187,33 @@ class RewriteCheck:
             return None
         if not (expectation.is_original or is_stated):
             return None
-        others = [getattr(each, "values", each) for each in expected] if is_stated else self._in_reference(case)
-        # A negative tail, as that of Gelu, is a difference of nearly equal numbers in every evaluator.
-        return (
-            compare.first_mismatch(compare.small_results(got, expected, others, signed=case.values is Values.TINY))
-            if others
-            else None
-        )
+        others = [each.values for each in expected] if is_stated else self._in_reference(case)
+        for mine, each, other in zip(got, expected, others or ()):
+            # A negative tail, as that of Gelu, is a difference of nearly equal numbers in every evaluator.
+            if mismatch := lost_digits(mine, each.values, other, signed=case.values is Values.TINY):
+                return each.name, mismatch
+        return None
 
-    def _expected(self, name: str, got: Any, wanted: Any, case: Case, expectation: Expectation) -> Any:
+    def _expected(
+        self, name: str, got: Any, wanted: Any, tolerance: Tolerance, case: Sample, expectation: Expectation
+    ) -> Expected:
         """One output of the expectation, with the elements of which nothing can be asked."""
-        if not isinstance(got, np.ndarray):
-            return wanted
         undefined: Any = False
-        if isinstance(wanted, Exact):
+        if isinstance(wanted, Exact) and isinstance(got, np.ndarray):
             wanted, undefined = self._in_type(wanted, name, dtypes.of_array(got))
-        if not isinstance(wanted, np.ndarray | np.generic):
-            return wanted
+        if not isinstance(got, np.ndarray) or not isinstance(wanted, np.ndarray | np.generic):
+            return Expected(name, wanted, tolerance)
         if any_has_trait(self._before.operators, Trait.RANDOM):
-            return got if compare.has_same_form(got, wanted, False) or not expectation.is_original else wanted
+            is_alike = has_same_form(got, wanted, False) or not expectation.is_original
+            return Expected(name, got if is_alike else wanted, tolerance)
         if case.values in (Values.EXTREME, Values.INFINITE) and wanted.dtype.kind == "f":
             undefined = undefined | np.isnan(wanted)
             if not expectation.is_original and got.dtype.kind == "f" and got.shape == wanted.shape:
                 # A kernel may take the end of the type for "no bound", where the meaning has infinity.
                 undefined = undefined | (np.isinf(wanted) & (got == np.sign(wanted) * np.finfo(got.dtype).max))
         shape = got.shape if not expectation.keeps_shapes and wanted.size == got.size else wanted.shape
-        return Partly(np.reshape(wanted, shape), np.broadcast_to(undefined, wanted.shape).reshape(shape))
+        left_out = {Seen.UNDEFINED: np.broadcast_to(undefined, wanted.shape).reshape(shape)}
+        return Expected(name, np.asarray(wanted).reshape(shape), tolerance, left_out)
 
     def _in_type(self, exact: Exact, name: str, dtype: int) -> tuple[Any, Any]:
         reads_bools = any(self._before.fact(each).dtype == dtypes.BOOL for each in self._before.inputs)
@@ -188,7 +221,7 @@ class RewriteCheck:
         with np.errstate(all="ignore"):
             return exact.in_type(dtype, self._rewrite.authors_types.get(name, {dtype}), divides=divides)
 
-    def _tolerance(self, case: Case, got: Sequence[Any], expectation: Expectation) -> Tolerance:
+    def _tolerance(self, case: Sample, got: Sequence[Any], expectation: Expectation) -> Tolerance:
         # A coarse type that only the rewrite brings in excuses nothing.
         types = {fact.dtype for fact in self._before.facts.values()}
         if not self._was_valid:
@@ -202,16 +235,11 @@ class RewriteCheck:
         is_inexact = any_has_sums(self._before.operators) or self._rewrite.may_refuse_empty
         if self._loses_precision or has_float_attribute or is_inexact:
             types.add(dtypes.FLOAT)
-        tolerance = tolerances.for_region(self._before, types, case, got)
+        tolerance = for_region(self._before, types, case, got)
         tolerance = dataclasses.replace(tolerance, absolute=self._repair.error)
         return tolerance if expectation.is_original else tolerance.in_any_type
 
-    def _noise(self, case: Case, expectation: Expectation) -> list[Any]:
-        run = partial(self._executor.run_region, self._executor.runtimes.evaluators[0])
-        before = noise.measured(partial(run, self._before), case.feeds) if expectation.is_original else []
-        return before or noise.measured(partial(run, self._after), case.feeds)
-
-    def _in_reference(self, case: Case) -> list[Any] | None:
+    def _in_reference(self, case: Sample) -> list[Any] | None:
         return self._executor.run_region(self._executor.runtimes.reference, self._before, [case.feeds]).outputs(0)
 
     def _only_moves_axes(self) -> bool:
@@ -224,7 +252,7 @@ class RewriteCheck:
 
         return self._rewrite.is_about_axes and list(others(self._before.nodes)) == list(others(self._after.nodes))
 
-    def _described(self, case: Case, index: tuple[int, ...] | None = None, shape: tuple[int, ...] = ()) -> str:
+    def _described(self, case: Sample, index: tuple[int, ...] | None = None, shape: tuple[int, ...] = ()) -> str:
         parts = []
         for name, array in list(case.feeds.items())[:4]:
             label = self._rewrite.labels.get(name, name)
@@ -237,7 +265,7 @@ class RewriteCheck:
                 parts.append(f"{label}{list(index)} = {array[index]!s}")
             elif isinstance(array, np.ndarray):
                 shown = np.array2string(array.ravel()[:_SHOWN_ELEMENTS], separator=", ", precision=4)
-                more = "..." * (array.size > _SHOWN_ELEMENTS)
+                more = "..." if array.size > _SHOWN_ELEMENTS else ""
                 parts.append(f"{label} = {array.dtype}{list(array.shape)} {one_line(shown)}{more}")
         return f"on {', '.join(parts)}" if parts else "on its constants"
 
@@ -250,27 +278,37 @@ def _differ_in_type(got: Sequence[Any], wanted: Sequence[Any]) -> bool:
     return any(getattr(a, "dtype", type(a)) != getattr(b, "dtype", type(b)) for a, b in zip(got, wanted))
 
 
-def check_rewrites(executor: Executor, rewrites: Sequence[Rewrite], solution: Solution, log: Log) -> None:
+def _baseline_for(candidate: Candidate, rewrite: Rewrite) -> Runtime:
+    """Where the usual one was shown to miscompute a node of the model, it is none for its suspects."""
+    usual = candidate.runtimes.evaluators[0]
+    is_suspect = any(op in usual.target.suspects for op in rewrite.before.operators)
+    return candidate.baseline_runtimes[0] if is_suspect and candidate.baseline_runtimes else usual
+
+
+def check_rewrites(candidate: Candidate, rewrites: Sequence[Rewrite]) -> Iterator[Evidence]:
+    executor, solution = candidate.executor, candidate.outcome.solution
     for number, rewrite in enumerate(rewrites, 1):
         executor.progress(f"checking rewrite {number} of {len(rewrites)}")
-        finding, check = rewrite.finding, RewriteCheck(executor, rewrite, solution)
+        finding, check = rewrite.finding, RewriteCheck(executor, rewrite, solution, _baseline_for(candidate, rewrite))
         place = f"{finding.operator} {finding.node!r}" if finding.node else _first_node(rewrite.before)
+        subject = f"the rewrite by {finding.rule!r} at {place}"
         try:
             check.run()
         except Wrong as counterexample:
             message = f"the rewrite by {finding.rule!r} ({finding.action}) is wrong: {counterexample}"
             advice = f"pass --ignore {finding.rule}, and send this counterexample to the rule's author"
-            log.rejected[id(finding)] = dataclasses.replace(finding, status="refused", message=message, action=advice)
-            log.failures.append(f"the rewrite by {finding.rule!r} at {place} does not match the original's meaning")
+            summary = f"{subject} does not match the original's meaning"
+            yield Evidence(REWRITES_HOLD, Seen.WRONG_REWRITE, message, advice=advice, summary=summary, detail=finding)
         except Unchecked as reason:
-            log.unchecked_rewrites += rewrite.count
-            log.unchecked.append(f"the rewrite by {finding.rule!r} at {place} was not checked: {reason}")
+            advice = "give its rule a meaning, or pass --ignore for it"
+            message = f"{subject} was not checked: {reason}"
+            yield Evidence(REWRITES_HOLD, Seen.REWRITE_UNCHECKED, message, advice=advice, count=rewrite.count)
         else:
-            log.checked_rewrites += rewrite.count
-            if rewrite.repair.error and not rewrite.is_repeat:
-                log.checks.append(f"{finding.rule} is off by at most {check.largest_error:.2g} for {finding.operator}")
+            is_rough = rewrite.repair.error and not rewrite.is_repeat
+            said = f"{finding.rule} is off by at most {check.largest_error:.2g} for {finding.operator}"
+            yield Evidence(REWRITES_HOLD, Seen.REWRITE_CHECKED, said if is_rough else "", count=rewrite.count)
             if check.stops_on_empty:
-                log.notes.append(f"the rewrite by {finding.rule!r} at {place} holds for tensors that are not empty")
+                yield Evidence(REWRITES_HOLD, Seen.STOPS_ON_EMPTY, f"{subject} holds for tensors that are not empty")
 
 
 def _first_node(region: Region) -> str:

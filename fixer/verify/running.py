@@ -2,143 +2,165 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 
-from ..report import wording
+from ..judge import tasks, wording
+from ..judge.claims import MATCHES_EXPECTED, MATCHES_ORIGINAL, RUNS, Claim
+from ..judge.elements import ANY, is_informative, shows_something
+from ..judge.evidence import Evidence, Seen, place_of
+from ..judge.lineage import Lineages
+from ..judge.matching import Match
+from ..judge.tasks import Pair
+from ..judge.terms import Terms
+from ..judge.tolerance import Distance, Standard
+from ..rewriter.banned_types import banned_types
+from ..running.candidate import Candidate
+from ..running.samples import Edge, Sample
+from ..running.sides import Side
 from ..runtimes.runtime import Runs
-from ..runtimes.worker import RunError, RunLimit
+from ..runtimes.worker import RunLimit
 from ..text import counted
-from . import compare, tasks, tolerances
-from .baseline import Baseline, baseline_for, compare_with, may_run_in_reference, recorded
-from .candidate import Candidate
-from .compare import ANY, Tolerance
-from .log import Log
-from .tasks import Pair
+from .baseline import Baselines, promised_bits, with_result
 
 _ADVICE = "find the repair that causes it with --ignore, and report it"
 
 
-def refuse_if_over_limit(candidate: Candidate, log: Log) -> None:
-    """At once, as every further run would take as long."""
+def over_the_limit(candidate: Candidate) -> Iterator[Evidence]:
+    """It is refused at once, as every further run would take as long."""
     runs = candidate.own_runs
     for sample, result in zip(candidate.samples, runs.results):
         if isinstance(result, RunLimit):
             message = f"{runs.runtime.name} does not run it on {sample}: {result}"
-            log.refuse("run-limit", message, "pass smaller --dim or --inputs, or --verify static")
+            yield Evidence(
+                RUNS, Seen.UNFINISHED, message, "run-limit", "pass smaller --dim or --inputs, or --verify static"
+            )
 
 
-def verify(candidate: Candidate, log: Log) -> None:
+def of_the_runs(candidate: Candidate, earlier: Sequence[Evidence]) -> Iterator[Evidence]:
+    """`earlier` is what is known already, and need not be said again."""
     runs = candidate.own_runs
-    _record_runs(candidate, runs, log)
-    if candidate.result is not candidate.original:
-        _against_earlier(candidate, runs, log)
-    _against_expected(candidate, runs, log)
-
-
-def _record_runs(candidate: Candidate, runs: Runs, log: Log) -> None:
     due = [index for index, sample in enumerate(candidate.samples) if sample.must_run]
     ran = [outputs for index in due if (outputs := runs.outputs(index)) is not None]
-    log.has_run |= bool(ran)
-    if ran and runs.runtime.name not in log.targets:
-        log.checks.append(f"runs in {runs.runtime.name} on {counted(len(ran), 'input')}")
-    if ran and not any(map(compare.shows_something, ran)):
-        log.unchecked.append("every output is empty, NaN or infinite on the inputs that were tried; pass --inputs")
-    if log.says_why_nothing_ran:
-        return
-    for index in due if ran else due[:1]:
-        if error := runs.error(index):
-            place = f"on {candidate.samples[index]}" if runs.results else "at all"
-            cause = runs.runtime.complaint(error).cause
-            log.unchecked.append(f"{runs.runtime.name} does not run the result {place}: {cause}")
-
-
-def _against_earlier(candidate: Candidate, runs: Runs, log: Log) -> None:
-    for index, sample in enumerate(candidate.samples):
-        result = runs.error(index) or runs.outputs(index)
-        baseline = None if sample.is_stress else baseline_for(candidate, sample, may_be_result=False)
-        if baseline is None or result is None:
-            continue
-        if isinstance(result, RunError):
-            _stops_where_the_baseline_ran(candidate, baseline, runs, result, log)
-            continue
-        is_informative = any(map(compare.is_informative, baseline.outputs))
-        if sample.is_empty and candidate.is_lowered and not is_informative:
-            continue
-        compared = compare_with(candidate, baseline, runs.runtime, result, _tolerance(candidate, baseline, runs))
-        if compared.wrong_output is not None and _runtimes_disagree(candidate, baseline, result):
-            log.notes.append(f"runtimes differ on what the original gives on {sample}, so that was not compared")
-            continue
-        if compared.wrong_output is not None:
-            log.add(compared)
-            message, summary = wording.of_comparison(compared, sample), f"the result does not match {baseline.title}"
-            log.refuse("mismatch", message, _ADVICE, compared.wrong_output.producer, summary=summary)
-            return
-        if is_informative and not sample.is_empty:
-            log.add(compared)
-    if runs.ran and not log.comparisons and not candidate.outcome.is_requantized:
-        where = f"{runs.runtime.name}, or not where the repairs keep its results"
-        log.notes.append(f"the original does not run in {where}, so it is no baseline")
-
-
-def _runtimes_disagree(candidate: Candidate, baseline: Baseline, result: Sequence[Any]) -> bool:
-    """On the original, as on a mean over nothing. Unless the input is empty, the other must side with the result."""
-    reference, sample = candidate.runtimes.reference, baseline.sample
-    if sample.given or baseline.runtime is reference or not may_run_in_reference(candidate, baseline.version):
-        return False
-    other = candidate.runs(reference, baseline.version, [sample]).outputs(0)
-    tolerance = tolerances.between_runs(candidate.model, same_kernels=False)
-
-    def agrees(outputs: Sequence[Any]) -> bool:
-        return other is not None and compare.first_mismatch(compare.outputs(other, outputs, tolerance)) is None
-
-    return not agrees(baseline.outputs) and (agrees(result) or (sample.is_empty and other is not None))
-
-
-def _tolerance(candidate: Candidate, baseline: Baseline, runs: Runs) -> Tolerance:
-    loses_precision = any(finding.caution for finding in candidate.outcome.repairs)
-    usual = tolerances.between_runs(
-        candidate.model,
-        same_kernels=baseline.runtime is runs.runtime and not candidate.is_lowered,
-        in_float32=candidate.is_lowered or loses_precision,
-    )
-    return tolerances.chosen(candidate.options, tolerances.loosest(usual, runs.runtime, candidate.outcome))
-
-
-def _stops_where_the_baseline_ran(
-    candidate: Candidate, baseline: Baseline, runs: Runs, error: RunError, log: Log
-) -> None:
-    sample, complaint = baseline.sample, runs.runtime.complaint(error)
-    ends_empty = sample.is_edge and any(getattr(output, "size", 1) == 0 for output in baseline.outputs)
-    if (sample.is_empty or ends_empty) and candidate.is_lowered:
-        log.notes.append(f"unlike {baseline.title}, the result stops on an empty input ({sample})")
-    elif baseline.runtime is runs.runtime:
-        message = (
-            f"{runs.runtime.name} does not run the result on {sample}, and ran {baseline.title}: {complaint.cause}"
+    if ran:
+        is_a_target = runs.runtime.name in candidate.options.runtime_targets
+        yield Evidence(
+            RUNS, Seen.RAN, "" if is_a_target else f"runs in {runs.runtime.name} on {counted(len(ran), 'input')}"
         )
-        node = candidate.node_named(complaint.node)
-        log.refuse("mismatch", message, _ADVICE, node, summary="the result stops where the original ran")
+    if ran and not any(map(shows_something, (runs.outputs(index) for index in range(len(candidate.samples))))):
+        text = "every output is empty, NaN or infinite on the inputs that were tried; pass --inputs"
+        yield Evidence(RUNS, Seen.SHOWS_NOTHING, text, place=place_of(candidate.outputs[0].producer))
+    if any(each.seen in (Seen.NOT_RUN, Seen.CUSTOM_OPERATOR) for each in earlier):
+        return
+    for index in [index for index in due if runs.error(index)][:1]:
+        where = f"on {candidate.samples[index]}" if runs.results else "at all"
+        cause = runs.runtime.complaint(error).cause if (error := runs.error(index)) else ""
+        yield Evidence(
+            RUNS, Seen.REMARK if ran else Seen.NOT_RUN, f"{runs.runtime.name} does not run the result {where}: {cause}"
+        )
 
 
-def _against_expected(candidate: Candidate, runs: Runs, log: Log) -> None:
-    subject, baseline, pairs = f"the result in {runs.runtime.name}", "the expected outputs", []
-    summary = "the result does not match the expected outputs"
+def against_the_original(candidate: Candidate, earlier: Sequence[Evidence]) -> Iterator[Evidence]:
+    if candidate.result is candidate.original:
+        return
+    runs, baselines, pairs = candidate.own_runs, Baselines(candidate, may_be_result=False), []
     for index, sample in enumerate(candidate.samples):
-        if sample.expected is None:
+        result, pair = runs.error(index) or runs.outputs(index), baselines.pair(sample)
+        if pair is None or result is None or pair.baseline is None:
             continue
-        got = runs.outputs(index)
-        if got is None:
-            advice = "make the model run here, or leave --expect out"
-            log.refuse("mismatch", "the expected outputs could not be compared, as the model did not run", advice)
+        is_empty = sample.edge is Edge.EMPTY and not any(map(is_informative, pair.wanted))
+        is_stopped = runs.error(index) is not None
+        if (is_stopped and pair.baseline.runtime is runs.runtime) or not (
+            is_stopped or (is_empty and candidate.is_lowered)
+        ):
+            pairs.append(with_result(pair, result, runs.runtime))
+    if not pairs:
+        was_compared = any(each.claim == MATCHES_ORIGINAL and each.detail for each in earlier)
+        if runs.ran and not candidate.outcome.is_requantized and not was_compared:
+            where = f"{runs.runtime.name}, or not where the repairs keep its results"
+            yield Evidence(
+                MATCHES_ORIGINAL, Seen.NOT_COMPARED, f"the original does not run in {where}, so it is no baseline"
+            )
+        return
+    match = Match(_own_terms(candidate, runs, pairs), pairs)
+    yield from match.evidence()
+    yield from refusal(match, _ADVICE)
+
+
+def _own_terms(candidate: Candidate, runs: Runs, pairs: Sequence[Pair]) -> Terms:
+    is_other = candidate.is_lowered or any(
+        pair.baseline and pair.baseline.runtime is not runs.runtime for pair in pairs
+    )
+    standard = Standard(
+        Distance.OTHER_KERNELS if is_other else Distance.SAME_KERNELS,
+        in_float32=candidate.is_lowered or any(finding.caution for finding in candidate.outcome.repairs),
+        exact_type=not banned_types(candidate.options),
+        stated=candidate.options.tolerance,
+    )
+    subject = Side.of(candidate, runs.runtime, candidate.result)
+    return Terms(candidate, MATCHES_ORIGINAL, subject, standard, promised_bits(candidate, runs.runtime), by_task=False)
+
+
+def against_the_expected(candidate: Candidate) -> Iterator[Evidence]:
+    samples = [sample for sample in candidate.samples if sample.expected is not None]
+    wanted = [[(sample.expected or {}).get(value.name, ANY) for value in candidate.outputs] for sample in samples]
+    pairs = [Pair(sample, (), each, title="the expected outputs") for sample, each in zip(samples, wanted)]
+    for match in against_a_source(candidate, MATCHES_EXPECTED, pairs) if pairs else ():
+        yield from match.evidence()
+        yield from refusal(match, "check the given arrays, or set --tolerance")
+
+
+def against_a_source(
+    candidate: Candidate,
+    claim: Claim,
+    pairs: Sequence[Pair],
+    lineages: Lineages | None = None,
+    held_out: Mapping[Sample, Sequence[int]] | None = None,
+) -> Iterator[Match]:
+    """Against what the model was made from. A metric must also hold with the optimizer on, as users run it, and a
+    second match follows where it does not.
+
+    `lineages` are the source's. After a search, only the rows in `held_out` are measured.
+    """
+    runtime, options = candidate.own_runs.runtime, candidate.options
+    standard = Standard(Distance.SOURCE, exact_type=False, stated=options.tolerance)
+    has_optimizer = runtime is candidate.runtimes.baseline
+    for optimize in (False, True) if options.metrics and has_optimizer else (False,):
+        due = tasks.to_measure(pairs) if optimize else pairs
+        runs = candidate.runs(runtime, samples=[pair.sample for pair in due], optimize=optimize)
+        results = (runs.error(index) or runs.outputs(index) for index in range(len(due)))
+        ran = [with_result(pair, result, runtime) for pair, result in zip(due, results) if result is not None]
+        rows = held_out or {}
+        unseen = [dataclasses.replace(pair, rows=rows[pair.sample]) for pair in ran if pair.sample in rows]
+        subject = Side.of(candidate, runtime, candidate.result, optimize=optimize)
+        terms = Terms(
+            candidate, claim, subject, standard, promised_bits(candidate, runtime), other_lineages=lineages or {}
+        )
+        match = Match(terms, ran, unseen or None)
+        if not optimize or match.wrong is not None:
+            yield match
+        if match.wrong is not None:
             return
-        tolerance = tolerances.chosen(candidate.options, tolerances.against_source(candidate.model))
-        wanted = [sample.expected.get(value.name, ANY) for value in candidate.outputs]
-        pairs.append(Pair(sample, got, wanted))
-        compared = recorded(candidate, subject, baseline, sample, tasks.differences(candidate, pairs[-1], tolerance))
-        log.add(compared)
-        if compared.wrong_output is not None:
-            message, advice = wording.of_comparison(compared, sample), "check the given arrays, or set --tolerance"
-            log.refuse("mismatch", message, advice, compared.wrong_output.producer, summary=summary)
-    for missed in log.add_measurements(tasks.measured(candidate, subject, baseline, pairs)):
-        message = f"{missed.output!r} {wording.of_missed_bound(missed)}"
-        log.refuse("mismatch", message, "check the given arrays, or pass the float model as --against", summary=summary)
+
+
+def refusal(match: Match, advice: str) -> Iterator[Evidence]:
+    terms, wrong = match.terms, match.wrong
+    if wrong is None:
+        return
+    candidate, runtime = terms.candidate, terms.subject.runtime
+    if wrong.error is not None:
+        complaint = runtime.complaint(wrong.error)
+        message = (
+            f"{runtime.name} does not run the result on {wrong.sample}, unlike {wrong.baseline}: {complaint.cause}"
+        )
+        node, summary = candidate.node_named(complaint.node), f"the result stops, unlike {wrong.baseline}"
+    else:
+        assert wrong.mismatch is not None
+        message = wording.of_difference(terms.title, wrong.baseline, wrong.sample, wrong.output, wrong.mismatch)
+        message += f"; {wording.CHAOTIC}" if wrong.seen is Seen.NO_EVIDENCE else ""
+        node = next(
+            (value.producer for value in candidate.model.main.definitions() if value.name == wrong.output), None
+        )
+        summary = f"the result does not match {wrong.baseline}"
+    advice = match.mask_advice or "; ".join(filter(None, [advice, wording.narrower_advice(wrong.sample)]))
+    yield Evidence(terms.claim, wrong.seen, message, "mismatch", advice, place_of(node), summary)

@@ -2,220 +2,148 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..errors import UsageError
-from ..inference.operators import Trait, any_has_trait
-from ..options import Options
-from ..rewriter.mend import Outcome
-from ..sizes import algebra, expressions, samples
-from ..sizes.algebra import Expr
-from ..sizes.conditions import Condition
-from ..text import unknown_name
-from . import compare, inputs, pixels
-from .candidate import Candidate
-from .inputs import NoInput, Sample
-from .log import Log
-from .side_by_side import run_ahead
+from ..graph import dtypes
+from ..judge import reach
+from ..judge.claims import RUNS
+from ..judge.elements import shows_something
+from ..judge.evidence import Evidence, Seen
+from ..judge.inputs import signals
+from ..judge.inputs.ports import NoInput
+from ..judge.inputs.whole import LARGE_INPUT, ModelInputs
+from ..running.candidate import Candidate
+from ..running.samples import Edge, Sample
+from ..running.side_by_side import run_ahead
+from ..runtimes.worker import RunLimit
 
-_OTHER_SIZES = (8, 32, 64, 224)
-_ORDERED_SIZES = 7
-_SMALL_SIZE = 16
 _SMALL_MODEL = 1 << 26
-_LARGE_INPUT = 1 << 24
+_BRANCHES_RETRIED = 4
+_ROUNDED = 1.001
+# An unusual number may ask for a size or a loop without end. The model is then taken to fail on it.
+_SECONDS_FOR_ANY_RUN, _TIMES_THE_USUAL_RUN = 5.0, 20
 
 
-class SizeChooser:
-    def __init__(self, outcome: Outcome, options: Options) -> None:
-        self.symbols = list(outcome.symbols.inputs)
-        named = {algebra.text(symbol): symbol for symbol in self.symbols}
-        dims = {name: size for name, size in options.usual_dims.items() if name in named} | dict(options.dims)
-        self.fixed: samples.Sizes = {}
-        self._solution = outcome.solution
-        self.conditions = [*outcome.conditions, *_told_by_names(outcome)]
-        self.is_bound = bool(dims)
-        for name, size in dims.items():
-            if name not in named:
-                raise UsageError(
-                    f"{unknown_name('dimension', name, named)} (the inputs have {', '.join(named) or 'none'})"
-                )
-            meant = size if isinstance(size, int) else expressions.parse(size, named)
-            if meant is None:
-                raise UsageError(f"the size {size!r} of {name!r} is no whole number, and no sum of {', '.join(named)}")
-            if isinstance(meant, int):
-                self.fixed[named[name]] = meant
-            else:
-                self.conditions.append(Condition("==", named[name], meant))
-
-    def is_free(self, symbol: Expr) -> bool:
-        return symbol not in self._solution.multiples
-
-    def near(self, wishes: samples.Sizes, also: Sequence[Condition] = ()) -> samples.Sizes | None:
-        solved = self._solution.near(wishes | self.fixed)
-        if (
-            all(condition.met_by(solved) for condition in (*self.conditions, *also))
-            and self.fixed.items() <= solved.items()
-        ):
-            return solved
-        wishes = solved
-        # A size that is a sum of others is chosen after them.
-        sums = {condition.left for condition in self.conditions if condition.relation == "==" and not condition.certain}
-        wishes = dict(sorted(wishes.items(), key=lambda wish: wish[0] in sums))
-        found = samples.choose(wishes, [*self.conditions, *also], self.fixed)
-        return found and {symbol: found[symbol] for symbol in self.symbols}
-
-
-def _told_by_names(outcome: Outcome) -> Iterator[Condition]:
-    """A dimension called `past + seq`, or `total` beside a past, is tried at that sum first."""
-    named = outcome.symbols.named
-    pasts = [symbol for name, symbol in named.items() if name.isidentifier() and "past" in name]
-    news = [s for name, s in named.items() if name.isidentifier() and re.match(r"(decoder_)?(seq|new)", name)]
-    for name, symbol in named.items():
-        meant = outcome.symbols.parsed(name)
-        if len(pasts) == len(news) == 1 and ("total" in name or meant == pasts[0] + 1):
-            meant = pasts[0] + news[0]
-        if meant is not None and meant != symbol:
-            yield Condition("==", symbol, meant, certain=False)
-
-
-def choose(candidate: Candidate, given: Sequence[Sample], log: Log) -> Candidate:
-    """Give the candidate its samples: the user's, and generated ones on which the model shows something."""
-    chooser, may_run = SizeChooser(candidate.outcome, candidate.options), candidate.options.verify == "run"
+def choose(candidate: Candidate, given: Sequence[Sample], *, has_reference: bool) -> tuple[Candidate, list[Evidence]]:
+    """The candidate with its samples: the user's, and generated ones on which the model shows something."""
+    inputs, may_run = ModelInputs(candidate.outcome, candidate.options, given), candidate.options.verify == "run"
+    evidence = list(_against_the_ranges(candidate, inputs, given))
     try:
-        made = _usual(candidate.outcome, chooser)
+        made = inputs.usual()
     except NoInput as reason:
         made = []
         if may_run and not given:
-            log.not_run(f"no usable input could be generated: {reason}; pass --inputs")
-    if may_run and (with_pixels := pixels.suited(candidate, made)):
-        made = with_pixels
-        if not given:
-            log.notes.append(pixels.CAVEAT)
-    candidate = candidate.with_samples([*given, *made, *_extra(candidate, made)])
+            evidence.append(
+                Evidence(RUNS, Seen.NOT_RUN, f"no usable input could be generated: {reason}; pass --inputs")
+            )
+    candidate = candidate.with_samples([*given, *made])
     if not may_run:
-        return candidate
+        return (candidate.with_samples([*made, *inputs.at_edges(made[0])]) if made else candidate), evidence
     run_ahead(candidate)
     runs = candidate.own_runs
-    useful = [
-        sample
-        for index, sample in enumerate(candidate.samples)
-        if not sample.is_stress and compare.shows_something(runs.outputs(index))
-    ]
-    is_enough = len(useful) >= min(2, len(made)) or bool(given and useful)
-    if is_enough or runs.load_error or runs.is_over_limit:
-        return candidate
-    return _with_better_samples(candidate, useful, _others(candidate.outcome, chooser, made[0].sizes))
+    if not candidate.samples or runs.is_over_limit:
+        return candidate, evidence
+    useful = _useful(candidate)
+    if made and not runs.load_error and len(useful) < min(2, len(made)) and not (given and useful):
+        candidate = _with_better_samples(candidate, useful, inputs.fallbacks(made[0]))
+    return _with_unusual_samples(candidate, inputs, has_reference=has_reference), evidence
 
 
-def usual(outcome: Outcome, options: Options) -> list[Sample]:
-    """Generated inputs, without any run. Raises NoInput."""
-    return _usual(outcome, SizeChooser(outcome, options))
+def _against_the_ranges(candidate: Candidate, inputs: ModelInputs, given: Sequence[Sample]) -> Iterator[Evidence]:
+    """Where a `--range` cannot be the whole truth."""
+    for port in (port for port in inputs.ports if port.name in candidate.options.ranges):
+        low, high = candidate.options.ranges[port.name]
+        spans = [reach.span(sample, port.name) for sample in given]
+        if any(span.low < min(low, 0) * _ROUNDED or span.high > max(high, 0) * _ROUNDED for span in spans):
+            yield Evidence(RUNS, Seen.REMARK, f"the given {port.name!r} lies outside its range of {low:g} to {high:g}")
+        has_fixed_tables = all(isinstance(rows, int) for role, _ in port.uses.tables for rows in role.bounds)
+        span = port.span({}) if port.is_integer and has_fixed_tables else None
+        if span and (span.low > low or span.high < high):
+            text = f"of its range, {port.name!r} takes only {span.low:g} to {span.high:g}"
+            yield Evidence(RUNS, Seen.REMARK, text)
+
+
+def _useful(candidate: Candidate) -> list[Sample]:
+    runs = candidate.own_runs
+    return [sample for index, sample in enumerate(candidate.samples) if shows_something(runs.outputs(index))]
 
 
 def _with_better_samples(candidate: Candidate, useful: Sequence[Sample], others: Iterable[Sample]) -> Candidate:
     runs, covered = candidate.own_runs, [sample.sizes for sample in useful if sample.sizes]
     others = [sample for sample in others if sample.sizes not in covered]
     tried = candidate.run_feeds(runs.runtime, candidate.result, [sample.feeds for sample in others])
-    better = [sample for index, sample in enumerate(others) if compare.shows_something(tried.outputs(index))]
+    better = [sample for index, sample in enumerate(others) if shows_something(tried.outputs(index))]
     if not better and not runs.ran:
         better = [sample for index, sample in enumerate(others) if tried.outputs(index) is not None]
-    if not better:
-        return candidate
     distinct: dict[object, Sample] = {}
     for sample in better:
         distinct.setdefault(tuple(sample.sizes.items()) or sample, sample)
-    kept = [sample for sample in candidate.samples if sample.given or sample in useful]
-    # One that fails stays, to show that the model works at some sizes only.
-    failed = [sample for index, sample in enumerate(candidate.samples) if useful and runs.outputs(index) is None]
-    candidate = candidate.with_samples(list(dict.fromkeys([*kept, *list(distinct.values())[:2], *failed[:1]])))
+    # Those that fail stay: a baseline may take them, and they show that the model works at some sizes only.
+    first = [*(sample for sample in candidate.samples if sample.given), *useful, *list(distinct.values())[:2]]
+    candidate = candidate.with_samples(list(dict.fromkeys([*first, *candidate.samples])))
     run_ahead(candidate)
     return candidate
 
 
-def _usual(outcome: Outcome, chooser: SizeChooser) -> list[Sample]:
-    symbols = chooser.symbols
-    chosen = [chooser.near(samples.spread(symbols, 2)), chooser.near(samples.spread(symbols[::-1], 5))]
-    if len(symbols) > 1:
-        chosen += _in_other_orders(chooser, [sizes for sizes in chosen if sizes])
-    if outcome.same_results_if:
-        chosen.append(chooser.near(samples.spread(symbols, 2), outcome.same_results_if))
-    smallest = chooser.near(dict.fromkeys(symbols, 1))
-    found = [sizes for index, sizes in enumerate(chosen) if sizes is not None and sizes not in chosen[:index]]
-    found = found or ([] if smallest is None else [smallest])
-    if not found:
-        images = (chooser.near(wish) for wish in _image_sizes(outcome, chooser))
-        found = list({str(sizes): sizes for sizes in images if sizes}.values())[:2]
-    if not found:
-        unmet = f"no sizes were found that meet {', '.join(c.brief for c in chooser.conditions[:5])}"
-        raise UsageError(f"with the given dimensions, {unmet}") if chooser.is_bound else NoInput(unmet)
-    made = [inputs.generate(outcome, found[0], 0)]
-    # Other values at the same sizes are not worth the memory of a large input.
-    others = found[1:] or found * (made[0].input_bytes <= _LARGE_INPUT)
-    made += [inputs.generate(outcome, sizes, seed) for seed, sizes in enumerate(others, 1)]
-    if smallest is not None and smallest not in found:
-        made.append(inputs.generate(outcome, smallest, len(made), is_edge=True))
-    return made
+def _with_unusual_samples(candidate: Candidate, inputs: ModelInputs, *, has_reference: bool) -> Candidate:
+    runs = candidate.own_runs
+    ran = [sample for index, sample in enumerate(candidate.samples) if runs.outputs(index) is not None]
+    usable = [sample for sample in (*_useful(candidate), *ran, *candidate.samples) if sample.is_usual]
+    base = next((sample for sample in usable if not sample.given and sample in (ran or usable)), usable[0])
+    unusual = list(_unusual(candidate, inputs, base, has_reference=has_reference))
+    if not unusual or runs.load_error:
+        return candidate.with_samples([*candidate.samples, *unusual])
+    seconds = candidate.executor.seconds(runs.runtime, candidate.result).get(base, 0.0)
+    limit = _SECONDS_FOR_ANY_RUN + _TIMES_THE_USUAL_RUN * seconds
+    kept = _within_the_limit(candidate, unusual, limit)
+    return candidate.with_samples([*candidate.samples, *kept, *_at_other_sizes(candidate, inputs, kept, limit)])
 
 
-def _in_other_orders(chooser: SizeChooser, chosen: Sequence[samples.Sizes]) -> list[samples.Sizes | None]:
-    """A runtime may take fewer edges than nodes, and not more. Of two free sizes, each should be the larger once."""
-    free = [symbol for symbol in chooser.symbols if symbol not in chooser.fixed and chooser.is_free(symbol)]
-    for one, other in itertools.permutations(free[:_ORDERED_SIZES], 2):
-        if chosen and all(sizes[one] <= sizes[other] <= _SMALL_SIZE for sizes in chosen):
-            return [chooser.near(chosen[0] | {one: chosen[0][other] + 1})]
-    return []
-
-
-def _extra(candidate: Candidate, made: Sequence[Sample]) -> Iterator[Sample]:
-    """Unusual values for a target that may miscompute them, and empty inputs for a model that may change."""
-    outcome, runtimes = candidate.outcome, candidate.runtimes
-    if not made or candidate.executor.stored.size > _SMALL_MODEL or made[0].input_bytes > _LARGE_INPUT:
+def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_reference: bool) -> Iterator[Sample]:
+    """They are worth their runs only where something is compared."""
+    options, outcome = candidate.options, candidate.outcome
+    others = [
+        name for name in options.runtime_targets if candidate.runtimes.of(name) is not candidate.runtimes.baseline
+    ]
+    is_half = any(value.fact.dtype == dtypes.FLOAT16 for node in outcome.model.nodes() for value in node.outputs)
+    is_small = candidate.executor.stored.size <= _SMALL_MODEL and base.input_bytes <= LARGE_INPUT
+    has_demands = options.opset or options.without or options.only_operators is not None or options.max_rank
+    # Each rewrite is tried alone on such numbers, which is enough where a run of the whole is dear.
+    is_rewritten = is_small and bool(outcome.repairs or has_demands)
+    if not (others or has_reference or is_half or is_rewritten or (options.metrics and options.has_named_targets)):
         return
-    has_other_target = any(runtimes.of(name) is not runtimes.baseline for name in candidate.options.runtime_targets)
-    if has_other_target:
-        fills: list[inputs.Fill] = ["large", "ties"]
-        fills += ["missing"] if any_has_trait(outcome.model.operators, Trait.READS_NAN) else []
-        for seed, fill in enumerate(fills, 10):
-            yield inputs.generate(outcome, made[1].sizes, seed, fill, is_stress=True)
-    if has_other_target or outcome.repairs:
-        yield from _empty(candidate, made[1].sizes)
+    yield from inputs.switched(base)
+    in_float16 = [candidate.runtimes.of(name).target.computes_in_float16 for name in others]
+    yield from inputs.varied(base, is_thorough=is_small, is_for_a_device=bool(others) and all(in_float16))
+    yield from signals.for_doubles(base, inputs.ports)
+    if is_half or any(in_float16):
+        yield from signals.for_float16(base, inputs.ports)
+    known = [sample.sizes for sample in candidate.samples]
+    for sample in inputs.at_edges(base):
+        if sample.sizes not in known and (is_small or sample.edge is Edge.EMPTY_CACHE):
+            yield sample
 
 
-def _empty(candidate: Candidate, sizes: samples.Sizes) -> Iterator[Sample]:
-    outcome = candidate.outcome
-    if any_has_trait(outcome.model.operators, Trait.UNDEFINED_WHEN_EMPTY):
-        return
-    # An empty cache is the first step of every decoder, and the sizes that follow from it change too.
-    summed = {
-        part for size in outcome.solution.multiples.values() for part in algebra.symbols_in(size) if part in sizes
-    }
-    for symbol in dict.fromkeys([*list(sizes)[:2], *(symbol for symbol in sizes if symbol in summed)]):
-        empty = outcome.solution.near(sizes | {symbol: 0}) if symbol in summed else sizes | {symbol: 0}
-        if str(symbol) not in candidate.options.dims and all(c.met_by(empty) for c in outcome.conditions if c.certain):
-            yield inputs.generate(outcome, empty, 0, is_edge=True)
+def _within_the_limit(candidate: Candidate, samples: Sequence[Sample], seconds: float) -> list[Sample]:
+    kept, pending = list[Sample](), list(samples)
+    while pending:
+        results = candidate.runs(candidate.own_runs.runtime, samples=pending, seconds=seconds).results
+        kept += [sample for sample, result in zip(pending, results) if not isinstance(result, RunLimit)]
+        pending = pending[len(results) :] if results else []
+    return kept
 
 
-def _batches(outcome: Outcome) -> set[Expr]:
-    return {value.fact.shape[0] for value in inputs.fed_values(outcome) if value.fact.shape and value.fact.shape[1:]}
-
-
-def _image_sizes(outcome: Outcome, chooser: SizeChooser) -> list[samples.Sizes]:
-    batches = _batches(outcome)
-    return [{s: 1 + (size < 64) if s in batches else size for s in chooser.symbols} for size in _OTHER_SIZES]
-
-
-def _others(outcome: Outcome, chooser: SizeChooser, first: samples.Sizes) -> Iterator[Sample]:
-    """For a model whose needs inference does not see: plainer values, equal sizes, and the sizes of images."""
-    batches = _batches(outcome)
-    wishes = [dict.fromkeys(chooser.symbols, size) for size in (2, 3, 4)]
-    wishes += _image_sizes(outcome, chooser)
-    wishes += [{s: 0 if "past" in str(s) else 1 if s in batches else size for s in chooser.symbols} for size in (1, 4)]
-    sizes = list({str(found): found for wish in wishes if (found := chooser.near(wish))}.values())
-    tries: list[tuple[samples.Sizes, inputs.Fill]] = [(first, fill) for fill in ("ones", "zeros", "large")]
-    tries += [(found, fill) for fill in ("usual", "ones") for found in sizes]
-    for seed, (found, fill) in enumerate(tries):
-        with contextlib.suppress(NoInput):
-            yield inputs.generate(outcome, found, seed, fill)
+def _at_other_sizes(
+    candidate: Candidate, inputs: ModelInputs, samples: Sequence[Sample], seconds: float
+) -> list[Sample]:
+    """A branch may need sizes of its own, as a sample rate needs its length of a chunk."""
+    runtime, found = candidate.own_runs.runtime, []
+    switched = [sample for sample in samples if sample.switches and sample.sizes]
+    runs = candidate.runs(runtime, samples=switched)
+    stopped = [sample for index, sample in enumerate(switched) if runs.outputs(index) is None]
+    others = list(inputs.at_other_sizes()) if stopped else []
+    for sample in stopped[:_BRANCHES_RETRIED]:
+        tries = _within_the_limit(candidate, [inputs.set_to(other, dict(sample.switches)) for other in others], seconds)
+        runs = candidate.runs(runtime, samples=tries)
+        found += [each for index, each in enumerate(tries) if runs.outputs(index) is not None][:1]
+    return found

@@ -4,38 +4,46 @@ from __future__ import annotations
 
 import re
 import weakref
+from collections.abc import Iterator
 
 import onnx
 
 from ..files.protos import bodies, point_outside, tensors
 from ..graph import schemas
 from ..graph.view import Node
+from ..judge.claims import IS_VALID
+from ..judge.evidence import Evidence, Seen, place_of
+from ..running.candidate import Candidate
+from ..running.executor import Version
 from ..text import one_line
-from .candidate import Candidate
-from .executor import Version
-from .log import Log
 
 _OWN_DOMAIN = "runtime.defined"
 _checker_errors: weakref.WeakKeyDictionary[Version, str | None] = weakref.WeakKeyDictionary()
 
 
-def verify(candidate: Candidate, log: Log) -> None:
-    outcome = candidate.outcome
-    # These remain only where the rules for them were turned off.
-    advice = "turn the rule for it back on, or correct the model"
-    for node in outcome.faulty:
-        if node.fault:
-            log.refuse("broken-node", f"node {node.label!r} is still broken: {node.fault.message}", advice, node)
-    for _, port, _ in () if log.failures else outcome.context.claims.corrections():
-        message = f"the declaration of {port.value.name!r} is false: it is {port.value.fact}"
-        log.refuse("stale-annotation", message, advice, port.value.producer)
-    if not log.failures:
-        log.checks.append("our own inference")
+def verify(candidate: Candidate) -> list[Evidence]:
+    faults = list(_own_faults(candidate))
+    found = faults or [Evidence(IS_VALID, Seen.RECORDED, "our own inference")]
     if error := checker_error(candidate.result):
-        advice, blamed = "no rule mends this; correct it where the model was exported", _blamed(candidate, error)
-        log.refuse("onnx-check", f"the ONNX check fails: {error}", advice, blamed, summary="the ONNX check fails")
-    else:
-        log.checks.append("the full ONNX check")
+        advice, place = (
+            "no rule mends this; correct it where the model was exported",
+            place_of(_blamed(candidate, error)),
+        )
+        message = f"the ONNX check fails: {error}"
+        return [*found, Evidence(IS_VALID, Seen.FAULT, message, "onnx-check", advice, place, "the ONNX check fails")]
+    return [*found, Evidence(IS_VALID, Seen.RECORDED if faults else Seen.HOLDS, "the full ONNX check")]
+
+
+def _own_faults(candidate: Candidate) -> Iterator[Evidence]:
+    """These remain only where the rules for them were turned off."""
+    outcome, advice = candidate.outcome, "turn the rule for it back on, or correct the model"
+    broken = [(node, node.fault) for node in outcome.faulty if node.fault]
+    for node, fault in broken:
+        message = f"node {node.label!r} is still broken: {fault.message}"
+        yield Evidence(IS_VALID, Seen.FAULT, message, "broken-node", advice, node.place)
+    for _, port, _ in () if broken else outcome.context.claims.corrections():
+        message = f"the declaration of {port.value.name!r} is false: it is {port.value.fact}"
+        yield Evidence(IS_VALID, Seen.FAULT, message, "stale-annotation", advice, place_of(port.value.producer))
 
 
 def _blamed(candidate: Candidate, error: str) -> Node | None:

@@ -17,15 +17,19 @@ from fixer.plugin import (
     Node,
     Phase,
     Value,
+    convert,
     dtypes,
     known,
     lowering,
     node_proto,
     require,
+    schemas,
     step_down,
+    to_type,
 )
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_HINTS = {"broadcast", "consumed_inputs"}
 _FOLDED_ELEMENTS = 1 << 22
 
 
@@ -44,6 +48,8 @@ def known_value(op: Builder, node: Node) -> list[Value]:
 def computed_constant(op: Builder, node: Node) -> list[Value]:
     """A standard operator that depends on constants alone is computed once, by ONNX's reference implementation.
 
+    An old version of an operator is left alone if its meaning has changed since, unless the reference has it too.
+
     example: (float[2,4] w) => (y) { h = Neg(w) y = Sin(h) }
     """
     from onnx.reference import ReferenceEvaluator
@@ -55,13 +61,52 @@ def computed_constant(op: Builder, node: Node) -> list[Value]:
     arrays: dict[Value, Array] = {}
     for each in _steps(node):
         feeds = {value.name: arrays[value] if value in arrays else op.array(value) for value in each.inputs if value}
-        proto = node_proto(each, [value.name for value in each.inputs])
+        graph, opset = _graph_of(each), _opset_in_reference(each)
         try:
-            found: Any = ReferenceEvaluator(proto, opsets={each.domain: each.opset}).run(None, feeds)
+            found: Any = ReferenceEvaluator(graph, opsets={each.domain: opset}).run(None, feeds)
         except Exception:  # It raises anything for what it lacks.
             found = None
-        arrays |= zip(each.outputs, known(found, "its result"))
+        arrays |= zip(filter(None, each.outputs), known(found, "its result"))
     return [op.constant(arrays[value], op.dtype(value)) for value in node.outputs if value in arrays]
+
+
+def _graph_of(node: Node) -> onnx.GraphProto:
+    """Given a bare node, `onnx.reference` ignores the opset and computes the newest version."""
+    proto = node_proto(node, [value.name for value in node.inputs])
+    inputs = [
+        onnx.helper.make_value_info(value.name, to_type(value.fact, lambda _: None))
+        for value in dict.fromkeys(node.inputs)
+        if value
+    ]
+    outputs = [onnx.ValueInfoProto(name=name) for name, value in zip(proto.output, node.outputs) if value]
+    return onnx.helper.make_graph([proto], "folded", inputs, outputs)
+
+
+def _opset_in_reference(node: Node) -> int:
+    """An opset at which `onnx.reference` computes what the node means. Most operators it has only in the newest."""
+    newest = schemas.history(node.op, node.domain)[-1:]
+    if not newest or node.opset >= newest[0].since:
+        return node.opset
+    own = _version_in_reference(node)
+    if own is not None and not convert.changes_meaning(node, own, node.opset):
+        return node.opset
+    opset = newest[0].since
+    # An attribute that has gone, as the `axis` of old broadcasting, would be ignored.
+    keeps_attributes = node.attrs.keys() - _HINTS <= newest[0].attributes.keys()
+    is_changed = convert.node_obstacle(node, opset) or convert.changes_meaning(node, node.opset, opset)
+    require(keeps_attributes and not is_changed, f"onnx.reference lacks {node.op} as opset {node.opset} has it")
+    return opset
+
+
+def _version_in_reference(node: Node) -> int | None:
+    """The version that its class is named after, as in `Clip_6`."""
+    from onnx.reference.ops import load_op
+
+    try:
+        suffix = load_op(node.domain, node.op, node.opset).__name__.removeprefix(f"{node.op}_")
+    except Exception:  # It raises anything for what it lacks.
+        return None
+    return int(suffix) if suffix.isdigit() else None
 
 
 def _steps(last: Node) -> list[Node]:

@@ -174,7 +174,8 @@ def group_query_attention(op: Builder, node: Node) -> list[Value]:
         scores = op.Mul(op.Tanh(op.Div(scores, cap)), cap)
     scores = op.Add(scores, bias) if (bias := node.input(10)) else scores
     ahead = op.Sub(op.arange(op.size(key, 2)), op.unsqueeze(indices, [1, 3]))
-    is_hidden = op.Greater(ahead, 0)
+    is_padding = op.GreaterOrEqual(op.arange(op.size(key, 2)), op.unsqueeze(ends, [2, 3]))
+    is_hidden = op.Or(op.Greater(ahead, 0), is_padding)
     if (window := node.attr("local_window_size", -1)) > 0:
         is_hidden = op.Or(is_hidden, op.Less(ahead, 1 - window))
     weights = op.Softmax(op.Where(is_hidden, _lowest(op, scores), scores), axis=-1)

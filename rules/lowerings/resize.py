@@ -168,6 +168,9 @@ def resize_by_gathers(op: Builder, node: Node) -> Value:
     x, axes, roi = node.inputs[0], _axes(op, node), _operand(node, "roi")
     rank, is_cropping = op.rank(x), node.attr("coordinate_transformation_mode") == "tf_crop_and_resize"
     require(op.dtype(x) in dtypes.FLOATS or node.attr("mode") == "nearest")
+    if op.shape(x) == op.shape(node.outputs[0]) and not is_cropping:
+        # onnxruntime copies a tensor that keeps its shape, whatever the scales.
+        return x
     outside = []
     for axis, scale in _scales(op, node).items():
         crop = op.array(roi).reshape(2, -1)[:, axes.index(axis)] if roi and is_cropping else None
@@ -214,6 +217,7 @@ def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
     require(node.attr("keep_aspect_ratio_policy", "stretch") == "stretch")
     require(op.dtype(x) in dtypes.FLOATS or mode == "nearest")
     scales, sizes, rank = _operand(node, "scales"), _operand(node, "sizes"), op.rank(x)
+    keeps_its_shape = _keeps_its_shape(op, node)
     for place, axis in enumerate(_axes(op, node)):
         given = None if scales is None else float(op.array(scales)[place])
         if given == 1 or (given is None and result[axis] == op.shape(x)[axis]):
@@ -230,6 +234,8 @@ def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
                 else op.cast(op.Mul(size, given), dtypes.INT64)
             )
         sources = _computed_sources(op, node, size, count, given)
+        if keeps_its_shape is not None:
+            sources = op.Where(keeps_its_shape, op.cast(op.arange(count), dtypes.FLOAT), sources)
         last = op.Sub(size, 1)
 
         def taken(indices: Value, data: Value = x, axis: int = axis, last: Value = last) -> Value:
@@ -248,6 +254,16 @@ def resize_of_dynamic_axes(op: Builder, node: Node) -> Value:
             share = along(op, op.cast(op.Sub(sources, below), op.dtype(x)), axis, rank)
             x = op.Add(op.Mul(taken(below), op.Sub(1, share)), op.Mul(taken(op.Add(below, 1)), share))
     return x
+
+
+def _keeps_its_shape(op: Builder, node: Node) -> Value | None:
+    """Whether every axis is too short to grow, so that onnxruntime copies the tensor. None where that never is."""
+    scales = _scales(op, node) if _operand(node, "scales") else {}
+    if not scales or not all(1 < scale < 2 for scale in scales.values()):
+        return None
+    sizes = {axis: op.cast(op.vector([op.size(node.inputs[0], axis)]), dtypes.FLOAT) for axis in scales}
+    stays = (op.Less(op.Mul(sizes[axis], scale), op.Add(sizes[axis], 1)) for axis, scale in scales.items())
+    return functools.reduce(op.And, stays)
 
 
 def _nearest(op: Builder, sources: Value, rounding: str) -> Value:

@@ -79,8 +79,15 @@ def hardmax_formula(op: Builder, node: Node) -> Value:
     """Hardmax compares each place with the ArgMax.
 
     example: (float[n,4] x) => (y) { y = Hardmax(x) }
+    example at opset 11: (float[n,4,3] x) => (y) { y = Hardmax(x) }
     """
     x, axis = node.inputs[0], node.attr("axis")
-    require(node.opset >= 13 or _is_last(node))
+    if node.opset >= 13 or _is_last(node):
+        return _marked_maximum(op, x, axis)
+    rows = op.Flatten(x, axis=axis % op.rank(x))
+    return op.reshape(_marked_maximum(op, rows, 1), op.sizes(x))
+
+
+def _marked_maximum(op: Builder, x: Value, axis: int) -> Value:
     indices = along(op, op.arange(op.size(x, axis)), axis, op.rank(x))
     return op.cast(op.Equal(op.ArgMax(x, axis=axis), indices), op.dtype(x))

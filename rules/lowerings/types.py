@@ -12,8 +12,8 @@ from ..casting import SELECTING, WIDER
 
 # These read the bits of a type, or its range.
 _BOUND_TO_TYPE = ("BitCast", "BitShift", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "CastLike")
-
-
+# A bool here hides an element, and a number is added to it.
+_MASKS = {("Attention", "attn_mask")}
 _MOVING = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Gather", "Expand", "Tile", "Identity")
 
 
@@ -26,6 +26,7 @@ def _computed_in(op: Builder, node: Node, found: int, dtype: int) -> list[Value]
     require(schema and not node.fault and not node.bodies and not node.is_op(*_BOUND_TO_TYPE) and found != dtype)
     assert schema is not None
     indices = [i for i, v in enumerate(node.inputs) if v.fact.dtype == found and dtype in schema.input(i).dtypes]
+    require(found != dtypes.BOOL or all((node.op, schema.input(i).name) not in _MASKS for i in indices))
     require(indices and all(value.fact.kind == "tensor" for value in node.outputs if value))
     inputs = [_converted(op, v, dtype) if i in indices else node.input(i) for i, v in enumerate(node.inputs)]
     results = op.copy(node, inputs)

@@ -1,12 +1,15 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Meaning, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Meaning, Node, Phase, Problem, Repair, Rule, dtypes
+
+from ..resizing import Reading, only_operand, pass_as, signs
 
 
 class ScalesAsRoi(Rule):
     """A Resize has its scales where opset 10 had them, which is the place of `roi` from opset 11 on.
 
-    The operand has one float for each axis, where a `roi` has two.
+    The operand has one float for each axis, where a `roi` has two. Integers are moved too, where the readers
+    or the declarations expect them as factors.
 
         before: y = Resize(x[h, w], float[2] {2, 2}), at opset 20
         after:  y = Resize(x, "", float[2] {2, 2})
@@ -20,16 +23,18 @@ class ScalesAsRoi(Rule):
     cures = ("Either `sizes` or `scales` must be provided",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
-        operand = node.input("roi")
-        if node.opset < 13 or operand is None or any(node.inputs[2:]) or operand.fact.dtype != dtypes.FLOAT:
+        operand = only_operand(node, "roi")
+        if operand is None:
             return None
-        count = len(node.attr("axes", ())) or node.inputs[0].fact.rank
-        if operand.fact.shape != (count,):
+        expected = signs(node, operand, context).readers
+        if operand.fact.dtype in dtypes.INTEGERS:
+            is_meant = expected is Reading.FACTORS
+        else:
+            is_meant = node.opset >= 13 and operand.fact.dtype == dtypes.FLOAT and expected is not Reading.SIZES
+        if not is_meant:
             return None
-
-        def move(edit: Edit) -> None:
-            edit.set_input(node, 2, operand)
-            edit.set_input(node, 1, None)
-
         message = f"its only operand, {operand.name!r}, has one number for each axis, and stands in the place of roi"
-        return Problem(message, Repair("move it to scales", move, meaning=Meaning.WHOLE_MODEL))
+        repair = Repair(
+            "move it to scales", lambda edit: pass_as(edit, node, operand, Reading.FACTORS), meaning=Meaning.WHOLE_MODEL
+        )
+        return Problem(message, repair)

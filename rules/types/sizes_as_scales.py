@@ -1,6 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Meaning, Node, Phase, Problem, Repair, Rule, algebra, dtypes
+from fixer.plugin import Context, Meaning, Node, Phase, Problem, Repair, Rule, dtypes
+
+from ..resizing import Reading, only_operand, pass_as, signs, two_meanings
 
 
 class SizesAsScales(Rule):
@@ -11,35 +13,30 @@ class SizesAsScales(Rule):
         before: y[1, 3, 8, 8] = Resize(x[1, 3, 4, 4], scales = {1, 3, 8, 8})
         after:  y = Resize(x, sizes = {1, 3, 8, 8})
 
-    Safety: safe. The readers and the declarations decide, or else the axis of the channels.
+    Safety: safe. The readers and the declarations decide, or else the batch and the channels, which a Resize
+    keeps. Integers that may mean either are refused, and so are sizes before opset 11, which has none.
     """
 
     name = "sizes-as-scales"
     order = Phase.SPECIFIC
-    operators = ("Resize",)
+    operators = ("Resize", "Upsample")
     faults = ("type",)
     cures = ("ParseData type mismatch for tensor",)
 
     def match(self, node: Node, context: Context) -> Problem | None:
-        given, data = node.input("scales"), node.inputs[0].fact
-        if node.fault is None or given is None or given.fact.dtype not in dtypes.INTEGERS or node.opset < 11:
+        operand = only_operand(node, "scales")
+        if node.fault is None or operand is None or operand.fact.dtype not in dtypes.INTEGERS:
             return None
-        if node.input("sizes") or given.fact.value is None or data.shape is None or given.fact.size != len(data.shape):
+        found = signs(node, operand, context)
+        reading, has_sizes = found.readers or found.numbers, node.op == "Resize" and node.opset >= 11
+        if reading is Reading.FACTORS or (reading is None and not has_sizes):
             return None
-        numbers = given.fact.value.ravel().tolist()
-        if None in numbers:
-            return None
-        as_sizes, as_factors = (
-            context.trial({node.outputs[0]: data.with_shape(shape)})
-            for shape in (numbers, map(algebra.mul, data.shape, numbers))
+        if reading is None:
+            return two_meanings(operand, "scales")
+        if not has_sizes:
+            message = f"{operand.name!r} holds the new sizes, and {node.op} at opset {node.opset} takes only scales"
+            return Problem(message, advice="export it at opset 11 or later, or pass float scales")
+        repair = Repair(
+            "pass them as the sizes", lambda edit: pass_as(edit, node, operand, reading), meaning=Meaning.WHOLE_MODEL
         )
-        keeps_channels = len(numbers) > 2 and numbers[1] == data.shape[1] != 1
-        if as_sizes > as_factors or (as_sizes == as_factors and not keeps_channels):
-            return None
-
-        def move(edit: Edit) -> None:
-            edit.set_input(node, 3, given)
-            edit.cast_input(node, 3, dtypes.INT64)
-            edit.set_input(node, 2, None if node.opset >= 13 else edit.constant([], dtypes.FLOAT))
-
-        return Problem(node.fault.message, Repair("pass them as the sizes", move, meaning=Meaning.WHOLE_MODEL))
+        return Problem(node.fault.message, repair)

@@ -75,7 +75,9 @@ def _fractional_range(call: Call, start: Any, limit: Any, delta: float) -> Fact:
     if not all(isinstance(item, float) for item in (start, limit)):
         return call.unknown(1)
     # Runtimes divide in the operands' type or in double.
-    counts = {max(math.ceil((kind(limit) - kind(start)) / kind(delta)), 0) for kind in (np.float32, np.float64)}
+    with np.errstate(all="ignore"):
+        steps = [(kind(limit) - kind(start)) / kind(delta) for kind in (np.float32, np.float64)]
+    counts = {max(math.ceil(each), 0) for each in steps} if np.isfinite(steps).all() else set()
     return shaped(counts) if len(counts) == 1 else call.unknown(1)
 
 

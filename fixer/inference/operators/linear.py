@@ -92,6 +92,13 @@ def attention(call: Call) -> list[Fact]:
     query, key, value = by_head(0, "q_num_heads"), by_head(1, "kv_num_heads"), by_head(2, "kv_num_heads")
     batch, heads, length, _ = query
     total = algebra.add(key[2], call.ranked(4, 4, 4)[2] if call.given(4) else 0)
+    if (mask := call.given(3)) and mask.shape:
+        call.broadcast(mask.shape[:-1], (batch, heads, length))
+        # From opset 24 on a mask may be shorter than the keys.
+        if call.node.opset < 24:
+            call.broadcast(mask.shape[-1:], (total,))
+        elif mask.shape[-1] != 1:
+            call.need(total, ">=", mask.shape[-1], "the keys must be as many as the mask covers")
     merged = call.fact(0).rank == 3
     return [
         shaped((batch, length, algebra.mul(heads, value[3])) if merged else (batch, heads, length, value[3])),

@@ -10,8 +10,8 @@ from onnx import NodeProto
 
 from ...graph.dtypes import Array
 from ...graph.view import Node, Value
-from ...verify.inputs import Sample
-from .draft import DEQUANTIZE, QUANTIZE, Draft, operand
+from ...running.samples import Sample
+from .draft import DEQUANTIZE, QUANTIZE, MixDraft, operand
 from .kernels import DYNAMIC, has_8_bits
 from .originals import Observed, Originals
 from .sites import Cure, Site, flow, made_real
@@ -48,7 +48,7 @@ class _Grid:
         return float(np.square(rounded - seen.elements) @ seen.counts)
 
 
-def find(draft: Draft, originals: Originals, samples: Sequence[Sample]) -> Iterator[Site]:
+def find(draft: MixDraft, originals: Originals, samples: Sequence[Sample]) -> Iterator[Site]:
     """Quantizers that share their scale, as on both sides of a MaxPool, are one site."""
     groups: dict[tuple[str, ...], list[NodeProto]] = {}
     for node in draft.nodes:
@@ -63,13 +63,13 @@ def find(draft: Draft, originals: Originals, samples: Sequence[Sample]) -> Itera
         yield site
 
 
-def _is_static(draft: Draft, node: NodeProto) -> bool:
+def _is_static(draft: MixDraft, node: NodeProto) -> bool:
     steps = node.input[1], operand(node, 2)
     is_stored = all(name in draft.constants and draft.array(name).size == 1 for name in steps)
     return is_stored and has_8_bits(draft, node) and flow(draft, node.output[0]) is not None
 
 
-def _twin(draft: Draft, quantizer: NodeProto, originals: Originals) -> Value | None:
+def _twin(draft: MixDraft, quantizer: NodeProto, originals: Originals) -> Value | None:
     """An integer operator keeps its name for the result of a Relu or a Clip that was dropped behind it."""
     twin, found = originals.twin(quantizer.input[0], quantizer.output[0]), flow(draft, quantizer.output[0])
     if twin is None or found is None or len(twin.readers) != 1 or not twin.readers[0].is_op("Relu", "Clip"):
@@ -78,21 +78,21 @@ def _twin(draft: Draft, quantizer: NodeProto, originals: Originals) -> Value | N
     return twin if twin.readers[0].op in ours else twin.readers[0].outputs[0]
 
 
-def _dequantizers(draft: Draft, node: NodeProto) -> list[NodeProto]:
+def _dequantizers(draft: MixDraft, node: NodeProto) -> list[NodeProto]:
     return [reader for reader in draft.readers(node.output[0]) if reader.op_type == DEQUANTIZE]
 
 
 class _Dynamic(Site):
     cures = (Cure.IN_FLOAT,)
 
-    def __init__(self, draft: Draft, node: NodeProto) -> None:
+    def __init__(self, draft: MixDraft, node: NodeProto) -> None:
         self._integers, self.subject = node.output[0], f"its input {node.input[0]!r} is cut to 8 bits in each run"
         self.stands_for(draft.readers(_dequantizers(draft, node)[0].output[0])[0])
 
     def action(self, cure: Cure) -> str:
         return "compute on the floats; the weight stays quantized"
 
-    def apply(self, draft: Draft, cure: Cure) -> None:
+    def apply(self, draft: MixDraft, cure: Cure) -> None:
         node = draft.producer(self._integers)
         assert node is not None
         for end in _dequantizers(draft, node):
@@ -100,7 +100,7 @@ class _Dynamic(Site):
 
 
 class _Static(Site):
-    def __init__(self, draft: Draft, nodes: Sequence[NodeProto], originals: Originals) -> None:
+    def __init__(self, draft: MixDraft, nodes: Sequence[NodeProto], originals: Originals) -> None:
         scale, zero = (draft.array(name) for name in nodes[0].input[1:])
         self._grids: dict[Cure | None, _Grid] = {None: _Grid(float(scale.item()), int(zero.item()), zero.dtype)}
         self._real_type, self._integers = scale.dtype, [node.output[0] for node in nodes]
@@ -150,7 +150,7 @@ class _Static(Site):
             return "leave it in float"
         return f"give it {'16 bits for' if cure is Cure.MORE_BITS else 'the range'} {_shown(self._grids[cure])}"
 
-    def apply(self, draft: Draft, cure: Cure) -> None:
+    def apply(self, draft: MixDraft, cure: Cure) -> None:
         steps = [] if cure is Cure.IN_FLOAT else self._steps(draft, self._grids[cure])
         for integers, limits in zip(self._integers, self._limits):
             node, found = draft.producer(integers), flow(draft, integers)
@@ -170,14 +170,14 @@ class _Static(Site):
             else:
                 self._clip(draft, node.input[0], integers, *limits)
 
-    def _steps(self, draft: Draft, grid: _Grid) -> list[str]:
+    def _steps(self, draft: MixDraft, grid: _Grid) -> list[str]:
         arrays: dict[str, Array] = {
             "scale": np.array(grid.scale, self._real_type),
             "zero point": np.array(grid.zero, grid.kind),
         }
         return [draft.constant(f"{self._integers[0]}/{kind}", array) for kind, array in arrays.items()]
 
-    def _clip(self, draft: Draft, source: str, result: str, low: float, high: float) -> None:
+    def _clip(self, draft: MixDraft, source: str, result: str, low: float, high: float) -> None:
         if (low, high) == (-np.inf, np.inf):
             draft.bypass(result, source)
         elif (low, high) == (0, np.inf):

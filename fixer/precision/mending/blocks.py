@@ -11,14 +11,14 @@ from onnx import NodeProto, TensorProto
 from ...files.protos import copied
 from ...graph.dtypes import Array
 from ...graph.view import Value
-from .draft import Draft, attribute, operand
+from .draft import MixDraft, attribute, operand
 from .originals import Originals
 from .sites import Cure, Site
 
 _BIAS, _GROUPS = 5, 4
 
 
-def find(draft: Draft, originals: Originals) -> Iterator[Site]:
+def find(draft: MixDraft, originals: Originals) -> Iterator[Site]:
     for node in draft.nodes:
         is_stored = all(name in draft.constants for name in node.input[1:_GROUPS] if name)
         if node.op_type != "MatMulNBits" or not is_stored or operand(node, _GROUPS):
@@ -33,7 +33,7 @@ def _unpacked(packed: Array, bits: int) -> Array:
     return ((packed[..., None] >> shifts) & np.uint8((1 << bits) - 1)).reshape(len(packed), -1)
 
 
-def _dequantized(draft: Draft, node: NodeProto) -> tuple[Array, float]:
+def _dequantized(draft: MixDraft, node: NodeProto) -> tuple[Array, float]:
     depth, width, block, bits = (attribute(node, name, 4) for name in ("K", "N", "block_size", "bits"))
     scales = draft.array(node.input[2]).reshape(width, -1, 1).astype(np.float32)
     zeros = np.full(scales.shape[:2], 1 << (bits - 1))
@@ -48,7 +48,7 @@ def _dequantized(draft: Draft, node: NodeProto) -> tuple[Array, float]:
 class _Blocks(Site):
     is_weight = True
 
-    def __init__(self, draft: Draft, node: NodeProto, originals: Originals, original: tuple[Value, bool]) -> None:
+    def __init__(self, draft: MixDraft, node: NodeProto, originals: Originals, original: tuple[Value, bool]) -> None:
         self._result, self._originals, self._original = node.output[0], originals, original
         self._bits, self._block = attribute(node, "bits", 4), attribute(node, "block_size")
         self._size, self._real_type = attribute(node, "K") * attribute(node, "N"), draft.array(node.input[2]).dtype
@@ -64,7 +64,7 @@ class _Blocks(Site):
     def action(self, cure: Cure) -> str:
         return "give it 8 bits" if cure is Cure.MORE_BITS else "take the reference's floats"
 
-    def apply(self, draft: Draft, cure: Cure) -> None:
+    def apply(self, draft: MixDraft, cure: Cure) -> None:
         if cure not in self._made:
             self._made[cure] = tuple(map(self._originals.kept, self._arrays(cure)))
         node = draft.producer(self._result)

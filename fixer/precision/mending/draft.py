@@ -27,7 +27,7 @@ def operand(node: NodeProto, index: int) -> str:
     return node.input[index] if index < len(node.input) else ""
 
 
-class Draft:
+class MixDraft:
     """A search writes a hundred mixes of one model, so it edits protos, and infers nothing.
 
     A node is known by its first output.

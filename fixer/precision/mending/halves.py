@@ -12,7 +12,7 @@ from ...files.protos import copied
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...graph.view import Model
-from .draft import Draft, attribute
+from .draft import MixDraft, attribute
 from .originals import Originals
 from .sites import Cure, Site
 
@@ -30,7 +30,7 @@ _PASSED_OVER = (
 _ROUNDING = 2.0**-10
 
 
-def find(draft: Draft, originals: Originals, model: Model) -> Iterator[Site]:
+def find(draft: MixDraft, originals: Originals, model: Model) -> Iterator[Site]:
     values = (value for value in model.main.definitions() if value.fact.kind == "tensor")
     halves = {value.name for value in values if value.fact.dtype == dtypes.FLOAT16}
     wide: dict[str, TensorProto] = {}
@@ -46,7 +46,7 @@ class _Half(Site):
     subject = "it computes in float16"
 
     def __init__(
-        self, draft: Draft, node: NodeProto, originals: Originals, halves: set[str], wide: dict[str, TensorProto]
+        self, draft: MixDraft, node: NodeProto, originals: Originals, halves: set[str], wide: dict[str, TensorProto]
     ) -> None:
         """`wide` holds the constants in float32, for all nodes."""
         self._result, self._originals, self._halves, self._wide = node.output[0], originals, halves, wide
@@ -61,7 +61,7 @@ class _Half(Site):
     def action(self, cure: Cure) -> str:
         return "compute it in float32" + ", with the reference's constants" * bool(self._size)
 
-    def apply(self, draft: Draft, cure: Cure) -> None:
+    def apply(self, draft: MixDraft, cure: Cure) -> None:
         """Sites come in the order of the graph, so a node looks past the Cast behind an earlier one."""
         old = draft.producer(self._result)
         assert old is not None
@@ -76,10 +76,10 @@ class _Half(Site):
                     if reader.op_type == "Cast" and attribute(reader, "to") == dtypes.FLOAT:
                         draft.bypass(reader.output[0], full)
 
-    def _is_half(self, draft: Draft, name: str) -> bool:
+    def _is_half(self, draft: MixDraft, name: str) -> bool:
         return name in self._halves or (name in draft.constants and draft.constants[name].data_type == dtypes.FLOAT16)
 
-    def _widened(self, draft: Draft, name: str) -> str:
+    def _widened(self, draft: MixDraft, name: str) -> str:
         full, cast = f"{name}/float32", draft.producer(name, "Cast")
         if full in draft.constants or draft.producer(full):
             return full
@@ -90,7 +90,7 @@ class _Half(Site):
         source = name if cast is None else cast.input[0]
         return draft.add("Cast", [source], draft.fresh(full), to=dtypes.FLOAT)
 
-    def _original(self, draft: Draft, name: str) -> Array:
+    def _original(self, draft: MixDraft, name: str) -> Array:
         """A converter keeps the names, and may clamp the numbers."""
         half, namesake = draft.array(name), self._originals.constant(self._originals.twin(name))
         if namesake is not None and namesake.shape == half.shape:

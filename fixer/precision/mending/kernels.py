@@ -14,7 +14,7 @@ from onnx import NodeProto
 
 from ...files.protos import copied
 from ...graph import dtypes
-from .draft import DEQUANTIZE, QUANTIZE, Draft, attribute, operand
+from .draft import DEQUANTIZE, QUANTIZE, MixDraft, attribute, operand
 
 DYNAMIC = "DynamicQuantizeLinear"
 _BYTES = (dtypes.BY_NAME["int8"], dtypes.BY_NAME["uint8"])
@@ -57,11 +57,11 @@ class Kernel:
 
     result: str
 
-    def contract(self, draft: Draft) -> None:
+    def contract(self, draft: MixDraft) -> None:
         raise NotImplementedError
 
 
-def expand(draft: Draft) -> list[Kernel]:
+def expand(draft: MixDraft) -> list[Kernel]:
     found: list[Kernel] = []
     for node in draft.nodes:
         layout = _LAYOUTS.get(node.op_type)
@@ -84,7 +84,7 @@ def _float_node(op: str, like: NodeProto, inputs: Sequence[str], output: str) ->
     return node
 
 
-def _dequantized(draft: Draft, reader: NodeProto, values: str, scale: str, zero: str) -> str:
+def _dequantized(draft: MixDraft, reader: NodeProto, values: str, scale: str, zero: str) -> str:
     stored = draft.constants.get(scale)
     if stored is None or np.prod(stored.dims) == 1:
         return draft.add(DEQUANTIZE, [values, scale, zero], draft.fresh(f"{values}/real"))
@@ -93,7 +93,7 @@ def _dequantized(draft: Draft, reader: NodeProto, values: str, scale: str, zero:
     return draft.add(DEQUANTIZE, [values, scale, zero], draft.fresh(f"{values}/real"), axis=axis, domain=domain)
 
 
-def has_8_bits(draft: Draft, node: NodeProto | None) -> bool:
+def has_8_bits(draft: MixDraft, node: NodeProto | None) -> bool:
     """For a quantizing node, or None where it is gone."""
     if node is None:
         return False
@@ -102,7 +102,7 @@ def has_8_bits(draft: Draft, node: NodeProto | None) -> bool:
 
 
 class _Static(Kernel):
-    def __init__(self, draft: Draft, node: NodeProto, layout: _Layout) -> None:
+    def __init__(self, draft: MixDraft, node: NodeProto, layout: _Layout) -> None:
         self._node, self._layout = node, layout
         self._is_quantized = bool(operand(node, layout.output_scale))
         output = node.output[0]
@@ -119,7 +119,7 @@ class _Static(Kernel):
         if self._is_quantized:
             draft.add(QUANTIZE, [self.result, *node.input[layout.output_scale : layout.output_scale + 2]], output)
 
-    def contract(self, draft: Draft) -> None:
+    def contract(self, draft: MixDraft) -> None:
         plain, layout, node = draft.producer(self.result), self._layout, copied(self._node)
         assert plain is not None
         sources = [draft.producer(name, DEQUANTIZE) for name in plain.input[layout.op == "Where" :]]
@@ -139,7 +139,7 @@ class _Static(Kernel):
         draft.put(node)
 
 
-def _with_rescaling(draft: Draft, product: NodeProto) -> tuple[NodeProto, NodeProto, NodeProto] | None:
+def _with_rescaling(draft: MixDraft, product: NodeProto) -> tuple[NodeProto, NodeProto, NodeProto] | None:
     """The product, the Mul of the two scales, and the Mul of its result by that."""
     casts = draft.readers(product.output[0])
     rescalers = draft.readers(casts[0].output[0]) if [node.op_type for node in casts] == ["Cast"] else []
@@ -151,7 +151,7 @@ def _with_rescaling(draft: Draft, product: NodeProto) -> tuple[NodeProto, NodePr
 
 
 class _Dynamic(Kernel):
-    def __init__(self, draft: Draft, product: NodeProto, scales: NodeProto, rescaler: NodeProto) -> None:
+    def __init__(self, draft: MixDraft, product: NodeProto, scales: NodeProto, rescaler: NodeProto) -> None:
         self._product, self._scales, self._rescaler, self.result = product, scales, rescaler, rescaler.output[0]
         source = draft.producer(product.input[0])
         assert source is not None
@@ -163,7 +163,7 @@ class _Dynamic(Kernel):
         draft.remove(product)
         self._weight = weight
 
-    def contract(self, draft: Draft) -> None:
+    def contract(self, draft: MixDraft) -> None:
         plain = draft.producer(self.result)
         assert plain is not None
         data, weight = (draft.producer(name, DEQUANTIZE) for name in plain.input)

@@ -7,18 +7,19 @@ from dataclasses import dataclass
 
 import onnx
 
-from ...report import wording
+from ...judge import wording
+from ...judge.claims import MEETS_METRICS
+from ...judge.evidence import Evidence, Seen
 from ...results import Finding, Measurement
+from ...running.candidate import Candidate
+from ...running.samples import Sample
 from ...text import counted
-from ...verify import tasks
-from ...verify.candidate import Candidate
-from ...verify.inputs import Sample
-from ...verify.log import Log
+from .. import against
 from ..reference import Reference
 from . import samples, trials
 from .mixes import Mixer
 from .samples import Parts
-from .search import Search
+from .search import MixSearch
 from .sites import Mix
 
 _FEWEST_ROWS, _ENOUGH_ROWS = 4, 32
@@ -33,13 +34,15 @@ class Mended:
 
 
 class Mending:
-    def __init__(self, candidate: Candidate, reference: Reference, log: Log) -> None:
-        self._candidate, self._reference, self._log = candidate, reference, log
+    def __init__(self, candidate: Candidate, reference: Reference) -> None:
+        self._candidate, self._reference = candidate, reference
+        self.evidence: list[Evidence] = []
 
     def run(self) -> Mended | None:
         """None where nothing is mended. The comparison with the reference gives the verdict either way."""
-        candidate, pairs = self._candidate, self._reference.pairs(self._candidate)
-        missed = next((each for each in tasks.measured(candidate, "", "", pairs) if not each.holds), None)
+        candidate = self._candidate
+        match = against.matches(candidate, self._reference)[-1]
+        pairs, missed = match.measured, next((each for each in match.measurements if not each.holds), None)
         if missed is None:
             return None
         if not missed.given:
@@ -55,14 +58,16 @@ class Mending:
                 "the main graph has no float16 node, and no quantized weight or value that the reference has in float"
             )
             return self._left(reason, "pass the model that it was converted from as --against")
-        return self._searched(mixer, parts, missed)
+        search = MixSearch(candidate, mixer, parts.searched, parts.probes)
+        mended = self._searched(search, mixer, parts, missed)
+        self.evidence += [Evidence(MEETS_METRICS, Seen.RECORDED, detail=step) for step in search.steps]
+        return mended
 
     def _left(self, reason: str, advice: str) -> Mended | None:
-        self._log.add_finding(Finding("precision", "note", f"it was not mended: {reason}", advice))
+        self.evidence.append(Evidence(MEETS_METRICS, Seen.REMARK, f"it was not mended: {reason}", "precision", advice))
         return None
 
-    def _searched(self, mixer: Mixer, parts: Parts, missed: Measurement) -> Mended | None:
-        search, log = Search(self._candidate, mixer, parts.searched, parts.probes, self._log), self._log
+    def _searched(self, search: MixSearch, mixer: Mixer, parts: Parts, missed: Measurement) -> Mended | None:
         if not search.trial({}).scores:
             return self._left("it does not run with the runtime's optimizer on", "see what its target says")
         # It has missed a bound, even if the rows of the search alone would pass.
@@ -78,22 +83,26 @@ class Mending:
                 held_out = {pair.sample: pair.rows or () for pair in parts.held_out}
                 return Mended(model, _findings(mix, missed), held_out)
             aim = min(aim, search.trial(mix).excess) / 2
-        sign = 1 if log.mending[0].metric == "relative" else -1
-        best = min(log.mending, key=lambda step: (step.value is None, sign * ((step.value or 0) - step.bound)))
+        sign = 1 if search.steps[0].metric == "relative" else -1
+        best = min(search.steps, key=lambda step: (step.value is None, sign * ((step.value or 0) - step.bound)))
         where = "" if mix is None else " on the samples that the search had not seen"
         message = f"no mix that is still quantized meets the bound{where}; the best is {wording.of_step(best)}"
-        log.add_finding(Finding("precision", "refused", message, "loosen the bound, or pass more --inputs"))
+        advice = "loosen the bound, or pass more --inputs"
+        self.evidence.append(Evidence(MEETS_METRICS, Seen.MISSES_A_BOUND, message, "precision", advice))
         return None
 
     def _state_samples(self, parts: Parts, retries: int) -> None:
         seen, unseen = counted(parts.searched_rows, "sample"), parts.held_out_rows
-        self._log.checks.append(f"searched on {seen}, and measured on the other {unseen}")
+        said = [(Seen.RECORDED, f"searched on {seen}, and measured on the other {unseen}")]
         if parts.searched_rows + unseen < _ENOUGH_ROWS:
-            self._log.notes.append(f"these are too few samples to be sure of the metric; pass {_ENOUGH_ROWS} or more")
-        if retries:
-            self._log.notes.append(
-                f"the other samples turned down {retries} of the search's mixes, so they had some say"
+            said.append(
+                (Seen.REMARK, f"these are too few samples to be sure of the metric; pass {_ENOUGH_ROWS} or more")
             )
+        if retries:
+            said.append(
+                (Seen.REMARK, f"the other samples turned down {retries} of the search's mixes, so they had some say")
+            )
+        self.evidence += [Evidence(MEETS_METRICS, *each) for each in said]
 
 
 def _findings(mix: Mix, missed: Measurement) -> list[Finding]:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import onnx
 
-from ...verify.candidate import Candidate
-from ...verify.inputs import Sample
+from ...running.candidate import Candidate
+from ...running.samples import Sample
 from ..reference import Reference
 from . import activations, blocks, halves, kernels, weights
-from .draft import Draft
+from .draft import MixDraft
 from .originals import Originals
 from .sites import Mix, Site
 
@@ -19,7 +19,7 @@ class Mixer:
     def __init__(self, candidate: Candidate, reference: Reference, samples: Sequence[Sample]) -> None:
         """New ranges come from `samples`."""
         self._model, self._read = candidate.result.skeleton, candidate.executor.array
-        originals, draft = Originals(candidate.executor, reference), Draft(self._model, self._read)
+        originals, draft = Originals(candidate.executor, reference), MixDraft(self._model, self._read)
         kernels.expand(draft)
         self._biases = weights.Biases(draft, originals)
         self.sites: list[Site] = [
@@ -34,7 +34,7 @@ class Mixer:
 
     def written(self, mix: Mix, *, with_kernels: bool = True) -> onnx.ModelProto:
         """Without integer kernels, each site that has no cure adds its own error, whatever is done at the others."""
-        draft = Draft(self._model, self._read)
+        draft = MixDraft(self._model, self._read)
         expanded = kernels.expand(draft)
         for site in self.sites:
             if site in mix:

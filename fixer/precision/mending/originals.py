@@ -15,8 +15,9 @@ from ...files.wire import PARK_FROM, GrowingFile
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...graph.view import Value
-from ...verify.executor import Executor, in_parts
-from ...verify.inputs import Sample, sizes_of
+from ...judge.inputs.given import sizes_of
+from ...running.executor import Executor, in_parts
+from ...running.samples import Sample
 from ..reference import Reference
 
 _SUFFIX = re.compile(r"(_quantized|_Q\d|_DQ_Q\d|_QuantizeLinear_(In|Out)put|_DequantizeLinear_Output|/real)+$")

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ...judge import tasks
+from ...judge.inputs.given import sizes_of
+from ...judge.tasks import Pair
+from ...running.candidate import Candidate, fed_values
+from ...running.samples import Sample, Values
 from ...sizes import algebra
-from ...verify import tasks
-from ...verify.candidate import Candidate
-from ...verify.inputs import Sample, fed_values, sizes_of
-from ...verify.tasks import Pair
 
 _PROBED_ROWS = 4
 _PROBED_BYTES = 1 << 16
@@ -63,7 +64,7 @@ def _only(candidate: Candidate, pair: Pair, rows: Sequence[int]) -> Pair:
         return Pair(pair.sample, (), pair.wanted, rows)
     cut = {value.name for value in fed_values(candidate.outcome) if value.fact.shape and value.fact.shape[0] in batches}
     fewer = {name: array[list(rows)] if name in cut else array for name, array in feeds.items()}
-    return Pair(Sample(fewer, sizes_of(candidate.outcome, fewer), given=True), (), list(_rows_of(pair.wanted, rows)))
+    return Pair(Sample(fewer, sizes_of(candidate.outcome, fewer), Values.GIVEN), (), list(_rows_of(pair.wanted, rows)))
 
 
 def _rows_of(outputs: Sequence[Any], rows: Sequence[int]) -> Iterator[Any]:

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ... import limits
+from ...judge.tasks import Pair
 from ...results import MendingStep
-from ...verify.candidate import Candidate
-from ...verify.log import Log
-from ...verify.tasks import Pair
+from ...running.candidate import Candidate
 from . import trials
 from .mixes import Mixer
 from .sites import Cure, Mix, Site
@@ -43,15 +42,14 @@ class _Move:
     """The error that it removes, for each byte that it costs."""
 
 
-class Search:
+class MixSearch:
     """`pairs` judge a mix. `probes` are fewer, and measure what single sites add."""
 
-    def __init__(
-        self, candidate: Candidate, mixer: Mixer, pairs: Sequence[Pair], probes: Sequence[Pair], log: Log
-    ) -> None:
-        self._candidate, self._mixer, self._pairs, self._probes, self._log = candidate, mixer, pairs, probes, log
+    def __init__(self, candidate: Candidate, mixer: Mixer, pairs: Sequence[Pair], probes: Sequence[Pair]) -> None:
+        self._candidate, self._mixer, self._pairs, self._probes = candidate, mixer, pairs, probes
+        self.steps: list[MendingStep] = []
         self._trials: dict[frozenset[tuple[Site, Cure]], Trial] = {}
-        self._steps: dict[frozenset[tuple[Site, Cure]], int] = {}
+        self._places: dict[frozenset[tuple[Site, Cure]], int] = {}
         self._losses: dict[frozenset[tuple[Site, Cure]], list[float]] = {}
         self._in_float: Mix = dict.fromkeys(mixer.sites, Cure.IN_FLOAT)
         self._slowest = 0.0
@@ -102,13 +100,13 @@ class Search:
             self._slowest = max(self._slowest, time.monotonic() - start)
             if found.scores:
                 bound, value = found.furthest
-                self._steps[key], shown = len(self._log.mending), value if math.isfinite(value) else None
-                self._log.mending.append(MendingStep(title, bound.name, shown, bound.bound, found.bytes, found.seconds))
+                self._places[key], shown = len(self.steps), value if math.isfinite(value) else None
+                self.steps.append(MendingStep(title, bound.name, shown, bound.bound, found.bytes, found.seconds))
         return self._trials[key]
 
     def mark_chosen(self, mix: Mix) -> None:
-        place = self._steps[frozenset(mix.items())]
-        self._log.mending[place] = dataclasses.replace(self._log.mending[place], is_chosen=True)
+        place = self._places[frozenset(mix.items())]
+        self.steps[place] = dataclasses.replace(self.steps[place], is_chosen=True)
 
     def _fewest(self, base: Mix, moves: Sequence[_Move]) -> Mix | None:
         """The shortest run of the worthiest moves that is enough. The model must stay quantized."""

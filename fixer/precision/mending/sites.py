@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from onnx import NodeProto
 
-from .draft import DEQUANTIZE, Draft
+from .draft import DEQUANTIZE, MixDraft
 
 _MOVING = ("Gather", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Split", "Slice", "Identity")
 _SELECTING = ("MaxPool", "Resize")
@@ -41,7 +41,7 @@ class Site:
     def action(self, cure: Cure) -> str:
         raise NotImplementedError
 
-    def apply(self, draft: Draft, cure: Cure) -> None:
+    def apply(self, draft: MixDraft, cure: Cure) -> None:
         raise NotImplementedError
 
     def stands_for(self, node: NodeProto) -> None:
@@ -51,7 +51,7 @@ class Site:
 Mix = Mapping[Site, Cure]
 
 
-def flow(draft: Draft, integers: str) -> tuple[list[NodeProto], list[NodeProto]] | None:
+def flow(draft: MixDraft, integers: str) -> tuple[list[NodeProto], list[NodeProto]] | None:
     """The nodes that pass these integers on, and those that dequantize them. None if anything else reads them."""
     movers: list[NodeProto] = []
     ends: list[NodeProto] = []
@@ -70,7 +70,7 @@ def flow(draft: Draft, integers: str) -> tuple[list[NodeProto], list[NodeProto]]
     return (movers, ends) if ends else None
 
 
-def made_real(draft: Draft, integers: str) -> None:
+def made_real(draft: MixDraft, integers: str) -> None:
     """The value now holds floats, so its movers move those, and nothing dequantizes them."""
     found = flow(draft, integers)
     assert found is not None

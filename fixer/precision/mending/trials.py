@@ -10,11 +10,11 @@ import numpy as np
 import onnx
 
 from ...files.protos import byte_size, tensors
+from ...judge import tasks
+from ...judge.scores import Scores
+from ...judge.tasks import Pair
 from ...metrics import Bound
-from ...verify import tasks
-from ...verify.candidate import Candidate
-from ...verify.scores import Scores
-from ...verify.tasks import Pair
+from ...running.candidate import Candidate
 
 _STANDARD_ERRORS = 2
 _SPARE = 1.05

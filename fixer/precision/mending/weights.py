@@ -11,7 +11,7 @@ from onnx import NodeProto, TensorProto
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...graph.view import Value
-from .draft import DEQUANTIZE, Draft, attribute, operand
+from .draft import DEQUANTIZE, MixDraft, attribute, operand
 from .kernels import channel_axis, has_8_bits
 from .originals import Originals
 from .sites import Cure, Site, flow, made_real, outputs_of
@@ -21,7 +21,7 @@ _REDUCED_RANGE = 64
 _SMALLEST_SHARE = 2.0**-10
 
 
-def dequantized(draft: Draft, node: NodeProto, values: Array) -> tuple[Array, float]:
+def dequantized(draft: MixDraft, node: NodeProto, values: Array) -> tuple[Array, float]:
     """What a DequantizeLinear makes of these integers, and its largest step."""
     scale = draft.array(node.input[1])
     zero = draft.array(node.input[2]) if operand(node, 2) else np.zeros_like(scale)
@@ -36,7 +36,7 @@ def dequantized(draft: Draft, node: NodeProto, values: Array) -> tuple[Array, fl
     return ((values.astype(np.float32) - spread(zero)) * spread(scale)).astype(scale.dtype), float(scale.max())
 
 
-def find(draft: Draft, originals: Originals) -> Iterator[Site]:
+def find(draft: MixDraft, originals: Originals) -> Iterator[Site]:
     for name, tensor in list(draft.constants.items()):
         found = flow(draft, name) if _bits(tensor) and math.prod(tensor.dims) else None
         if found is None or not all(each in draft.constants for end in found[1] for each in end.input[1:] if each):
@@ -55,7 +55,7 @@ def _bits(tensor: TensorProto) -> int:
 class _Weight(Site):
     is_weight = True
 
-    def __init__(self, draft: Draft, name: str, originals: Originals, original: tuple[Value, bool]) -> None:
+    def __init__(self, draft: MixDraft, name: str, originals: Originals, original: tuple[Value, bool]) -> None:
         self._name, self._originals, self._original = name, originals, original
         tensor, (movers, ends) = draft.constants[name], flow(draft, name) or ([], [])
         self._bits, self._size = _bits(tensor), math.prod(tensor.dims)
@@ -85,7 +85,7 @@ class _Weight(Site):
         }
         return actions.get(cure, "take the reference's floats")
 
-    def apply(self, draft: Draft, cure: Cure) -> None:
+    def apply(self, draft: MixDraft, cure: Cure) -> None:
         if cure not in self._made:
             self._made[cure] = tuple(map(self._originals.kept, self._arrays(cure)))
         kinds = (cure.rule, "scale", "zero point")
@@ -119,7 +119,7 @@ class _Weight(Site):
         return np.asarray(values), scale, np.full(scale.shape, zero, kind)
 
 
-def _shared_axis(draft: Draft, rank: int, movers: list[NodeProto], ends: list[NodeProto]) -> int | None:
+def _shared_axis(draft: MixDraft, rank: int, movers: list[NodeProto], ends: list[NodeProto]) -> int | None:
     """The axis that may have a scale for each index, if all readers agree."""
     if movers:
         is_table = rank == 2 and all(node.op_type == "Gather" and attribute(node, "axis", 0) == 0 for node in movers)
@@ -139,7 +139,7 @@ def _shared_axis(draft: Draft, rank: int, movers: list[NodeProto], ends: list[No
 class Biases:
     """An int32 bias has the product of the scales of its node's input and weight, and follows them."""
 
-    def __init__(self, draft: Draft, originals: Originals) -> None:
+    def __init__(self, draft: MixDraft, originals: Originals) -> None:
         self._real: dict[str, Array] = {}
         self._scales: dict[str, list[str] | None] = {}
         for node in (node for node in draft.nodes if node.op_type in ("Conv", "ConvTranspose", "Gemm")):
@@ -151,7 +151,7 @@ class Biases:
                 self._real[node.output[0]] = real if original is None else originals.read(original).astype(real.dtype)
                 self._scales[node.output[0]] = _scales(draft, node)
 
-    def follow(self, draft: Draft) -> None:
+    def follow(self, draft: MixDraft) -> None:
         for result, real in self._real.items():
             node = draft.producer(result)
             assert node is not None
@@ -171,7 +171,7 @@ class Biases:
             draft.rewire(node, 2, draft.add(DEQUANTIZE, inputs, draft.fresh(name), axis=axis, domain=domain))
 
 
-def _scales(draft: Draft, node: NodeProto) -> list[str] | None:
+def _scales(draft: MixDraft, node: NodeProto) -> list[str] | None:
     """Of its input and its weight, where an integer kernel can take both."""
     ends = [draft.producer(name, DEQUANTIZE) for name in node.input[:2]]
     scales = [end.input[1] for end in ends if end is not None and has_8_bits(draft, end)]

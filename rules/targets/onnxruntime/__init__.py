@@ -17,6 +17,7 @@ class OnnxRuntime(Target):
     name = "onnxruntime"
     module = "onnxruntime"
     is_baseline = True
+    only_reads = True
     suspects = ("TreeEnsemble", "TreeEnsembleRegressor")
     operators = ("SimplifiedLayerNormalization",)
 

@@ -11,16 +11,17 @@ from onnx import helper, numpy_helper
 from fixer.plugin import Array, Node, Runtime, Value
 
 WEIGHTS = {
-    "MatMulInteger": (1, 3),
-    "ConvInteger": (1, 3),
-    "QLinearMatMul": (3, 5),
-    "QLinearConv": (3, 5),
-    "QGemm": (3, 5),
-    "DynamicQuantizeMatMul": (1, 3),
-    "MatMulIntegerToFloat": (1, 5),
-    "QAttention": (1, 7),
+    "MatMulInteger": [(1, 3)],
+    "ConvInteger": [(1, 3)],
+    "QLinearMatMul": [(3, 5)],
+    "QLinearConv": [(3, 5)],
+    "QGemm": [(3, 5)],
+    "DynamicQuantizeMatMul": [(1, 3)],
+    "MatMulIntegerToFloat": [(1, 5)],
+    "QAttention": [(1, 7)],
+    "DynamicQuantizeLSTM": [(1, 9), (2, 11)],
 }
-"""For each product, the indices of its weight and of that weight's zero point."""
+"""For each product, the indices of each weight and of its zero point."""
 _LARGEST_PAIR = (1 << 15) // 255
 _TERMS = 64
 _PRODUCTS = ("MatMul", "Gemm", "Conv")
@@ -41,24 +42,25 @@ def can_saturate(weight: Array) -> bool:
     return weight.dtype == np.int8 and 2 * int(np.abs(weight.astype(np.int16)).max(initial=0)) > _LARGEST_PAIR
 
 
-def weight_at(node: Node) -> tuple[int, int] | None:
-    """The indices of a weight that can saturate, and of its zero point."""
+def weights_at(node: Node) -> list[tuple[int, int]]:
+    """The indices of its weights and their zero points, if one can saturate."""
     # onnxruntime has quantizing operators of the same names in its own domain.
     if node.op == "DequantizeLinear":
         products = (reader for reader in node.outputs[0].readers if reader.is_op(*_PRODUCTS))
         sources = (product.inputs[0].producer for product in products)
         activations = [source.inputs[0] for source in sources if source and source.op == "DequantizeLinear"]
-        indices = 0, 2
+        indices = [(0, 2)]
     elif node.op in WEIGHTS:
         activations, indices = node.inputs[:1], WEIGHTS[node.op]
     else:
-        return None
-    weight, zero = map(node.input, indices)
-    tensor = weight and weight.stored_tensor
-    if not tensor or (zero and zero.stored_tensor is None) or all(_stays_signed(v, node) for v in activations):
-        return None
-    levels = node.scope.model.read_array(tensor)
-    return indices if levels is not None and can_saturate(levels) else None
+        return []
+    weights, zeros = ([node.input(pair[side]) for pair in indices] for side in (0, 1))
+    tensors = [weight.stored_tensor for weight in weights if weight and weight.stored_tensor]
+    is_stored = len(tensors) == len(weights) and all(zero.stored_tensor for zero in zeros if zero)
+    if not is_stored or all(_stays_signed(value, node) for value in activations):
+        return []
+    arrays = map(node.scope.model.read_array, tensors)
+    return indices if any(levels is not None and can_saturate(levels) for levels in arrays) else []
 
 
 def _stays_signed(activation: Value, node: Node) -> bool:
@@ -98,11 +100,12 @@ def with_unsigned_weights(model: onnx.ModelProto) -> onnx.ModelProto | None:
             and node.output[0] in factors
             and all(name in stored_shapes for name in node.input[:2])
         )
-        weight, zero = WEIGHTS.get(node.op_type, (0, 2))
         is_product = node.op_type in WEIGHTS and not _is_signed(node, types)
-        if (is_fused or is_product) and types.get(node.input[weight]) == onnx.TensorProto.INT8:
+        for weight, zero in WEIGHTS.get(node.op_type, [(0, 2)]) if is_fused or is_product else ():
+            if types.get(node.input[weight]) != onnx.TensorProto.INT8:
+                continue
             node.input.extend([""] * (zero + 1 - len(node.input)))
-            stem = f"{node.output[0]}/unsigned"
+            stem = f"{next(filter(None, node.output))}/unsigned {weight}"
             node.input[weight] = shifted(node.input[weight], f"{stem} weight")
             if given := node.input[zero]:
                 node.input[zero] = shifted(given, f"{stem} zero")
@@ -120,5 +123,8 @@ def with_unsigned_weights(model: onnx.ModelProto) -> onnx.ModelProto | None:
 
 def _is_signed(node: onnx.NodeProto, types: dict[str, int]) -> bool:
     """Whether its activations are int8, as their own type or their zero point's tells."""
-    zero = {"MatMulIntegerToFloat": 4, "QAttention": 6, "DynamicQuantizeMatMul": 0}.get(node.op_type, 2)
+    zero = {
+        "MatMulIntegerToFloat": 4,
+        "QAttention": 6,
+    }.get(node.op_type, 0 if "Dynamic" in node.op_type else 2)
     return any(types.get(name) == onnx.TensorProto.INT8 for name in (node.input[0], *node.input[zero : zero + 1]))

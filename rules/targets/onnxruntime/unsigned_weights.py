@@ -6,7 +6,7 @@ import numpy as np
 
 from fixer.plugin import Array, Builder, Context, Node, Problem, Repair, Rule, Value, replacing
 
-from .saturation import weight_at
+from .saturation import weights_at
 
 
 class UnsignedWeights(Rule):
@@ -25,19 +25,21 @@ class UnsignedWeights(Rule):
     faults = (None,)
 
     def match(self, node: Node, context: Context) -> Problem | None:
-        indices, kernels = weight_at(node), context.abilities(self.target)
-        if indices is None or kernels is None or not kernels.saturate:
+        indices, kernels = weights_at(node), context.abilities(self.target)
+        if not indices or kernels is None or not kernels.saturate:
             return None
-        repair = Repair("store its weights as uint8", replacing(node, partial(_unsigned, node, *indices)))
+        repair = Repair("store its weights as uint8", replacing(node, partial(_unsigned, node, indices)))
         return Problem("onnxruntime's products of uint8 and int8 saturate on this CPU", repair)
 
 
-def _unsigned(node: Node, weight: int, zero: int, op: Builder) -> list[Value]:
+def _unsigned(node: Node, indices: list[tuple[int, int]], op: Builder) -> list[Value]:
     def shifted(levels: Array) -> Value:
         return op.constant((levels.astype(np.int16) + 128).astype(np.uint8))
 
-    inputs = [node.input(index) for index in range(max(len(node.inputs), zero + 1))]
-    given, scale_shape = inputs[zero], op.shape(node.inputs[1]) if node.op == "DequantizeLinear" else ()
-    inputs[weight] = shifted(op.array(node.inputs[weight]))
-    inputs[zero] = shifted(op.array(given) if given else np.zeros(scale_shape, np.int8))
+    inputs = [node.input(index) for index in range(max(len(node.inputs), indices[-1][1] + 1))]
+    scale_shape = op.shape(node.inputs[1]) if node.op == "DequantizeLinear" else ()
+    for weight, zero in indices:
+        given = inputs[zero]
+        inputs[weight] = shifted(op.array(node.inputs[weight]))
+        inputs[zero] = shifted(op.array(given) if given else np.zeros(scale_shape, np.int8))
     return op.copy(node, inputs)

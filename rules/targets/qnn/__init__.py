@@ -11,6 +11,9 @@ from .. import devices
 if TYPE_CHECKING:
     from fixer.plugin import Node, Runtime
 
+_SUM = '<ir_version: 8, opset_import: ["": 17]> sum (float[1,4] a, float[1,4] b) => (float[1,4] y) { y = Add(a, b) }'
+_LOST_BESIDE_1 = 2.0**-12
+
 
 class Qnn(Target):
     name = "qnn"
@@ -22,6 +25,20 @@ class Qnn(Target):
 
     def read_error(self, message: str) -> Complaint:
         return devices.read_error(message)
+
+    def objection_to_options(self, runtime: Runtime) -> str | None:
+        """The provider only logs a chip that it does not know, and then computes in float32."""
+        import numpy as np
+        import onnx
+
+        soc, one = runtime.options["soc"], np.ones((1, 4), np.float32)
+        outputs = runtime.run(onnx.parser.parse_model(_SUM), [{"a": one, "b": one * _LOST_BESIDE_1}]).outputs(0)
+        if outputs is not None and (outputs[0] < 1 + _LOST_BESIDE_1 / 2).all():
+            return None
+        return (
+            f"QNN does not know {soc!r} as a chip that computes in float16; "
+            f"name one by its model or its number, such as qnn.soc={self.options['soc']}"
+        )
 
     def computes_in_float32(self, runtime: Runtime) -> bool:
         return True

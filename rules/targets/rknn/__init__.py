@@ -25,6 +25,10 @@ class Rknn(Target):
     # Its optimizer loops for ever on some models.
     seconds_to_load = 20
 
+    @property
+    def how_to_install(self) -> str:
+        return "install docs/rknn-requirements.txt and rknn-toolkit2 in an environment of their own"
+
     def read_error(self, message: str) -> Complaint:
         message = re.sub(r"\x1b\[[\d;]*m", "", message)
         said = [
@@ -37,6 +41,12 @@ class Rknn(Target):
         sentence = " ".join(said[-1:]) or message.partition("\n")[0].replace("Traceback (most recent call last):", "")
         kind = FailureKind.OPERATOR if is_lacked else FailureKind.UNKNOWN
         return Complaint(one_line(sentence, 600), named[1] if named else "", kind=kind)
+
+    def objection_to_options(self, runtime: Runtime) -> str | None:
+        platform = runtime.options["platform"]
+        if runtime.call("knows", platform):
+            return None
+        return f"RKNN does not know the chip {platform!r}; name one such as rknn.platform=rk3588"
 
     def objection(self, node: Node, runtime: Runtime) -> str | None:
         """A crash costs seconds of importing, so what is known is not tried."""

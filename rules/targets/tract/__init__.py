@@ -19,6 +19,10 @@ class Tract(Target):
     suspects = ("ReduceLogSumExp", "Softplus", "GatherND", "ScatterND")
     implies = ("onnxruntime",)
 
+    def integer_bits(self, node: Node, runtime: Runtime) -> int | None:
+        """It sums int64 in 32 bits."""
+        return 31 if node.is_op("ReduceSum") and node.inputs[0].dtype == "int64" else None
+
     def read_error(self, message: str) -> Complaint:
         message = message.partition("Stack backtrace:")[0]
         named = re.findall(r'#\d+ "(.*?)" \w+', message) or re.findall(r"Building node (.*?) \(\w+\)", message)

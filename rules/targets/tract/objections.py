@@ -35,6 +35,12 @@ def _activation(node: Node) -> str | None:
     return f"tract has no {node.op} on double" if node.inputs[0].fact.dtype == dtypes.DOUBLE else None
 
 
+@_to("Attention")
+def _attention(node: Node) -> str | None:
+    mask = node.input("attn_mask")
+    return "its mask is bool, and tract takes only floats" if mask and mask.fact.dtype == dtypes.BOOL else None
+
+
 @_to("Gemm")
 def _gemm(node: Node) -> str | None:
     dtype, is_plain = node.inputs[0].fact.dtype, node.input(2) is None and node.attr("alpha") == 1

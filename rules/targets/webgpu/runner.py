@@ -17,7 +17,11 @@ _CPU = "CPUExecutionProvider"
 onnxruntime.disable_telemetry_events()
 onnxruntime.set_default_logger_severity(4)
 onnxruntime.register_execution_provider_library("device", provider.get_library_path())
-_devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name != _CPU]
+# The list has no order, and a machine may have several devices of the provider.
+_devices = sorted(
+    (device for device in onnxruntime.get_ep_devices() if device.ep_name != _CPU),
+    key=lambda device: device.device.type != onnxruntime.OrtHardwareDeviceType.GPU,
+)
 
 
 def version() -> str:

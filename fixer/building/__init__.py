@@ -1,0 +1,1 @@
+"""Writes new nodes in any opset, for rules and lowerings."""

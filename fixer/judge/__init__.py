@@ -1,0 +1,1 @@
+"""What must hold, on which inputs, how closely, and what follows from what was seen."""

@@ -1,0 +1,185 @@
+"""Loads a model, takes it through the phases, and writes it if the policy passes the evidence."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import gc
+from collections.abc import Iterator, Sequence
+
+import onnx
+
+from ..deadline import OutOfTime
+from ..errors import LimitError, UsageError
+from ..files import stored as storage
+from ..files.model_files import ModelFiles
+from ..files.staging import Staging, staged
+from ..files.stored import StoredModel
+from ..files.wire import Piece
+from ..graph.build import build
+from ..judge import claims, policy
+from ..judge.claims import RUNS
+from ..judge.evidence import Evidence, Seen
+from ..judge.inputs import given
+from ..legalize.verdicts import Verdicts
+from ..options import default_targets
+from ..report.rendering import Rendering
+from ..report.result import Result
+from ..results import Finding, Verification
+from ..rewriter import registry
+from ..rewriter.mend import Rewriter
+from ..running import side_by_side
+from ..running.candidate import Candidate
+from ..running.executor import Executor
+from ..runtimes.installed import Runtimes
+from ..signature import cutting, interface
+from ..verify import cost
+from . import phases, splitting
+from .contracts import is_refused, through
+from .reference import opened
+from .work import Job, Work
+
+PHASES = (*phases.REPAIR, *phases.PREPARE, *phases.FIT, splitting.SPLIT, *phases.COMPARE)
+"""The list on the architecture page."""
+
+
+def run(job: Job, runtimes: Runtimes) -> Result:
+    options = job.options
+    if job.rest is not None:
+        # The tail runs on the CPU, so the whole is mended for that too.
+        options = dataclasses.replace(options, targets=tuple(dict.fromkeys([*options.targets, *default_targets()])))
+    rules = registry.chosen(options)
+    _require_runs(job)
+    asked = claims.asked_for(
+        job.options, runtimes, has_expected=bool(job.expect), has_reference=job.against is not None
+    )
+    job.progress("loading")
+    stored = storage.load(job.source)
+    with bounded_work(), staged(job.destination or "a temporary file") as staging:
+        _protect_inputs(staging, job, stored)
+        reference = None if job.against is None else opened(job.against, options, staging, runtimes, job.progress)
+        files, rest_files = _claimed(staging, job, stored)
+        executor = Executor(stored, files, runtimes, job.progress)
+        if options.verify == "run":
+            side_by_side.preload_original(executor)
+        rewriter = Rewriter(build(stored.proto, stored.filled), options, runtimes, job.progress)
+        declared, outcome = interface.declared(rewriter.model), rewriter.outcome(rewriter.context())
+        own_options = dataclasses.replace(job.options, is_split=job.rest is not None)
+        original = Candidate.of_original(own_options, executor, outcome, cutting.baseline(stored, options))
+        work = Work(job, staging, rewriter, rules, reference, frozenset(name for _, name in declared))
+        try:
+            with runtimes.deadline.after(options.time_limit):
+                candidate = through(PHASES, work, original)
+        except OutOfTime:
+            return _unfinished(work, original, "time-limit", f"the limit of {options.time_limit:g} s is reached")
+        except KeyboardInterrupt:
+            _unfinished(work, original, "interrupted", "it was interrupted")
+            raise
+        if not is_refused(work, candidate):
+            work.evidence += tuple(policy.without_evidence(asked, work.evidence))
+        interface_changes = tuple(interface.changes(declared, *(part.model for part in candidate.parts or [candidate])))
+        return _saved(work, candidate, interface_changes, rest_files)
+
+
+def _require_runs(job: Job) -> None:
+    if job.rest is not None and job.destination is None:
+        raise UsageError("the rest needs a file of its own, beside one for the front")
+    if job.options.verify == "run":
+        return
+    if job.inputs or job.expect or job.against is not None:
+        raise UsageError("inputs, expected outputs and a reference need a run, which static verification does not make")
+    if job.rest is not None:
+        raise UsageError("the two parts are verified by a run, which static verification does not make")
+
+
+def _protect_inputs(staging: Staging, job: Job, stored: StoredModel) -> None:
+    staging.protect_model(stored, "is the model to mend")
+    for path in (*given.files_of(job.inputs), *given.files_of(job.expect), *job.other_inputs):
+        staging.protect(path, "is an input of this run")
+
+
+def _claimed(staging: Staging, job: Job, stored: StoredModel) -> tuple[ModelFiles, ModelFiles | None]:
+    """For OUT and for the rest, before any work is done."""
+    destination, rest = (path and staging.claim_model(path, stored) for path in (job.destination, job.rest))
+    if job.page is not None:
+        staging.claim(job.page)
+    return ModelFiles(stored, staging, destination), ModelFiles(stored, staging, rest) if rest else None
+
+
+def _unfinished(work: Work, original: Candidate, rule: str, reason: str) -> Result:
+    """What is known so far. The graph may be halfway through an edit, so only finished versions are used."""
+    candidate = work.bench.candidate if work.bench else original
+    if work.bench is not None:
+        work.evidence += tuple(Verdicts(work.bench, work.staging, work.job.reproducer).unfinished())
+    message = f"{reason} before the model was verified"
+    work.evidence += (Evidence(RUNS, Seen.UNFINISHED, message, rule, "allow more time", summary=reason),)
+    outcome = work.rewriter.outcome(candidate.outcome.context)
+    return _saved(work, dataclasses.replace(candidate, outcome=outcome), (), None)
+
+
+def _saved(
+    work: Work, candidate: Candidate, interface_changes: tuple[str, ...], rest_files: ModelFiles | None
+) -> Result:
+    """All files are put in place in one step, and the models only if the policy passes them."""
+    job, stored, strict = work.job, candidate.executor.stored, candidate.options.strict
+    front, rest = candidate.parts or (candidate, None)
+    has_passed, rendering = not is_refused(work, candidate, strict=strict), Rendering(work.evidence, strict=strict)
+    job.progress("writing")
+    pieces, findings = None, work.findings(candidate)
+    if has_passed and job.destination is not None:
+        pieces = candidate.executor.files.stage(front.result.proto)
+        if rest is not None and rest_files is not None:
+            rest_files.stage(rest.result.proto)
+    notes = dict.fromkeys([*candidate.executor.files.notes, *(rest_files.notes if rest_files else ())])
+    findings += [Finding("external-data", "note", note, "keep the data beside the model") for note in notes]
+    is_verified = not any(finding.remains for finding in findings)
+    result = Result(
+        stored.label,
+        None if pieces is None else job.destination,
+        rendering.findings(findings),
+        (*dict.fromkeys([*candidate.outcome.needs, *front.outcome.needs]), *rendering.conditions()),
+        rendering.verification("run" if candidate.options.verify == "run" else "static")
+        if is_verified
+        else Verification(),
+        has_passed,
+        functools.partial(stored.whole, front.result.proto),
+        functools.cache(functools.partial(_hashes, stored, pieces)),
+        job.checking,
+        interface_changes,
+        cost.measured(candidate) if has_passed else None,
+    )
+    job.before_saving(result)
+    if pieces is not None:
+        # On Windows a file that a runtime still maps cannot be renamed.
+        candidate.runtimes.release_files()
+    work.staging.publish()
+    return result
+
+
+def _hashes(stored: StoredModel, written: Sequence[Piece] | None) -> tuple[str, str | None]:
+    original = [stored.original_text] if stored.original_text else stored.original
+    return storage.sha256(original), None if written is None else storage.sha256(written)
+
+
+@contextlib.contextmanager
+def bounded_work() -> Iterator[None]:
+    """Pause the collector, which would walk the whole graph again and again while it is built."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    except RecursionError as error:
+        raise LimitError("the model nests graphs, functions or sizes too deeply") from error
+    except MemoryError as error:
+        raise LimitError("the model needs more memory than there is") from error
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def released(result: Result, *, hashes: bool, changes: bool) -> Result:
+    """The result without its hold on the model's file and memory."""
+    known = result._hashes() if hashes else (None, None)
+    findings = result.findings if changes else tuple(dataclasses.replace(f, _change=None) for f in result.findings)
+    return dataclasses.replace(result, findings=findings, _model=onnx.ModelProto, _hashes=lambda: known)

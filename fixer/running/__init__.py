@@ -1,0 +1,1 @@
+"""The versions of a model, and their runs."""

@@ -1,0 +1,16 @@
+"""A runtime with the flaw that its option names."""
+
+from typing import ClassVar
+
+from fixer.target import Target
+
+
+class Flawed(Target):
+    name = "flawed"
+    module = "onnxruntime"
+    options: ClassVar = {"flaw": "none"}
+
+
+class FlawedDevice(Flawed):
+    name = "flawed-device"
+    computes_in_float16 = True

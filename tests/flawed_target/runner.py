@@ -1,0 +1,48 @@
+"""onnxruntime, with a flaw in all that it gives, so that no rewrite gets around it, or without an operator."""
+
+import numpy as np
+import onnx
+import onnxruntime
+
+
+def first_set_to(array, number):
+    changed = array.copy()
+    changed.flat[:1] = number
+    return changed
+
+
+IN_FLOATS = {
+    "sign": lambda y: -y,
+    "gain": lambda y: y * y.dtype.type(1.15),
+    "nan": lambda y: first_set_to(y, np.nan),
+    "leak": lambda y: y + y.dtype.type(5e-7) * np.abs(y).max(initial=0),
+    "large": lambda y: np.minimum(y, 100),
+}
+
+
+def version():
+    return "1.0"
+
+
+def load(path, request):
+    options, flaw = onnxruntime.SessionOptions(), request["options"]["flaw"]
+    if any(node.op_type == flaw for node in onnx.load(path).graph.node):
+        raise ValueError(f"{flaw} is not supported")
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    session = onnxruntime.InferenceSession(path, options)
+
+    def flawed(output):
+        if output.dtype.kind == "f":
+            return IN_FLOATS.get(flaw, np.asarray)(output)
+        return first_set_to(output, output.flat[:1] == 0) if flaw == "label" else output
+
+    def run(feeds):
+        if flaw == "size-1" and any(array.shape[:1] == (1,) for array in feeds.values()):
+            raise ValueError("a batch of one row is not supported")
+        if flaw == "rate" and feeds["rate"] == 16000:
+            raise ValueError("this rate is not supported")
+        if flaw == "negative":
+            feeds = {name: np.maximum(array, array.dtype.type(0)) for name, array in feeds.items()}
+        return [flawed(output) for output in session.run(None, feeds)]
+
+    return run
