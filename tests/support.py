@@ -69,6 +69,15 @@ def refusal(model, **options):
     return next(finding for finding in caught.value.result.findings if finding.remains)
 
 
+def excuses_of(result):
+    return {excuse.name for excuse in result.verification.excuses}
+
+
+def flawed(flaw, name="flawed"):
+    """The options for a target of `flawed_target/`."""
+    return {"target": name, "target_option": {f"{name}.flaw": flaw}}
+
+
 def install(folder, entries="[onnx_fixer.rules]\nshop = example_rules\n"):
     """What pip would write for a plug-in whose module is `example_rules`."""
     (folder / "shop-1.0.dist-info").mkdir()

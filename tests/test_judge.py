@@ -16,21 +16,13 @@ from fixer.pipeline.contracts import Done, Skipped
 from fixer.plugin import Problem, Repair, Rule, replacing
 from fixer.runtimes import runtime
 
-from .support import MENDABLE, ROOT, SOUND, needs, parse, refusal, save
+from .support import MENDABLE, ROOT, SOUND, excuses_of, flawed, needs, parse, refusal, save
 
 pytestmark = pytest.mark.usefixtures("flawed_targets")
 
 RANDOM = np.random.default_rng(0)
 COPY = "(float[n,k] x) => (float[n,k] y) { y = Identity(x) }"
 PADDED = "(float[n,t,4] x, int64[n,t] attention_mask) => (float[n,t,4] y) { y = Neg(x) }"
-
-
-def excuses_of(result):
-    return {excuse.name for excuse in result.verification.excuses}
-
-
-def flawed(flaw, name="flawed"):
-    return {"target": name, "target_option": {f"{name}.flaw": flaw}}
 
 
 def test_the_policy_has_a_row_for_all_that_can_be_seen():

@@ -63,7 +63,7 @@ class Match:
     def _compared(self, pair: Pair) -> Compared:
         terms = self.terms
         if pair.error is not None:
-            return Compared(pair.sample, terms.if_it_stops(pair))
+            return Compared(pair.sample, terms.if_it_stops(pair, self.pairs))
         witnesses = Witnesses(pair.baseline, terms.subject, terms.tolerance_of) if self._explains else None
         return compare(pair.sample, pair.got, terms.expected(pair, self.pairs), witnesses)
 
@@ -197,10 +197,12 @@ class Match:
 
     def _needs(self) -> Iterator[InputBound]:
         candidate = self.terms.candidate
-        failed = [pair.sample for pair, compared in self.compared if _is_too_large(compared)]
-        held = [
-            p.sample for p, c in self.compared if c.seen in (Seen.HOLDS, Seen.LEFT_TO_A_METRIC) and _has_compared(p, c)
-        ]
+        failed, held = [], []
+        for pair, compared in self.compared:
+            if _is_too_large(compared) or reach.outgrows_a_rewrite(candidate, pair.sample):
+                failed.append(pair.sample)
+            elif compared.seen in (Seen.HOLDS, Seen.LEFT_TO_A_METRIC) and _has_compared(pair, compared):
+                held.append(pair.sample)
         is_open = self.terms.standard.distance is Distance.HALF_DEVICE and not any(s.given for s in candidate.samples)
         floats = (value for value in fed_values(candidate.outcome) if value.fact.dtype in dtypes.FLOATS and is_open)
         return reach.bounds(held, failed, [v.name for v in floats if v.name not in candidate.options.ranges])

@@ -36,7 +36,7 @@ def scores_behind(region: Region, outputs: Sequence[str], lineages: Lineages) ->
     for node in reversed(region.nodes):
         for name in reads(node) if wanted.intersection(node.output) else ():
             fact, lineage = region.fact(name), lineages.get(name)
-            is_sized = fact.shape is not None and all(map(algebra.on_inputs, fact.shape))
+            is_sized = algebra.shape_on_inputs(fact.shape)
             is_number = fact.dtype in dtypes.FLOATS and fact.marks & (FED | RANDOM) == FED and fact.value is None
             if name in scores and is_sized and is_number and lineage and not lineage.is_probability:
                 found.append(name)

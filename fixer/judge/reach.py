@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..graph.facts import Range
+from ..running.candidate import Candidate
 from ..running.samples import Sample
+from ..running.sides import Side
 from .evidence import InputBound
 
 _DIGITS = 2
@@ -18,16 +20,11 @@ _ALIKE = 1.5
 
 
 def magnitude(sample: Sample, name: str) -> float:
-    return max(map(largest, _arrays(sample, name)), default=0)
+    return span(sample, name).magnitude
 
 
 def largest(array: Any) -> float:
     return float(np.abs(array[np.isfinite(array)]).max(initial=0))
-
-
-def _arrays(sample: Sample, name: str) -> list[Any]:
-    feed = sample.feeds[name]
-    return [np.asarray(array, np.float64) for array in (feed if isinstance(feed, list) else [feed])]
 
 
 def is_whole(sample: Sample, name: str) -> bool:
@@ -37,11 +34,28 @@ def is_whole(sample: Sample, name: str) -> bool:
 
 def span(sample: Sample, name: str) -> Range:
     """With 0 in it."""
-    finite = [array[np.isfinite(array)] for array in _arrays(sample, name)]
+    feed = sample.feeds[name]
+    arrays = (np.asarray(array, np.float64) for array in (feed if isinstance(feed, list) else [feed]))
+    finite = [array[np.isfinite(array)] for array in arrays]
     return Range(
         min((float(array.min(initial=0)) for array in finite), default=0),
         max((float(array.max(initial=0)) for array in finite), default=0),
     )
+
+
+def outgrows_a_rewrite(candidate: Candidate, sample: Sample) -> bool:
+    """Whether large inputs take a value past what a rewrite holds for. The outputs may still agree, by chance."""
+    outcomes = (candidate.outcome, *(part.outcome for part in candidate.parts or ()))
+    limits = {name: most for outcome in outcomes for name, most in outcome.holds_up_to.items()}
+    if not limits or not sample.large_inputs:
+        return False
+    known, key = candidate.executor.memory(candidate.result), (outgrows_a_rewrite, sample)
+    if key not in known:
+        side = Side.of(candidate, candidate.runtimes.evaluators[0], candidate.result)
+        (computed,) = side.values([name for name in limits if name in side.names], [sample.feeds])
+        found = {**sample.feeds, **(computed or {})}
+        known[key] = any(name not in found or largest(found[name]) > most for name, most in limits.items())
+    return bool(known[key])
 
 
 def bounds(held: Sequence[Sample], failed: Sequence[Sample], also: Collection[str] = ()) -> Iterator[InputBound]:

@@ -19,6 +19,7 @@ from ..sizes import algebra
 from . import lineage, masks, reach, tasks
 from .claims import Claim
 from .compare import Expected, holds_a_mask
+from .elements import count_of
 from .evidence import Seen
 from .inputs.uses import uses_of
 from .lineage import Lineage
@@ -89,7 +90,7 @@ class Terms:
                     [peer.wanted[place] for peer in peers[:_PEERS]],
                     _SHARE_OF_PEERS if sample.is_silent or sample.large_inputs else 0.0,
                     is_random=self._is_random_on_both_sides(output) and not self._draws_alike(pair),
-                    has_known_shape=output.fact.shape is not None and all(map(algebra.on_inputs, output.fact.shape)),
+                    has_known_shape=algebra.shape_on_inputs(output.fact.shape),
                     may_shrink_masks=(tolerance.is_coarse or self.standard.distance is Distance.SOURCE)
                     and (not sample.large_inputs or any(holds_a_mask(peer.wanted[place]) for peer in peers)),
                     if_off=beyond or self._if_off(pair, pairs, output, tolerance, is_measured=is_measured),
@@ -110,13 +111,13 @@ class Terms:
         is_own_version = pair.baseline is not None and pair.baseline.runtime is runtime and not self.by_task
         return is_own_version and runtime is not self.candidate.runtimes.reference
 
-    def if_it_stops(self, pair: Pair) -> Seen:
+    def if_it_stops(self, pair: Pair, pairs: Sequence[Pair]) -> Seen:
         sample = pair.sample
-        ends_empty = sample.edge is Edge.SIZE and any(getattr(output, "size", 1) == 0 for output in pair.wanted)
+        ends_empty = sample.edge is Edge.SIZE and _is_emptied_by_its_size(pair, pairs)
         if (sample.edge is Edge.EMPTY or ends_empty) and (self.by_task or self.candidate.is_lowered):
             return Seen.STOPS_ON_EMPTY
         random = (output.fact for output in self.candidate.outputs if output.fact.marks & RANDOM)
-        has_random_size = any(fact.shape is None or not all(map(algebra.on_inputs, fact.shape)) for fact in random)
+        has_random_size = not all(algebra.shape_on_inputs(fact.shape) for fact in random)
         is_unusual = sample.values not in (Values.GIVEN, Values.PLAIN) and not sample.switches
         if has_random_size and is_unusual and not self._draws_alike(pair):
             # On unusual numbers, such as a huge scale of noise, another draw may ask for a size without end.
@@ -128,9 +129,7 @@ class Terms:
         if sample.values is Values.MISSING and not self._reads_its_nan(sample):
             return Seen.NAN_OR_INFINITY
         is_coarse = self.standard.distance is Distance.HALF_DEVICE if tolerance is None else tolerance.is_coarse
-        # A rewrite for a float16 device, such as a smaller mask, holds only for numbers that the device takes.
-        targets = (self.candidate.runtimes.of(name).target for name in self.candidate.options.runtime_targets)
-        is_coarse |= tolerance is not None and self.candidate.is_lowered and any(t.computes_in_float16 for t in targets)
+        is_coarse |= tolerance is not None and reach.outgrows_a_rewrite(self.candidate, sample)
         for name in sample.large_inputs:
             if is_coarse or (
                 reach.is_whole(sample, name) and reach.magnitude(sample, name) >= 1 << self.promised_bits()
@@ -176,6 +175,15 @@ class Terms:
             reach.magnitude(sample, name) > _FAR_PAST * max(reach.magnitude(each, name) for each in given)
             for name in stated
         )
+
+
+def _is_emptied_by_its_size(pair: Pair, pairs: Sequence[Pair]) -> bool:
+    """An output that is empty on a usual input too, as a detector's on noise, is not why the run stopped."""
+    usual = [other for other in pairs if other.sample.is_usual]
+    return any(
+        not count_of(output) and all(count_of(other.wanted[place]) for other in usual)
+        for place, output in enumerate(pair.wanted)
+    )
 
 
 def _undefined(sample: Sample, got: Any, wanted: Any, peers: Sequence[Any]) -> Any:

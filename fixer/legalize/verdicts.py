@@ -259,7 +259,7 @@ class Verdicts:
     def _has_dynamic_inputs(self, culprit: Culprit) -> bool:
         """Whether pinning the model's inputs would fix every size that the part reads."""
         shapes = [culprit.region.fact(name).shape for name in culprit.region.inputs]
-        return bool(culprit.feeds) and all(s is not None and all(map(algebra.on_inputs, s)) for s in shapes)
+        return bool(culprit.feeds) and all(map(algebra.shape_on_inputs, shapes))
 
 
 def _may_be_the_inputs(failure: Failure, node: Node | None) -> bool:
@@ -278,7 +278,7 @@ def _may_be_the_inputs(failure: Failure, node: Node | None) -> bool:
 def _steers(node: Node, index: int, value: Value) -> bool:
     """Whether the input's values, or a size that only a run tells, decide if the node can run."""
     fact = value.fact
-    if fact.kind != "tensor" or fact.shape is None or not all(map(algebra.on_inputs, fact.shape)):
+    if fact.kind != "tensor" or not algebra.shape_on_inputs(fact.shape):
         return True
     is_small = fact.size is not None and 0 < fact.size <= _PARAMETER_ELEMENTS
     is_parameter = (index > 0 and (fact.dtype in dtypes.INTEGERS or is_small)) or node.is_op("Range", "ConstantOfShape")

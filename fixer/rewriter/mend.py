@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from .. import limits
@@ -43,6 +43,8 @@ class Outcome:
     """The values that a lowering computes only roughly."""
     is_requantized: bool = False
     """Then it is meant to give other results than the original."""
+    holds_up_to: Mapping[str, float] = field(default_factory=dict)
+    """By the names of values, the magnitudes past which a rewrite changes results."""
 
     @property
     def solution(self) -> Solution:
@@ -97,6 +99,7 @@ class Rewriter:
             self.ledger.checked_on_the_whole + len(ledger.repaired) - len(self.ledger.repaired)
         )
         ledger.has_lowerings, ledger.is_requantized = self.ledger.has_lowerings, True
+        ledger.holds_up_to = dict(self.ledger.holds_up_to)
         return following
 
     def outcome(self, context: Context, faulty: Iterable[Node] = ()) -> Outcome:
@@ -112,6 +115,7 @@ class Rewriter:
             ledger.has_lowerings,
             frozenset(ledger.approximated),
             ledger.is_requantized,
+            dict(ledger.holds_up_to),
         )
 
     def mend(self, rules: Sequence[BaseRule], *, keeps_notes: bool = False) -> Outcome:

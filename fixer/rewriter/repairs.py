@@ -48,6 +48,7 @@ class Ledger:
         self.open: dict[Finding, None] = {}
         self.same_results_if: list[Condition] = []
         self.has_lowerings = self.is_requantized = False
+        self.holds_up_to: dict[str, float] = {}
         self.approximated: set[str] = set()
         self.checked_on_the_whole = 0
         """How many repairs change nodes in a way that no region shows."""
@@ -114,6 +115,7 @@ class Ledger:
         self.repaired.append(finding)
         self.same_results_if += repair.same_results_if
         self.has_lowerings |= rule.is_lowering
+        self.holds_up_to |= {value.name: most for value, most in repair.holds_up_to.items()}
         self.checked_on_the_whole += repair.meaning is Meaning.WHOLE_MODEL and bool(edit.made or edit.constants)
         for domain, opset in edit.wanted_opsets.items():
             if domain not in self.wanted_opsets or opset > self.wanted_opsets[domain][0]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 if TYPE_CHECKING:
@@ -63,6 +63,8 @@ class Repair:
     """It computes in float32 what its target would compute in float32 anyway."""
     error: float = 0.0
     """For an approximation, how far a result may be off."""
+    holds_up_to: Mapping[Value, float] = field(default_factory=dict)
+    """The magnitudes of values past which it changes results. A needs line keeps the inputs below that."""
 
 
 @dataclass(frozen=True)

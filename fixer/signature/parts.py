@@ -82,7 +82,7 @@ def _bytes(values: Sequence[Value]) -> float:
     total = 0.0
     for fact in (value.fact for value in values):
         sizes = [dim if isinstance(dim, int) else _USUAL_SIZE for dim in fact.shape or ()]
-        is_plain = fact.kind == "tensor" and fact.shape is not None and all(map(algebra.on_inputs, fact.shape))
+        is_plain = fact.kind == "tensor" and algebra.shape_on_inputs(fact.shape)
         total += math.prod(sizes) * dtypes.to_numpy(fact.dtype).itemsize if is_plain and fact.dtype else 2.0**50
     return total
 

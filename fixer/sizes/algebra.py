@@ -72,6 +72,11 @@ def on_inputs(dim: Dim) -> bool:
     return all(map(is_input_symbol, symbols_in(dim)))
 
 
+def shape_on_inputs(shape: Iterable[Dim] | None) -> bool:
+    """Whether they decide the rank and every size."""
+    return shape is not None and all(map(on_inputs, shape))
+
+
 @_cached
 def text(dim: Dim) -> str:
     """sympy's printer is slow, and a model repeats a few sizes many times."""

@@ -51,7 +51,7 @@ def _always_runs(body: Scope) -> bool:
     for node in (node for scope in body.nested() for node in scope):
         is_plain = all(v.constant is not None or v.dtype is None or v.dtype.kind == "f" for v in node.inputs[1:])
         shapes = (value.fact.shape for value in node.outputs)
-        if not all(shape is not None and all(map(algebra.on_inputs, shape)) for shape in shapes):
+        if not all(map(algebra.shape_on_inputs, shapes)):
             # A size that comes from data may be negative where the condition is false.
             return False
         if node.conditions or node.fault or node.schema is None or (node.op.startswith(_MAY_STOP) and not is_plain):

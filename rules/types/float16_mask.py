@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from fixer.plugin import (
+    FED,
     Array,
     Builder,
     Context,
@@ -27,6 +28,7 @@ from fixer.plugin import (
 # In float32, a score that is added to such a number is lost in it.
 _HUGE = -1e9
 _STEP = -1e4
+_LARGEST_SCORE = 4900
 _LARGEST_TABLE = 1 << 24
 _PASSING = ("Expand", "Trilu", "Concat", "Where", "Add", "Cast", "CastLike")
 _DEPTH = 8
@@ -42,7 +44,7 @@ class Float16Mask(ModelRule):
         before: y = Softmax(Add(scores, Where(keep, 0, -3.4e38)))
         after:  y = Softmax(Max(Add(scores, Where(keep, 0, -10000)), -5000))
 
-    Safety: safe, for scores between -4,900 and 4,900. Float16 keeps no fraction of larger ones anyway.
+    Safety: safe, for scores between -4,900 and 4,900. A `needs` line leaves out the inputs that give larger ones.
     """
 
     name = "float16-mask"
@@ -65,6 +67,7 @@ class Float16Mask(ModelRule):
                 f"mask with {_STEP:g}",
                 lambda edit: _shrink(edit, sources, reach, has_levels),
                 meaning=Meaning.WHOLE_MODEL,
+                holds_up_to=dict.fromkeys(reach.scores, _LARGEST_SCORE),
             )
             yield Problem("its mask holds a number that float16 cannot", repair, node=reach.softmaxes[0])
 
@@ -91,6 +94,8 @@ class _Reach:
 
     origins: dict[Value, set[Value]]
     softmaxes: list[Node] = field(default_factory=list)
+    scores: list[Value] = field(default_factory=list)
+    """What the masks are added to, or stand beside."""
     misused: list[Node] = field(default_factory=list)
     has_sums: bool = False
     """Whether a mask is added to a mask, which masks twice as much."""
@@ -113,6 +118,7 @@ class _Reach:
         elif node.is_op("Equal") and all(_is_whole(value) for value in plain):
             self.origins[masked[0]] |= self.origins[masked[-1]]
         elif self._passes_on(node, plain):
+            self.scores += [value for value in plain if value.fact.dtype == dtypes.FLOAT and value.fact.marks & FED]
             self.has_sums |= node.op == "Add" and not plain
             self.origins |= {output: set().union(*map(self.origins.__getitem__, masked)) for output in node.outputs}
         else:

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+from onnx.numpy_helper import to_array
 
 
 def first_set_to(array, number):
@@ -26,8 +27,11 @@ def version():
 
 def load(path, request):
     options, flaw = onnxruntime.SessionOptions(), request["options"]["flaw"]
-    if any(node.op_type == flaw for node in onnx.load(path).graph.node):
+    graph = onnx.load(path).graph
+    if any(node.op_type == flaw for node in graph.node):
         raise ValueError(f"{flaw} is not supported")
+    if flaw == "huge" and any(np.abs(to_array(each)).max() > 65504 for each in graph.initializer):
+        raise ValueError("a constant is past the range of float16")
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(path, options)
 

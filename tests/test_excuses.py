@@ -1,0 +1,94 @@
+"""Each excuse lets its own case pass, and no flaw that lies beside it."""
+
+import pytest
+
+import fixer
+
+from .support import excuses_of, flawed, parse, refusal
+
+pytestmark = pytest.mark.usefixtures("flawed_targets")
+
+
+def test_a_float16_device_excuses_no_other_target_on_large_numbers():
+    model = "(float[n,8] x) => (float[n,8] y) { s = Softsign(x) y = Add(s, x) }"
+    options = {"target": ["flawed", "flawed-device"], "without": "Softsign"}
+    assert fixer.fix(parse(model), **options).ok
+    assert refusal(model, target_option={"flawed.flaw": "large"}, **options).rule == "flawed-rejects"
+
+
+MASKED = """(float[n,8] x, bool[n,8] keep) => (float[n,8] y, float[n,8] z)
+    <float zero = {0}, float huge = {-3.4e38}, float gain = {GAIN}> {
+    scores = Mul(x, gain)  m = Where(keep, zero, huge)  s = Add(scores, m)  y = Softmax(s)  z = Abs(x) }"""
+
+
+@pytest.mark.parametrize(
+    ("gain", "condition"), [("0.1", "|x| <= 32767"), ("1", "-32 <= x <= 255"), ("100", "|x| <= 32")]
+)
+@pytest.mark.parametrize("is_split", [False, True])
+def test_a_smaller_mask_is_promised_only_for_small_scores(gain, condition, is_split, tmp_path):
+    options = flawed("huge", "flawed-device") | ({"without": "Abs", "rest": tmp_path / "rest.onnx"} if is_split else {})
+    result = fixer.fix(parse(MASKED.replace("GAIN", gain)), tmp_path / "out.onnx", **options)
+    assert "float16-mask" in [finding.rule for finding in result.repairs] and result.conditions == (condition,)
+
+
+def test_a_smaller_mask_is_refused_for_a_range_of_large_scores():
+    assert refusal(MASKED.replace("GAIN", "1"), range={"x": (-32768, 32767)}, **flawed("huge", "flawed-device"))
+
+
+def test_a_smaller_mask_excuses_nothing_where_the_scores_are_small():
+    options = {"target": ["flawed", "flawed-device"], "target_option": {"flawed-device.flaw": "huge"}}
+    assert fixer.fix(parse(MASKED.replace("GAIN", "1")), **options).ok
+    options["target_option"]["flawed.flaw"] = "large"
+    assert refusal(MASKED.replace("GAIN", "1"), **options).rule == "flawed-rejects"
+
+
+def test_a_chaotic_output_excuses_no_other():
+    def with_angle(nodes, gain):
+        return parse(f"""(float[n,64] x) => (float[n,64] wild, float[n,64] y)
+            <float c = {{1000}}, float gain = {{{gain}}}> {{ {nodes}  wild = Sin(angle)  y = Mul(x, gain) }}""")
+
+    reference = with_angle("angle = Mul(x, c)", 1)
+    rounded_otherwise = "part = Div(x, c)  million = Mul(c, c)  angle = Mul(part, million)"
+    assert "chaotic" in excuses_of(fixer.fix(with_angle(rounded_otherwise, 1), against=reference))
+    assert refusal(with_angle(rounded_otherwise, 1.15), against=reference).node == "y"
+
+
+def test_an_output_that_is_always_empty_excuses_no_stop_at_size_1():
+    tail = "(float[n,8] x) => (float[?,8] y) <int64[1] one = {1}, int64[1] end = {1000}> { y = Slice(x, one, end) }"
+    assert "stops-on-empty" in excuses_of(fixer.fix(parse(tail), **flawed("size-1")))
+    detector = """(float[n,8] x) => (int64[2,?] found, float[n,8] y) <float limit = {2}> {
+        y = Sigmoid(x)  is_high = Greater(y, limit)  found = NonZero(is_high) }"""
+    assert fixer.fix(parse(detector), **flawed("none")).ok
+    assert refusal(detector, **flawed("size-1")).rule == "flawed-rejects"
+
+
+def test_a_metric_excuses_no_lost_floor():
+    model = """(float[2,4] x) => (float[2,4] y) <float floor = {1e-10}> {
+        s = Abs(x)  [guard] f = Max(s, floor)  y = Log(f) }"""
+    assert refusal(model, metric="cosine=0.9", target="flawed-device").node == "guard"
+
+
+@pytest.mark.parametrize("name", ["attention_mask", "lengths"])
+def test_a_name_takes_no_values_from_an_input(name):
+    text = f"(int64[n,8] {name}) => (int64[n,8] y) <int64 top = {{100}}> {{ y = OP }}"
+    capped, reference = (text.replace("OP", op) for op in (f"Min({name}, top)", f"Identity({name})"))
+    assert refusal(capped, against=parse(reference)).rule == "mismatch"
+
+
+def test_a_cast_to_float_excuses_only_integers_that_float32_rounds():
+    model = "(int64[n,8] x) => (float[n,8] y) { y = Cast<to = 1>(x) }"
+    assert refusal(model, **flawed("large")).rule == "flawed-rejects"
+
+
+def test_probabilities_that_have_reached_1_excuse_no_other_label():
+    def classifier(sigmoid, choice, last_weights):
+        return parse(f"""(float[n,1] x) => (int64[n,1] y)
+            <float[7] w = {{14, 14.5, 15, 15.5, 16, {last_weights}}}, float one = {{1}}> {{
+            h = Mul(x, w)  {sigmoid}  y = {choice}<axis = 1>(p) }}""")
+
+    own, written_out = "p = Sigmoid(h)", "m = Neg(h) e = Exp(m) d = Add(e, one) p = Div(one, d)"
+    ranges = {"x": (1, 2)}
+    healthy, reference = (classifier(sigmoid, "ArgMax", "1, 2") for sigmoid in (own, written_out))
+    assert "tie" in excuses_of(fixer.fix(healthy, against=reference, range=ranges))
+    swapped, reference = classifier(own, "ArgMin", "2, 1"), classifier(written_out, "ArgMin", "1, 2")
+    assert refusal(swapped, against=reference, range=ranges).rule == "mismatch"
