@@ -93,7 +93,34 @@ def test_a_mask_is_brought_into_range_and_even_a_row_that_is_masked_throughout_s
     assert all(np.abs(onnx.numpy_helper.to_array(tensor)).max() < 65504 for tensor in result.model.graph.initializer)
 
 
-@pytest.mark.parametrize("body", ["y = Add(x, m)", "s = Mul(x, m) y = Softmax(s)", "s = Softmax(m) y = Div(s, huge)"])
+GUARD = "w = Softmax(s) is_nan = IsNaN(w) y = Where(is_nan, zero, w)"
+
+
+@pytest.mark.parametrize(("huge", "has_padding"), [("-inf", False), ("-3e38", False), ("-3e38", True), ("-1e9", True)])
+def test_a_row_that_gave_nan_is_still_found_with_a_smaller_mask(for_float16, huge, has_padding):
+    body = "b = Add(m, p) s = Add(x, b)" if has_padding else "s = Add(x, m)"
+    text = (MASKED % f"{body} {GUARD}").replace("-3e38", huge)
+    result = for_float16(text if has_padding else text.replace("p = Mul(u, huge)", ""))
+    x, padding = X.reshape(6, 4)[:4], np.tile([0, 1, 1, 1], (4, 1)) * [[0], [1], [1], [1]]
+    with np.errstate(all="ignore"):
+        causal = np.where(KEPT["causal"], 0, np.float32(huge))
+        scores = x + (causal + np.where(has_padding & (padding == 0), np.float32(huge), 0))
+        weights = np.exp(scores - scores.max(1, keepdims=True))
+        expected = np.nan_to_num(weights / weights.sum(1, keepdims=True))
+    assert "float16-mask" in rules_of(result)
+    assert_close(in_onnxruntime(result.model, {"x": x, **KEPT, "padding": padding}), [expected])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Add(x, m)",
+        "s = Mul(x, m) y = Softmax(s)",
+        "s = Softmax(m) y = Div(s, huge)",
+        "s = Add(x, m) w = Softmax(s) is_masked = Equal(s, huge) y = Where(is_masked, zero, w)",
+        "b = Add(m, p) s = Add(x, b) w = Softmax(s) h = MatMul(w, x) is_nan = IsNaN(h) y = Where(is_nan, zero, h)",
+    ],
+)
 def test_a_huge_number_that_is_more_than_a_mask_stays(for_float16, body):
     assert "float16-mask" not in rules_of(for_float16(MASKED % body))
 

@@ -22,7 +22,7 @@ MASKED = """(float[n,8] x, bool[n,8] keep) => (float[n,8] y, float[n,8] z)
 
 
 @pytest.mark.parametrize(
-    ("gain", "condition"), [("0.1", "|x| <= 32767"), ("1", "-32 <= x <= 255"), ("100", "|x| <= 32")]
+    ("gain", "condition"), [("0.01", "|x| <= 32767"), ("0.1", "-32 <= x <= 255"), ("10", "|x| <= 32")]
 )
 @pytest.mark.parametrize("is_split", [False, True])
 def test_a_smaller_mask_is_promised_only_for_small_scores(gain, condition, is_split, tmp_path):

@@ -426,3 +426,13 @@ def test_a_random_size_excuses_no_stop_in_a_branch_or_at_size_1(flaw):
         noise = RandomNormalLike(x)  is_high = Greater(noise, zero)  y = NonZero(is_high)  z = Equal(rate, usual) }"""
     assert fixer.fix(parse(text), **flawed("none")).ok
     assert refusal(text, **flawed(flaw)).rule == "flawed-rejects"
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int64"])
+def test_a_mask_is_tried_with_padding_on_the_left(dtype):
+    text = f"""({dtype}[2,32] mask) => (float[2,1] y)
+        <int64[1] start = {{0}}, int64[1] end = {{16}}, int64[1] last = {{1}}, float one = {{1}}, float k = {{-1e9}}> {{
+        kept = Cast<to = 1>(mask)  hidden = Sub(one, kept)  m = Mul(hidden, k)
+        seen = Slice(m, start, end, last)  best = ReduceMax(seen, last)  y = OP }}"""
+    model, reference = (text.replace("OP", op) for op in ("Sub(best, best)", "Sign(best)"))
+    assert "padding on the left" in refusal(model, against=parse(reference)).message

@@ -26,6 +26,9 @@ from .tasks import Pair
 from .terms import Terms
 from .tolerance import Distance
 
+# Inputs that line up with the weights give far larger sums than noise of the same magnitude.
+_SAFE_SHARE = 0.125
+
 
 @dataclass(frozen=True)
 class Wrong:
@@ -199,7 +202,7 @@ class Match:
         candidate = self.terms.candidate
         failed, held = [], []
         for pair, compared in self.compared:
-            if _is_too_large(compared) or reach.outgrows_a_rewrite(candidate, pair.sample):
+            if _is_too_large(compared) or reach.share_of_a_limit(candidate, pair.sample) > _SAFE_SHARE:
                 failed.append(pair.sample)
             elif compared.seen in (Seen.HOLDS, Seen.LEFT_TO_A_METRIC) and _has_compared(pair, compared):
                 held.append(pair.sample)

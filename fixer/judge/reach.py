@@ -43,19 +43,19 @@ def span(sample: Sample, name: str) -> Range:
     )
 
 
-def outgrows_a_rewrite(candidate: Candidate, sample: Sample) -> bool:
-    """Whether large inputs take a value past what a rewrite holds for. The outputs may still agree, by chance."""
+def share_of_a_limit(candidate: Candidate, sample: Sample) -> float:
+    """How far large inputs take a value towards the magnitude that a rewrite holds for. Past 1 it may be wrong."""
     outcomes = (candidate.outcome, *(part.outcome for part in candidate.parts or ()))
     limits = {name: most for outcome in outcomes for name, most in outcome.holds_up_to.items()}
     if not limits or not sample.large_inputs:
-        return False
-    known, key = candidate.executor.memory(candidate.result), (outgrows_a_rewrite, sample)
+        return 0.0
+    known, key = candidate.executor.memory(candidate.result), (share_of_a_limit, sample)
     if key not in known:
         side = Side.of(candidate, candidate.runtimes.evaluators[0], candidate.result)
         (computed,) = side.values([name for name in limits if name in side.names], [sample.feeds])
         found = {**sample.feeds, **(computed or {})}
-        known[key] = any(name not in found or largest(found[name]) > most for name, most in limits.items())
-    return bool(known[key])
+        known[key] = max(largest(found[name]) / most if name in found else math.inf for name, most in limits.items())
+    return float(known[key])
 
 
 def bounds(held: Sequence[Sample], failed: Sequence[Sample], also: Collection[str] = ()) -> Iterator[InputBound]:

@@ -129,7 +129,7 @@ class Terms:
         if sample.values is Values.MISSING and not self._reads_its_nan(sample):
             return Seen.NAN_OR_INFINITY
         is_coarse = self.standard.distance is Distance.HALF_DEVICE if tolerance is None else tolerance.is_coarse
-        is_coarse |= tolerance is not None and reach.outgrows_a_rewrite(self.candidate, sample)
+        is_coarse |= tolerance is not None and reach.share_of_a_limit(self.candidate, sample) > 1
         for name in sample.large_inputs:
             if is_coarse or (
                 reach.is_whole(sample, name) and reach.magnitude(sample, name) >= 1 << self.promised_bits()

@@ -81,7 +81,7 @@ def _surveyed(candidate: Candidate) -> list[Sample]:
     """The given samples, one of each other kind, and one for each way of a switch."""
     kinds: dict[object, Sample] = {}
     for sample in candidate.samples:
-        if sample.edge is Edge.NONE and sample.values not in (Values.TIES, Values.MISSING):
+        if sample.edge is Edge.NONE and sample.values not in (Values.TIES, Values.MISSING, Values.PADDED):
             is_unique = sample.given or sample.switches or sample.values is Values.APART
             kinds.setdefault(sample if is_unique else (sample.values, sample.large_inputs), sample)
     return list(kinds.values())

@@ -28,6 +28,7 @@ class Values(enum.Enum):
     APART = "numbers at opposite ends of the ranges"
     ALIKE = "numbers that are close to each other"
     QUIET = "numbers that are tiny for their range"
+    PADDED = "padding on the left"
     TONE = "a loud tone"
     POSITIVE = "positive numbers"
     TIES = "zeros, halves and ties"

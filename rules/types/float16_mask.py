@@ -19,6 +19,7 @@ from fixer.plugin import (
     Phase,
     Problem,
     Repair,
+    Scope,
     Trait,
     Value,
     dtypes,
@@ -32,6 +33,8 @@ _LARGEST_SCORE = 4900
 _LARGEST_TABLE = 1 << 24
 _PASSING = ("Expand", "Trilu", "Concat", "Where", "Add", "Cast", "CastLike")
 _DEPTH = 8
+_LOWEST = float(np.finfo(np.float32).min)
+_MOST_SUMMED = 4
 
 
 class Float16Mask(ModelRule):
@@ -39,7 +42,7 @@ class Float16Mask(ModelRule):
 
     Such a number becomes infinite there, or overflows when two masks are added. It is replaced by -10,000, but only if
     all that it reaches ends in a Softmax. Masked scores are then made equal, as they are in float32, so a row that is
-    masked throughout stays the same too.
+    masked throughout stays the same too. An IsNaN that finds such a row after the Softmax also looks at its scores.
 
         before: y = Softmax(Add(scores, Where(keep, 0, -3.4e38)))
         after:  y = Softmax(Max(Add(scores, Where(keep, 0, -10000)), -5000))
@@ -96,6 +99,10 @@ class _Reach:
     softmaxes: list[Node] = field(default_factory=list)
     scores: list[Value] = field(default_factory=list)
     """What the masks are added to, or stand beside."""
+    with_scores: set[Value] = field(default_factory=set)
+    """The sums of a mask and scores. A smaller mask does not swallow those, so the sum no longer equals it."""
+    guards: dict[Node, list[Node]] = field(default_factory=dict)
+    """For a Softmax that gives NaN in a row of minus infinity, the IsNaN nodes that find it."""
     misused: list[Node] = field(default_factory=list)
     has_sums: bool = False
     """Whether a mask is added to a mask, which masks twice as much."""
@@ -106,7 +113,22 @@ class _Reach:
         for node in next(iter(sources)).scope:
             if any(value in reach.origins for value in (*node.inputs, *node.captured)):
                 reach.visit(node)
+        tested = _tested_for_nan(next(iter(sources)).scope)
+        for softmax in (node for node in reach.softmaxes if node.outputs[0] in tested):
+            arrays = [sources[origin] for origin in reach.origins[softmax.inputs[0]]]
+            reach.visit_tested(softmax, {float(number) for array in arrays for number in np.unique(array) if number})
         return reach
+
+    def visit_tested(self, softmax: Node, numbers: set[float]) -> None:
+        """With a finite mask, no row is NaN any more."""
+        if min(numbers) * (_MOST_SUMMED if self.has_sums else 1) >= _LOWEST:
+            return
+        # Only then does the second level of the smaller mask stand for minus infinity alone.
+        two_overflow = not self.has_sums or 2 * max(numbers) < _LOWEST
+        if two_overflow and (guards := _guards(softmax)):
+            self.guards[softmax] = guards
+        else:
+            self.misused.append(softmax)
 
     def visit(self, node: Node) -> None:
         masked = [value for value in node.inputs if value in self.origins]
@@ -115,10 +137,13 @@ class _Reach:
             self.softmaxes.append(node)
         elif node.is_op("Shape", "Size") or (node.is_op("CastLike") and node.inputs[0] in plain):
             return
-        elif node.is_op("Equal") and all(_is_whole(value) for value in plain):
+        elif node.is_op("Equal") and all(map(_is_whole, plain)) and self.with_scores.isdisjoint(masked):
             self.origins[masked[0]] |= self.origins[masked[-1]]
         elif self._passes_on(node, plain):
-            self.scores += [value for value in plain if value.fact.dtype == dtypes.FLOAT and value.fact.marks & FED]
+            scores = [value for value in plain if value.fact.dtype == dtypes.FLOAT and not _is_whole(value)]
+            self.scores += [value for value in scores if value.fact.marks & FED]
+            if (node.op == "Add" and scores) or not self.with_scores.isdisjoint(masked):
+                self.with_scores.update(node.outputs)
             self.has_sums |= node.op == "Add" and not plain
             self.origins |= {output: set().union(*map(self.origins.__getitem__, masked)) for output in node.outputs}
         else:
@@ -138,6 +163,28 @@ class _Reach:
         while more := {each for group in self.origins.values() if group & found for each in group} - found:
             found |= more
         return found
+
+
+def _tested_for_nan(scope: Scope) -> set[Value]:
+    """The values whose NaN may reach a node that tests for it."""
+    tested: set[Value] = set()
+    has_test = any(has_trait(op, Trait.READS_NAN) for op in scope.model.operators)
+    for node in reversed(list(scope)) if has_test else ():
+        if has_trait(node.op, Trait.READS_NAN) or node.bodies or node.function or not tested.isdisjoint(node.outputs):
+            tested.update((*node.inputs, *node.captured))
+    return tested
+
+
+def _guards(softmax: Node) -> list[Node]:
+    """The IsNaN nodes of `Where(IsNaN(p), other, p)`, if nothing else reads p."""
+    (weights,) = softmax.outputs
+    guards = [node for node in weights.readers if node.is_op("IsNaN")]
+    choices = (node for node in weights.readers if node not in guards)
+    are_replaced = all(
+        node.is_op("Where") and node.inputs[0].producer in guards and node.inputs[1] is not weights for node in choices
+    )
+    has_one_axis = softmax.opset >= 13 or softmax.attr("axis") in (-1, (weights.fact.rank or 0) - 1)
+    return guards if are_replaced and has_one_axis else []
 
 
 def _is_whole(value: Value, depth: int = _DEPTH) -> bool:
@@ -170,4 +217,8 @@ def _shrink(edit: Edit, sources: dict[Value, Array], reach: _Reach, has_levels: 
         else:
             levelled = op.Max(scores, _STEP / 2)
         edit.set_input(softmax, 0, levelled)
+        for guard in reach.guards.get(softmax, ()):
+            op = Builder(edit, guard)
+            best = op.reduce("Max", scores, [softmax.attr("axis")])
+            edit.replace(guard, op.Or(op.IsNaN(softmax.outputs[0]), op.Less(best, 1.5 * _STEP)))
     edit.changes_facts = True

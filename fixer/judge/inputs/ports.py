@@ -130,8 +130,7 @@ class InputPort:
         if self.tensor.dtype == dtypes.BOOL and self.tensor.size == 1 and span is None:
             # A switch takes each way in turn.
             return np.full(shape, bool(seed % 2))
-        holds_flags = span is None or (span.low <= 0 and span.high >= 1)
-        if self.masking_number or ((self.uses.is_mask or self.is_named_mask) and holds_flags and self._is_plain_tensor):
+        if self._holds_a_mask(sizes):
             return self._mask(generator, shape)
         guess = self._guessed_span(sizes)
         if guess is not None and (span is None or (span.low <= guess.low and guess.high <= span.high)):
@@ -141,15 +140,29 @@ class InputPort:
         )
         return self.drawn(generator, Values.ORDINARY if is_standardized else Values.SPREAD, sizes)
 
-    @property
-    def _is_plain_tensor(self) -> bool:
-        return self.value.fact.kind == "tensor" and self.tensor.dtype != dtypes.STRING
+    def padded_on_the_left(self, sizes: Sizes) -> Any:
+        """Beside a causal mask, its first rows are masked throughout. None for an input that is no mask."""
+        shape = self.shape(sizes)
+        is_bool = self.value.fact.dtype == dtypes.BOOL and self.span(sizes) is None
+        if not (self._holds_a_mask(sizes) or is_bool) or not shape or shape[-1] < 2:
+            return None
+        return self._as_mask(np.broadcast_to(np.arange(shape[-1]) >= shape[-1] // 2, shape).copy())
+
+    def _holds_a_mask(self, sizes: Sizes) -> bool:
+        span = self.span(sizes)
+        holds_flags = span is None or (span.low <= 0 and span.high >= 1)
+        is_plain_tensor = self.value.fact.kind == "tensor" and self.tensor.dtype != dtypes.STRING
+        is_a_mask = self.uses.is_mask or self.is_named_mask
+        return bool(self.masking_number) or (is_a_mask and holds_flags and is_plain_tensor)
 
     def _mask(self, generator: Generator, shape: tuple[int, ...]) -> Any:
         is_kept = np.asarray(generator.random.random(shape) < 0.5)
         if shape and is_kept.size:
             # A row without any 1 divides by zero in most models.
             is_kept[..., 0] = True
+        return self._as_mask(is_kept)
+
+    def _as_mask(self, is_kept: Any) -> Any:
         array = np.where(is_kept, 0, self.masking_number) if self.masking_number else is_kept
         return dtypes.converted(np.asarray(array), self.tensor.dtype)
 

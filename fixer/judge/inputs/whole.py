@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -94,6 +94,16 @@ class ModelInputs:
         # A run on an emulated device is dear, and it holds no more than 32 bits.
         ladder = _BITS_IN_FLOAT16 if is_for_a_device else _BITS if is_thorough else _FEWER_BITS
         yield from self._with_wide_integers(base, ladder)
+
+    def padded(self, base: Sample, others: Iterable[Sample]) -> Iterator[Sample]:
+        """With masks that start with padding, also where `others` hold large floats, which a mask may not swallow."""
+        masks = {port.name: mask for port in self.ports if (mask := port.padded_on_the_left(base.sizes)) is not None}
+        if masks:
+            yield _changed(base, masks, Values.PADDED)
+            large = (
+                each for each in others if each.values in _LARGE_SCALES and masks.keys().isdisjoint(each.large_inputs)
+            )
+            yield from (dataclasses.replace(each, feeds=each.feeds | masks) for each in large)
 
     def at_edges(self, base: Sample) -> Iterator[Sample]:
         for seed, (sizes, edge) in enumerate(size_choices.edges(self._chooser, base.sizes)):
