@@ -1,6 +1,8 @@
 """Each excuse lets its own case pass, and no flaw that lies beside it."""
 
+import numpy as np
 import pytest
+from onnx.numpy_helper import from_array
 
 import fixer
 
@@ -92,3 +94,55 @@ def test_probabilities_that_have_reached_1_excuse_no_other_label():
     assert "tie" in excuses_of(fixer.fix(healthy, against=reference, range=ranges))
     swapped, reference = classifier(own, "ArgMin", "2, 1"), classifier(written_out, "ArgMin", "1, 2")
     assert refusal(swapped, against=reference, range=ranges).rule == "mismatch"
+
+
+def padded_attention(offset):
+    """A score below -16 takes the lowest float16 to minus infinity, and so a row of padding to NaN."""
+    model = parse("""(float16[8,8] x, bool[1,8] attention_mask) => (float16[8,8] y) {
+        seen = And(attention_mask, causal)  m = Where(seen, zero, lowest)
+        size = Abs(x)  scores = Sub(offset, size)  s = Add(scores, m)  y = Softmax(s) }""")
+    numbers = {name: np.float16(n) for name, n in (("zero", 0), ("lowest", -65504), ("offset", offset))}
+    constants = numbers | {"causal": np.tri(8, dtype=bool)}
+    model.graph.initializer.extend(from_array(np.asarray(array), name) for name, array in constants.items())
+    return model
+
+
+def test_a_float16_model_must_not_overflow_on_padding():
+    (repair,) = fixer.fix(padded_attention(-40)).repairs
+    assert repair.rule == "float16-overflow" and "padding on the left" in repair.message
+
+
+def test_a_float16_model_states_how_large_an_input_may_be_beside_padding():
+    # The scores fall below -16 from 36 on.
+    assert fixer.fix(padded_attention(20)).conditions == ("|x| <= 32",)
+
+
+@pytest.mark.parametrize(("reader", "options"), [("Log(f)", {"range": {"x": (0, 1)}}), ("Div(s, f)", {})])
+def test_a_floor_that_is_only_noted_is_refused_where_a_run_loses_it(reader, options):
+    model = f"(float[2,4] x) => (float[2,4] y) <float c = {{1e-10}}> {{ s = Abs(x) f = Max(s, c) y = {reader} }}"
+    assert fixer.fix(parse(model), **flawed("none", "flawed-device"), **options).ok
+    assert refusal(model, **flawed("rounded", "flawed-device"), **options).rule == "flawed-device-rejects"
+
+
+def test_unsafe_accepts_another_order_only_among_scores_that_tie():
+    model = "(float[1,64] x) => (int64[1,8] y) <int64[1] k = {8}> { best, y = TopK(x, k) }"
+    near_ties = flawed("rounded", "flawed-device") | {"range": {"x": (1, 1.01)}}
+    assert refusal(model, **near_ties).status == "unsafe"
+    assert "tie" in excuses_of(fixer.fix(parse(model), unsafe=True, **near_ties))
+    assert refusal(model, unsafe=True, **flawed("label", "flawed-device")).rule == "flawed-device-rejects"
+
+
+def test_a_branch_that_no_input_takes_is_named_and_excuses_no_other():
+    text = """(float[n,4] x) => (float[n,4] y) <float rare = {{0.123456}}> {{
+        wave = Sin(x)  peak = ReduceMax<keepdims = 0>(wave)  is_rare = Equal(peak, rare)
+        y = If(is_rare) <then_branch = a () => (float[n,4] p) {{ p = {}(x) }},
+                         else_branch = b () => (float[n,4] q) {{ q = {}(x) }}> }}"""
+    reference = parse(text.format("Relu", "Abs"))
+    assert "no input took the then branch" in refusal(text.format("Neg", "Abs"), against=reference, strict=True).message
+    assert refusal(text.format("Relu", "Neg"), against=reference).rule == "mismatch"
+
+
+def test_a_dimension_called_total_is_also_tried_at_another_size_than_the_sum():
+    text = """(float[past] a, float[seq] b, float[total] c) => (int64[1] y) {{
+        p = Shape(a)  s = Shape(b)  t = Shape(c)  y = {} }}"""
+    assert refusal(text.format("Add(p, s)"), against=parse(text.format("Identity(t)"))).rule == "mismatch"

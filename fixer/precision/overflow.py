@@ -60,16 +60,20 @@ class Float16Overflow(RunRule):
         if not is_half and not runs.memory:
             return
         held, failed = list[Sample](), list[Sample]()
+        usual_overflows: set[str] = set()
         for sample in _surveyed(runs.candidate):
             runs.candidate.executor.progress("following the range of float16")
             survey = _Survey(runs, sample)
             if sample.large_inputs:
-                (held if survey.is_finite and not survey.is_harmed else failed).append(sample)
+                # An overflow that only large inputs cause may be harmless on these by chance.
+                holds = survey.is_finite and usual_overflows.issuperset(survey.overflows) and not survey.is_harmed
+                (held if holds else failed).append(sample)
             elif harmful := survey.harmful():
                 yield survey.problem(harmful)
                 return
             else:
                 runs.evidence += survey.evidence()
+                usual_overflows.update(survey.overflows)
                 held += [sample] if survey.has_run else []
         open_ended = {name for sample in (*held, *failed) for name in sample.large_inputs}
         floats = (value.name for value in fed_values(runs.candidate.outcome) if value.fact.dtype in dtypes.FLOATS)
@@ -81,8 +85,8 @@ def _surveyed(candidate: Candidate) -> list[Sample]:
     """The given samples, one of each other kind, and one for each way of a switch."""
     kinds: dict[object, Sample] = {}
     for sample in candidate.samples:
-        if sample.edge is Edge.NONE and sample.values not in (Values.TIES, Values.MISSING, Values.PADDED):
-            is_unique = sample.given or sample.switches or sample.values is Values.APART
+        if sample.edge is Edge.NONE and sample.values not in (Values.TIES, Values.MISSING):
+            is_unique = sample.given or sample.switches or sample.values in (Values.APART, Values.PADDED)
             kinds.setdefault(sample if is_unique else (sample.values, sample.large_inputs), sample)
     return list(kinds.values())
 
@@ -144,6 +148,10 @@ class _Survey:
         return self.has_run and all(_is_finite(own) or not _is_finite(other) for own, other in pairs)
 
     @property
+    def overflows(self) -> list[str]:
+        return [name for name, size in self._extremes.items() if size > 1]
+
+    @property
     def is_harmed(self) -> bool:
         return self.has_run and self._effect(self._extremes) is not None
 
@@ -178,7 +186,7 @@ class _Survey:
         """Once the outputs suffer, every overflow counts. Small values count only where they do the harm."""
         if not self.is_harmed:
             return []
-        large = [name for name, size in self._extremes.items() if size > 1]
+        large = self.overflows
         small = self._doing_harm(_groups([self._values[name] for name in self._extremes if name not in large]))
         found = {*large, *small} or self._extremes.keys()
         return [name for name in self._values if name in found]

@@ -51,7 +51,7 @@ class Edge(enum.Enum):
     SIZE = enum.auto()
     """A size is as small as it may be, or takes another branch."""
     OUTSIDE = enum.auto()
-    """The model's own conditions leave these sizes out."""
+    """The model's own conditions, or the names of its dimensions, leave these sizes out."""
     EMPTY_CACHE = enum.auto()
     EMPTY = enum.auto()
 

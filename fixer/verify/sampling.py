@@ -116,7 +116,7 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
     in_float16 = [candidate.runtimes.of(name).target.computes_in_float16 for name in others]
     varied = list(inputs.varied(base, is_thorough=is_small, is_for_a_device=bool(others) and all(in_float16)))
     yield from varied
-    yield from inputs.padded(base, varied if any(in_float16) else ())
+    yield from inputs.padded(base, varied if is_half or any(in_float16) else ())
     yield from signals.for_doubles(base, inputs.ports)
     if is_half or any(in_float16):
         yield from signals.for_float16(base, inputs.ports)

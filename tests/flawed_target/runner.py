@@ -3,13 +3,17 @@
 import numpy as np
 import onnx
 import onnxruntime
-from onnx.numpy_helper import to_array
+from onnx.numpy_helper import from_array, to_array
 
 
 def first_set_to(array, number):
     changed = array.copy()
     changed.flat[:1] = number
     return changed
+
+
+def rounded(array):
+    return array.astype(np.float16).astype(np.float32) if array.dtype == np.float32 else array
 
 
 IN_FLOATS = {
@@ -27,13 +31,16 @@ def version():
 
 def load(path, request):
     options, flaw = onnxruntime.SessionOptions(), request["options"]["flaw"]
-    graph = onnx.load(path).graph
+    model = onnx.load(path)
+    graph = model.graph
     if any(node.op_type == flaw for node in graph.node):
         raise ValueError(f"{flaw} is not supported")
     if flaw == "huge" and any(np.abs(to_array(each)).max() > 65504 for each in graph.initializer):
         raise ValueError("a constant is past the range of float16")
+    for tensor in graph.initializer if flaw == "rounded" else ():
+        tensor.CopyFrom(from_array(rounded(to_array(tensor)), tensor.name))
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(path, options)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
 
     def flawed(output):
         if output.dtype.kind == "f":
@@ -45,6 +52,8 @@ def load(path, request):
             raise ValueError("a batch of one row is not supported")
         if flaw == "rate" and feeds["rate"] == 16000:
             raise ValueError("this rate is not supported")
+        if flaw == "rounded":
+            feeds = {name: rounded(array) for name, array in feeds.items()}
         if flaw == "negative":
             feeds = {name: np.maximum(array, array.dtype.type(0)) for name, array in feeds.items()}
         return [flawed(output) for output in session.run(None, feeds)]

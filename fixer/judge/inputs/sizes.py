@@ -143,7 +143,17 @@ def edges(chooser: SizeChooser, usual_sizes: samples.Sizes) -> Iterator[tuple[sa
     unmet = [branch for branch in branches if branch.on_inputs and not branch.met_by(usual_sizes)]
     wishes += [chooser.near(usual_sizes, [branch]) for branch in unmet[:_BRANCHES]]
     yield from ((sizes, Edge.SIZE) for sizes in _distinct([usual_sizes, *wishes])[1:])
+    yield from ((sizes, Edge.OUTSIDE) for sizes in _against_their_names(chooser, usual_sizes))
     yield from _empty(chooser, usual_sizes)
+
+
+def _against_their_names(chooser: SizeChooser, usual_sizes: samples.Sizes) -> Iterator[samples.Sizes]:
+    """That `total` is a sum is only a guess, unlike a name that spells the sum out."""
+    guessed = (condition.left for condition in _told_by_names(chooser.outcome) if str(condition.left).isidentifier())
+    for symbol in (symbol for symbol in guessed if symbol in usual_sizes and symbol not in chooser.fixed):
+        sizes = usual_sizes | {symbol: usual_sizes[symbol] + 1}
+        if all(condition.met_by(sizes) for condition in chooser.conditions if condition.certain):
+            yield sizes
 
 
 def left_out(chooser: SizeChooser, usual_sizes: samples.Sizes) -> list[samples.Sizes]:

@@ -103,7 +103,7 @@ class ModelInputs:
             large = (
                 each for each in others if each.values in _LARGE_SCALES and masks.keys().isdisjoint(each.large_inputs)
             )
-            yield from (dataclasses.replace(each, feeds=each.feeds | masks) for each in large)
+            yield from (_changed(each, masks, Values.PADDED, large_inputs=each.large_inputs) for each in large)
 
     def at_edges(self, base: Sample) -> Iterator[Sample]:
         for seed, (sizes, edge) in enumerate(size_choices.edges(self._chooser, base.sizes)):
