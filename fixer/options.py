@@ -97,6 +97,11 @@ class Options:
             if number is not None and not (is_number and 0 <= number < math.inf):
                 raise UsageError(f"the {name} must be a number from 0 on, not {number!r}")
 
+    @property
+    def has_demands(self) -> bool:
+        """Besides the targets."""
+        return bool(self.opset or self.without or self.only_operators is not None or self.max_rank)
+
     @cached_property
     def rule_targets(self) -> set[str]:
         """The targets whose rules are active: those named, and those that they imply."""

@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass
 from typing import Any
 
-from fixer.plugin import Context, Dim, Edit, Node, Problem, Value, algebra, dtypes
+from fixer.plugin import Context, Dim, Edit, Meaning, Node, Problem, Repair, Value, algebra, dtypes
 
 _ROLES = ("roi", "scales", "sizes")
 _FIRST_WITH_OPTIONAL_INPUTS = 13
@@ -97,8 +97,12 @@ def two_meanings(operand: Value, role: str) -> Problem:
     return Problem(message, advice="pass it as int64 sizes or as float scales, or declare the shape of the result")
 
 
-def pass_as(edit: Edit, node: Node, operand: Value, reading: Reading) -> None:
-    """Move the operand to the place of this reading."""
+def passing_as(summary: str, node: Node, operand: Value, reading: Reading) -> Repair:
+    """Moves the operand to the place of this reading."""
+    return Repair(summary, lambda edit: _move(edit, node, operand, reading), meaning=Meaning.WHOLE_MODEL)
+
+
+def _move(edit: Edit, node: Node, operand: Value, reading: Reading) -> None:
     place, dtype = _ROLES.index(reading.value) + 1, dtypes.INT64 if reading is Reading.SIZES else dtypes.FLOAT
     vacant = [3 if place == 2 else 2]
     if node.input("roi") is None or node.input("roi") is operand:

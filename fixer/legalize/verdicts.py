@@ -163,7 +163,7 @@ class Verdicts:
             return "fails", [refusal_by(runtime, failure, "pass real --inputs, with a --metric for your task", None)]
         if blockers := self._bench.blockers(target):
             return "fails", self._left_behind(target, failure, blockers)
-        if advice := next(filter(None, (match.mask_advice for match in self._bench.result_in(target).matches)), ""):
+        if advice := self._bench.result_in(target).mask_advice:
             return "fails", [refusal_by(runtime, failure, advice, None)]
         narrowed = self._narrowed(target, failure)
         node = self._blamed_node(failure, narrowed.culprit)

@@ -73,9 +73,8 @@ class Workbench:
     def add_stated_demands(self) -> bool:
         """Those that need no run of the whole model. Whether there are any."""
         options, demands = self._options, len(self.legalizer.demands)
-        has_stated = options.opset or options.without or options.only_operators is not None or options.max_rank
         if options.verify != "static" and (
-            has_stated or any(t.runtime is not self._runtimes.baseline for t in self.targets)
+            options.has_demands or any(t.runtime is not self._runtimes.baseline for t in self.targets)
         ):
             self.candidate = self.candidate.remembering_region()
         if options.without or options.only_operators is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ..errors import InternalError
@@ -99,8 +99,8 @@ def is_refused(work: Work, candidate: Candidate, *, strict: bool = False) -> boo
     return policy.refuses([*work.evidence, *left_open], strict=strict)
 
 
-def through(phases: Sequence[Phase], work: Work, candidate: Candidate, known: Collection[State] = ()) -> Candidate:
-    reached, is_over = {State.LOADED, *known}, False
+def through(phases: Sequence[Phase], work: Work, candidate: Candidate) -> Candidate:
+    reached, is_over = {State.LOADED}, False
     for phase in phases:
         if phase.needs not in reached or (is_over and not phase.explains):
             continue

@@ -163,8 +163,7 @@ def _in_the_targets(joined: Candidate) -> Iterator[Evidence]:
         yield from (each for match in run.matches for each in match.evidence())
         if run.failure is not None and run.failure.refuses:
             advice = "the two parts in a row fail there; choose another cut with --outputs"
-            masks = (match.mask_advice for match in run.matches)
-            yield refusal_by(runtime, run.failure, next(filter(None, masks), advice), run.failure.node)
+            yield refusal_by(runtime, run.failure, run.mask_advice or advice, run.failure.node)
 
 
 def _finding(work: Work, rest: Candidate, blockers: Mapping[str, str]) -> Finding:

@@ -54,7 +54,7 @@ class Work:
     former_names: frozenset[str] = frozenset()
     """Of the inputs and outputs, before any was cut off."""
     evidence: tuple[Evidence, ...] = ()
-    """Of the phases so far. Only `contracts.py` adds to it."""
+    """Of the phases so far. A phase returns its own, and never adds to this."""
     bench: Workbench | None = None
     held_out: Mapping[Sample, Sequence[int]] = field(default_factory=dict)
     """The rows of the given inputs that the search for precisions has not seen."""

@@ -55,9 +55,8 @@ class Float16Overflow(RunRule):
 
     def observe(self, runs: RunContext) -> Iterator[Problem]:
         assert isinstance(runs, Observations)
-        is_half = any(value.fact.dtype == dtypes.FLOAT16 for node in runs.model.nodes() for value in node.outputs)
         # A repair is compared even if it has left no float16.
-        if not is_half and not runs.memory:
+        if not runs.candidate.has_float16 and not runs.memory:
             return
         held, failed = list[Sample](), list[Sample]()
         usual_overflows: set[str] = set()

@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx
 
+from ..graph import dtypes
 from ..graph.commit import commit
 from ..graph.facts import RANDOM
 from ..graph.region import Region
@@ -89,6 +90,10 @@ class Candidate:
     @property
     def is_random(self) -> bool:
         return any(value.fact.marks & RANDOM for value in self.outputs)
+
+    @property
+    def has_float16(self) -> bool:
+        return any(value.fact.dtype == dtypes.FLOAT16 for node in self.model.nodes() for value in node.outputs)
 
     @property
     def is_lowered(self) -> bool:

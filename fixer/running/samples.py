@@ -17,7 +17,6 @@ class Values(enum.Enum):
     PLAIN = "numbers that most models take"
     ORDINARY = "standardized numbers"
     ZEROS = "zeros"
-    ONES = "ones"
     UNIT = "numbers from 0 to 1"
     DOZENS = "numbers from -32 to 32"
     PIXELS = "numbers from 0 to 255"

@@ -52,9 +52,10 @@ def of_the_runs(candidate: Candidate, earlier: Sequence[Evidence]) -> Iterator[E
         yield Evidence(RUNS, Seen.SHOWS_NOTHING, text, place=place_of(candidate.outputs[0].producer))
     if any(each.seen in (Seen.NOT_RUN, Seen.CUSTOM_OPERATOR) for each in earlier):
         return
-    for index in [index for index in due if runs.error(index)][:1]:
-        where = f"on {candidate.samples[index]}" if runs.results else "at all"
-        cause = runs.runtime.complaint(error).cause if (error := runs.error(index)) else ""
+    stops = [(candidate.samples[index], error) for index in due if (error := runs.error(index))]
+    if stops:
+        sample, error = stops[0]
+        where, cause = f"on {sample}" if runs.results else "at all", runs.runtime.complaint(error).cause
         yield Evidence(
             RUNS, Seen.REMARK if ran else Seen.NOT_RUN, f"{runs.runtime.name} does not run the result {where}: {cause}"
         )
@@ -68,11 +69,12 @@ def against_the_original(candidate: Candidate, earlier: Sequence[Evidence]) -> I
         result, pair = runs.error(index) or runs.outputs(index), baselines.pair(sample)
         if pair is None or result is None or pair.baseline is None:
             continue
-        is_empty = sample.edge is Edge.EMPTY and not any(map(is_informative, pair.wanted))
-        is_stopped = runs.error(index) is not None
-        if (is_stopped and pair.baseline.runtime is runs.runtime) or not (
-            is_stopped or (is_empty and candidate.is_lowered)
-        ):
+        if runs.error(index) is not None:
+            is_comparable = pair.baseline.runtime is runs.runtime
+        else:
+            is_empty = sample.edge is Edge.EMPTY and not any(map(is_informative, pair.wanted))
+            is_comparable = not (is_empty and candidate.is_lowered)
+        if is_comparable:
             pairs.append(with_result(pair, result, runs.runtime))
     if not pairs:
         was_compared = any(each.claim == MATCHES_ORIGINAL and each.detail for each in earlier)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..graph import dtypes
 from ..judge import reach
 from ..judge.claims import RUNS
 from ..judge.elements import shows_something
@@ -105,11 +104,10 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
     others = [
         name for name in options.runtime_targets if candidate.runtimes.of(name) is not candidate.runtimes.baseline
     ]
-    is_half = any(value.fact.dtype == dtypes.FLOAT16 for node in outcome.model.nodes() for value in node.outputs)
+    is_half = candidate.has_float16
     is_small = candidate.executor.stored.size <= _SMALL_MODEL and base.input_bytes <= LARGE_INPUT
-    has_demands = options.opset or options.without or options.only_operators is not None or options.max_rank
     # Each rewrite is tried alone on such numbers, which is enough where a run of the whole is dear.
-    is_rewritten = is_small and bool(outcome.repairs or has_demands)
+    is_rewritten = is_small and bool(outcome.repairs or options.has_demands)
     if not (others or has_reference or is_half or is_rewritten or (options.metrics and options.has_named_targets)):
         return
     yield from inputs.switched(base)

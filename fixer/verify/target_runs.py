@@ -40,6 +40,10 @@ class TargetRun:
     def fails(self) -> bool:
         return self.failure is not None and self.failure.refuses
 
+    @property
+    def mask_advice(self) -> str:
+        return next(filter(None, (match.mask_advice for match in self.matches)), "")
+
 
 def stopped(runtime: Runtime, step: Step, error: RunError, candidate: Candidate | None = None) -> Failure:
     """A runtime's error as a failure, with the node of the candidate that it names."""

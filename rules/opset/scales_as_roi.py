@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Meaning, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Rule, dtypes
 
-from ..resizing import Reading, only_operand, pass_as, signs
+from ..resizing import Reading, only_operand, passing_as, signs
 
 
 class ScalesAsRoi(Rule):
@@ -34,7 +34,4 @@ class ScalesAsRoi(Rule):
         if not is_meant:
             return None
         message = f"its only operand, {operand.name!r}, has one number for each axis, and stands in the place of roi"
-        repair = Repair(
-            "move it to scales", lambda edit: pass_as(edit, node, operand, Reading.FACTORS), meaning=Meaning.WHOLE_MODEL
-        )
-        return Problem(message, repair)
+        return Problem(message, passing_as("move it to scales", node, operand, Reading.FACTORS))

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Meaning, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Rule, dtypes
 
-from ..resizing import Reading, only_operand, pass_as, signs, two_meanings
+from ..resizing import Reading, only_operand, passing_as, signs, two_meanings
 
 
 class SizesAsRoi(Rule):
@@ -31,7 +31,4 @@ class SizesAsRoi(Rule):
         if (found.readers or found.numbers) is not Reading.SIZES:
             return two_meanings(operand, "roi")
         message = f"its only operand, {operand.name!r}, holds the new sizes, and stands in the place of roi"
-        repair = Repair(
-            "move it to sizes", lambda edit: pass_as(edit, node, operand, Reading.SIZES), meaning=Meaning.WHOLE_MODEL
-        )
-        return Problem(message, repair)
+        return Problem(message, passing_as("move it to sizes", node, operand, Reading.SIZES))

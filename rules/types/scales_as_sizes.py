@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Meaning, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Rule, dtypes
 
-from ..resizing import Reading, only_operand, pass_as, signs, two_meanings
+from ..resizing import Reading, only_operand, passing_as, signs, two_meanings
 
 
 class ScalesAsSizes(Rule):
@@ -32,7 +32,4 @@ class ScalesAsSizes(Rule):
             return two_meanings(operand, "sizes")
         if reading is not Reading.FACTORS:
             return None
-        repair = Repair(
-            "pass them as the scales", lambda edit: pass_as(edit, node, operand, reading), meaning=Meaning.WHOLE_MODEL
-        )
-        return Problem(node.fault.message, repair)
+        return Problem(node.fault.message, passing_as("pass them as the scales", node, operand, reading))

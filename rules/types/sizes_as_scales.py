@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Meaning, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Rule, dtypes
 
-from ..resizing import Reading, only_operand, pass_as, signs, two_meanings
+from ..resizing import Reading, only_operand, passing_as, signs, two_meanings
 
 
 class SizesAsScales(Rule):
@@ -36,7 +36,4 @@ class SizesAsScales(Rule):
         if not has_sizes:
             message = f"{operand.name!r} holds the new sizes, and {node.op} at opset {node.opset} takes only scales"
             return Problem(message, advice="export it at opset 11 or later, or pass float scales")
-        repair = Repair(
-            "pass them as the sizes", lambda edit: pass_as(edit, node, operand, reading), meaning=Meaning.WHOLE_MODEL
-        )
-        return Problem(node.fault.message, repair)
+        return Problem(node.fault.message, passing_as("pass them as the sizes", node, operand, reading))

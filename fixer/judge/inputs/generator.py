@@ -79,8 +79,8 @@ class Generator:
         return np.asarray(array, dtypes.to_numpy(dtype))
 
     def _numbers(self, dtype: int, shape: Shape, kind: Values, domain: Domain) -> Array:
-        if kind in (Values.ZEROS, Values.ONES):
-            return dtypes.converted(np.full(shape, kind is Values.ONES), dtype)
+        if kind is Values.ZEROS:
+            return dtypes.converted(np.zeros(shape, bool), dtype)
         if domain.span is not None and (kind in _OF_A_RANGE or dtype == dtypes.BOOL):
             return dtypes.converted(self._of_range(dtype, shape, kind, domain.span), dtype)
         if dtype in dtypes.INTEGERS:
