@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from . import deferred as _deferred
 from .building.builder import Builder, known, replacing
 from .building.size_nodes import Size, SizeNodes
+from .building.zeros import misread_sizes
 from .errors import Inapplicable
 from .freeing.planner import Stuck, batch_among
 from .graph import convert, dtypes, operands, schemas
@@ -22,6 +23,8 @@ from .inference.operators.spatial import windows
 from .inference.symbols import is_placeholder
 from .inference.trial import Evidence
 from .legalize.lowering import lowering, require
+from .retyping.places import tied_outputs
+from .retyping.retyper import Retyper
 from .rewriter.context import Context
 from .rewriter.patterns import Pattern
 from .rewriter.rule import BaseRule, Meaning, ModelRule, Phase, Problem, Repair, Rule, RunContext, RunRule
@@ -63,6 +66,7 @@ __all__ = [
     "Port",
     "Problem",
     "Repair",
+    "Retyper",
     "Rule",
     "RunContext",
     "RunError",
@@ -86,6 +90,7 @@ __all__ = [
     "is_placeholder",
     "known",
     "lowering",
+    "misread_sizes",
     "needs_contents",
     "node_proto",
     "operands",
@@ -96,6 +101,7 @@ __all__ = [
     "shape_text",
     "step_down",
     "step_up",
+    "tied_outputs",
     "to_type",
     "windows",
 ]

@@ -1,10 +1,8 @@
-"""Runs a node in another element type."""
+"""Tells in which other element type a node may run."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from fixer.plugin import FED, Edit, Node, Value, dtypes
+from fixer.plugin import FED, Node, Value, dtypes
 
 SELECTING = frozenset({
     "Abs", "ArgMax", "ArgMin", "Clip", "Concat", "DepthToSpace", "Equal", "Expand", "Flatten", "Gather",
@@ -43,18 +41,6 @@ def tied_inputs(node: Node, index: int) -> list[int]:
     ]
 
 
-def tied_outputs(node: Node, index: int) -> list[int]:
-    """The outputs that have the type of this input."""
-    schema = node.schema
-    assert schema is not None
-    variable = schema.input(index).variable
-    return [
-        place
-        for place, value in enumerate(node.outputs)
-        if value and variable and schema.output(place).variable == variable
-    ]
-
-
 def refused_type(node: Node) -> tuple[int, int, frozenset[int]] | None:
     """The index and the type of a tensor that the operator does not take, and the types that it does."""
     index = node.fault.operand if node.fault else None
@@ -62,15 +48,6 @@ def refused_type(node: Node) -> tuple[int, int, frozenset[int]] | None:
         return None
     fact, allowed = node.inputs[index].fact, node.schema.input(index).dtypes
     return (index, fact.dtype, allowed) if fact.kind == "tensor" and fact.dtype not in allowed else None
-
-
-def compute_in(edit: Edit, node: Node, inputs: Sequence[int], dtype: int, result: int | None = None) -> None:
-    """Cast the inputs to `dtype`, and the outputs of their type to `result`."""
-    outputs = {place for index in inputs for place in tied_outputs(node, index)}
-    for index in inputs:
-        edit.cast_input(node, index, dtype)
-    for place in sorted(outputs) if result not in (None, dtype) else ():
-        edit.cast_output(node, place, result or dtype)
 
 
 def describe(dtype: int, result: int | None = None) -> str:

@@ -27,7 +27,7 @@ def at_lower_rank(writer: Writer, node: Node, limit: int, op: Builder, *, reshap
         # Its own sizes will do, unless a 0 among them stands for a size of its input.
         source = views.source(node.inputs[0])
         require(0 not in known(node.inputs[1].fact.value, "its shape").tolist() and op.rank(source) <= limit)
-        return op.copy(node, [source, node.inputs[1]])
+        return [op.reshape_to(source, node.inputs[1])]
     found = writer(op, node, views)
     results = [found] if isinstance(found, Value) else found
     return [result and views.of(result, op.shape(output)) for result, output in zip(results, node.outputs)]

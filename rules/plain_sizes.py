@@ -4,9 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from fixer.plugin import OVERRIDABLE, Builder, Dim, Edit, Model, Node, Scope, Value, algebra, dtypes
+from fixer.plugin import (
+    OVERRIDABLE,
+    Builder,
+    Dim,
+    Edit,
+    Model,
+    Node,
+    Scope,
+    Trait,
+    Value,
+    algebra,
+    dtypes,
+    has_trait,
+    misread_sizes,
+)
 
-from .size_writer import SizeWriter, restated
+from .size_writer import FAR, SizeWriter, restated
 from .slicing import Cut, cuts
 
 _COMPUTED_OPERANDS = {
@@ -20,7 +34,7 @@ _COMPUTED_OPERANDS = {
 }
 _GIVEN_THEIR_SHAPE = {"Reshape": "shape", "Expand": "shape", "ConstantOfShape": "input"}
 _DIVIDING = ("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool", "STFT")
-_SLICE_TAKES_INPUTS = 10
+_SLICE_TAKES_INPUTS, _RANGE_FROM = 10, 11
 
 
 class PlainSizes:
@@ -33,7 +47,9 @@ class PlainSizes:
     def has_work(self) -> bool:
         main = self._model.main
         return main.opsets.get("", 0) >= _SLICE_TAKES_INPUTS and any(
-            next(self._operands(node), None) or self._divided_axes(node) for scope in main.nested() for node in scope
+            next(self._operands(node), None) or self._divided_axes(node) or self._broadcast_rows(node)
+            for scope in main.nested()
+            for node in scope
         )
 
     def write(self, edit: Edit) -> None:
@@ -42,14 +58,18 @@ class PlainSizes:
     def _write_scope(self, edit: Edit, scope: Scope, sizes: SizeWriter) -> None:
         self._learn([port.value for port in scope.inputs], sizes)
         # New nodes change what inference knows, so all is read first.
-        work = [(node, list(self._operands(node)), self._divided_axes(node)) for node in scope]
-        for node, operands, axes in work:
+        work = [
+            (node, list(self._operands(node)), self._divided_axes(node), self._broadcast_rows(node)) for node in scope
+        ]
+        for node, operands, axes, rows in work:
+            for row in (row for row in rows if sizes.has(row[-1])):
+                self._repeat_row(edit, node, *row, sizes)
             for body in node.bodies:
                 self._write_scope(edit, body, sizes.inner())
+            outputs = list(node.outputs)
             if all(sizes.has(dim) for _, dims in operands for dim in dims):
                 for name, dims in operands:
                     self._set(edit, node, name, dims, sizes)
-            outputs = list(node.outputs)
             if axes and all(sizes.has(self._shape(outputs[0])[axis]) for axis in axes):
                 self._restate(edit, node, axes, sizes)
             self._learn(outputs, sizes)
@@ -92,6 +112,11 @@ class PlainSizes:
         is_stored = all(value.stored_tensor is not None for value in node.inputs[1:3])
         if not found or not shape or (is_stored and all(isinstance(cut.size, int) for cut in found)):
             return
+        if len(found) == 1 and _is_the_tail_of_a_cache(node, found[0]):
+            # Inference takes it to have that many elements, and it starts with none.
+            yield "starts", [algebra.Max(0, algebra.add(found[0].size, found[0].start))]
+            yield "ends", [found[0].size]
+            return
         starts = [self._start(cut) for cut in found]
         if None not in starts and all(cut.step == 1 for cut in found) and node.inputs[1].fact.dtype == dtypes.INT64:
             yield "starts", starts
@@ -114,13 +139,48 @@ class PlainSizes:
         strides = enumerate(node.attr("strides", ()), 2) if node.op != "STFT" else [(1, 2)]
         return [axis for axis, stride in strides if stride > 1 and shape and not isinstance(shape[axis], int)]
 
+    def _broadcast_rows(self, node: Node) -> list[tuple[int, int, Dim]]:
+        """Each operand and axis that has either one row or as many as the result, with that number."""
+        is_broadcasting = has_trait(node.op, Trait.ELEMENTWISE) or node.is_op("MatMul", "Expand")
+        if not is_broadcasting or node.fault or node.opset < _RANGE_FROM:
+            return []
+        results = zip((node.outputs[0].fact.shape or ())[::-1], self._shape(node.outputs[0])[::-1])
+        return [
+            (index, -1 - place, plain)
+            for place, (dim, plain) in enumerate(results)
+            for index, value in enumerate(node.inputs[:1] if node.op == "Expand" else node.inputs)
+            for own in (value.fact.shape or ())[::-1][place : place + 1]
+            if dim != plain and algebra.is_input_symbol(own) and algebra.is_input_symbol(plain) and own != plain
+        ]
+
+    def _repeat_row(self, edit: Edit, node: Node, index: int, axis: int, count: Dim, sizes: SizeWriter) -> None:
+        """The runtime cannot tell which of two sizes a broadcast gives, and takes a Gather's from its indices."""
+        op, value = Builder(edit, node), node.inputs[index]
+        rows, own = op.Range(0, sizes.scalar(op, count), 1), op.squeeze(op.vector([op.size(value, axis)]), [0])
+        places = op.Where(op.Less(rows, own), rows, 0)
+        edit.set_input(node, index, op.Gather(value, places, axis=axis % op.rank(value)))
+
     def _set(self, edit: Edit, node: Node, name: str, dims: list[Dim], sizes: SizeWriter) -> None:
         assert node.schema is not None
         op, old = Builder(edit, node), node.input(name)
         new = sizes.scalar(op, dims[0]) if old and old.fact.rank == 0 else sizes.vector(op, dims)
-        edit.set_input(node, node.schema.input_index[name], new)
+        if node.op == "Reshape" and misread_sizes(node.inputs[0], new):
+            edit.before(node).replace(node, op.reshape_to(node.inputs[0], new))
+        else:
+            edit.set_input(node, node.schema.input_index[name], new)
 
     def _restate(self, edit: Edit, node: Node, axes: list[int], sizes: SizeWriter) -> None:
         op, shape = Builder(edit, node), self._shape(node.outputs[0])
         first, *others = op.copy(node)
         edit.before(node).replace(node, restated(op, first, axes, sizes.vector(op, [shape[a] for a in axes])), *others)
+
+
+def _is_the_tail_of_a_cache(node: Node, cut: Cut) -> bool:
+    """A cache is an input to which something is appended along this axis."""
+    data, rank = node.inputs[0], node.inputs[0].fact.rank or 1
+    is_tail = cut.start == -1 and isinstance(cut.end, int) and cut.end >= FAR and cut.step == 1
+    joins = (each for each in data.readers if each.is_op("Concat") and each.inputs[0] is data)
+    is_cache = (
+        data.is_input and algebra.is_input_symbol(cut.size) and any(j.attr("axis") % rank == cut.axis for j in joins)
+    )
+    return is_tail and is_cache and node.inputs[1].fact.dtype == dtypes.INT64

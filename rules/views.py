@@ -55,7 +55,7 @@ class Views:
             require(source.stored_tensor is not None, "it reads a tensor of too many axes that no reshape made")
             return self.op.constant(self.op.array(source).reshape(shape))
         require(0 not in shape)
-        return self.op.Reshape(source, self.vector(shape))
+        return self.op.reshape_to(source, self.vector(shape))
 
     def repeated(self, value: Value, shape: Shape, wanted: Shape) -> Value:
         """Broadcast, one axis at a time."""
@@ -73,9 +73,7 @@ class Views:
         """Views that broadcast as `shapes` do. `tails` are further axes of each, which stay apart."""
         tails = tails or [()] * len(values)
         padded = [[*[1] * (len(result) - len(shape)), *shape] for shape in shapes]
-        labels = [
-            None if size == 1 else tuple(shape[axis] == 1 for shape in padded) for axis, size in enumerate(result)
-        ]
+        labels = [_broadcast_label(axis, size, [shape[axis] for shape in padded]) for axis, size in enumerate(result)]
         # Accelerators do best where the last axes stay as they are.
         for apart in reversed(range(self.max_rank)):
             last = len(labels) - apart
@@ -113,6 +111,13 @@ class Views:
             view = self.of(value, [algebra.product(shape[axis] for axis in run) for run in runs])
             value, current = self.op.transpose(view, map(runs.index, after)), list(itertools.chain(*after))
         return value
+
+
+def _broadcast_label(axis: int, size: Dim, own: Sequence[Dim]) -> Hashable:
+    """Axes merge where the same operands have a 1. One on which only a run tells which has stays apart."""
+    if size == 1:
+        return None
+    return tuple(each == 1 for each in own) if set(own) <= {1, size} else ("apart", axis)
 
 
 def _runs(current: Sequence[int], wanted: Sequence[int]) -> list[list[int]]:

@@ -20,7 +20,8 @@ from ..graph.edit import Edit
 from ..graph.facts import Shape
 from ..graph.view import Node, Scope, Value
 from ..graph.writer import END, NodeWriter, Operand
-from . import older
+from ..retyping.retyper import Retyper
+from . import older, zeros
 from .size_nodes import Size, SizeNodes
 
 Results = Value | Sequence[Value | None]
@@ -92,7 +93,20 @@ class Builder(NodeWriter):
 
     def copy(self, node: Node, inputs: Sequence[Operand] | None = None, **changes: Any) -> list[Value]:
         """A node like this one, with other inputs or attributes. None drops an attribute."""
-        attrs = {name: node.attr(name) for name in node.attrs} | changes
+        results = list(self._copied(node, inputs, changes).outputs)
+        self._settle()
+        return results
+
+    def computed_in(self, node: Node, operands: Sequence[int], dtype: int) -> list[Value]:
+        """A node like this one, with these operands and the results that follow them in another type."""
+        made = self._copied(node, None, {})
+        Retyper(self._edit, dtype).node(made, operands)
+        results = list(made.outputs)
+        self._settle()
+        return results
+
+    def _copied(self, node: Node, inputs: Sequence[Operand] | None, changes: Mapping[str, Any]) -> Node:
+        attrs = {name: node.attr(name) for name in node.attrs} | dict(changes)
         given = [node.input(index) for index in range(len(node.inputs))] if inputs is None else inputs
         bodies = {name: attrs.pop(name) for name, content in list(attrs.items()) if isinstance(content, Scope)}
         edit = self._edit.before(self._before)
@@ -103,9 +117,7 @@ class Builder(NodeWriter):
         for index, value in enumerate(node.outputs):
             if not value:
                 made.outputs[index] = Value("", made.scope)
-        results = list(made.outputs)
-        self._settle()
-        return results
+        return made
 
     def graph_of(self, body: Scope) -> onnx.GraphProto:
         """A copy of a subgraph, to change and pass to `with_body`."""
@@ -114,11 +126,18 @@ class Builder(NodeWriter):
         return graph
 
     def with_body(
-        self, op: str, inputs: Sequence[Value], like: Node, body: onnx.GraphProto, **attrs: Any
+        self,
+        op: str,
+        inputs: Sequence[Value],
+        like: Node,
+        body: onnx.GraphProto,
+        replaced: Mapping[Value, Value] | None = None,
+        **attrs: Any,
     ) -> list[Value]:
-        """A node with the outputs of `like`, and a body that may read what the bodies of `like` read."""
+        """A node with the outputs of `like`, and a body that reads what the bodies of `like` read, or what `replaced`
+        has in its place."""
         made = self._edit.before(self._before).add_node(op, inputs, attrs, outputs=len(like.outputs))
-        captured = {value.name: value for value in like.captured}
+        captured = {value.name: (replaced or {}).get(value, value) for value in like.captured}
         made.attrs["body"] = self._body(body, captured, made, "body", like.scope.root.opsets, None)
         results = list(made.outputs)
         self._settle()
@@ -186,8 +205,34 @@ class Builder(NodeWriter):
         return values[0] if len(values) == 1 else self.Concat(*values, axis=axis)
 
     def reshape(self, value: Value, sizes: Iterable[Size]) -> Value:
+        """A size may turn out to be 0. The number 0 keeps a size, unless the value is known to be empty."""
         sizes = list(sizes)
-        return value if tuple(sizes) == value.fact.shape else self.Reshape(value, self.vector(sizes))
+        if tuple(sizes) == value.fact.shape:
+            return value
+        kept = [] if 0 in (value.fact.shape or ()) else [axis for axis, size in enumerate(sizes) if size == 0]
+        vector = self.vector(sizes)
+        if set(zeros.misread_sizes(value, vector)) <= set(kept):
+            return self.Reshape(value, vector)
+        if kept:
+            vector = self.vector(self.size(value, axis) if axis in kept else size for axis, size in enumerate(sizes))
+        return self.reshape_to(value, vector)
+
+    def reshape_to(self, value: Value, sizes: Value, *, may_allow_zero: bool = True) -> Value:
+        """The same for a vector of sizes, in which 0 is 0."""
+        root = self._before.scope.root
+        if not zeros.misread_sizes(value, sizes):
+            return self.Reshape(value, sizes)
+        if may_allow_zero and root.opsets.get("", 0) >= zeros.ALLOWZERO_FROM:
+            return self.Reshape(value, sizes, allowzero=1)
+        dims = [] if sizes.fact.value is None else sizes.fact.value.tolist()
+        if sum(not isinstance(dim, int) or dim == 0 for dim in dims) == 1:
+            return self.Reshape(value, self.vector(dim if isinstance(dim, int) and dim else -1 for dim in dims))
+        if may_allow_zero and "" not in root.model.opset_limits:
+            self._edit.require_opset(zeros.ALLOWZERO_FROM)
+            return self.Reshape(value, sizes, allowzero=1, opset=zeros.ALLOWZERO_FROM)
+        # Each axis is made empty where its size is 0, so that the Reshape finds a 0 to keep.
+        column = self.Reshape(value, [-1, *[1] * (known(sizes.fact.size, "the rank") - 1)])
+        return self.Reshape(self.Expand(column, self.Cast(self.Cast(sizes, to=dtypes.BOOL), to=dtypes.INT64)), sizes)
 
     def transpose(self, value: Value, order: Iterable[int]) -> Value:
         order = [int(axis) for axis in order]

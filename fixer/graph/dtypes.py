@@ -15,6 +15,7 @@ BOOL: int = TensorProto.BOOL
 STRING: int = TensorProto.STRING
 INT32: int = TensorProto.INT32
 INT64: int = TensorProto.INT64
+UINT64: int = TensorProto.UINT64
 FLOAT16: int = TensorProto.FLOAT16
 BFLOAT16: int = TensorProto.BFLOAT16
 FLOAT: int = TensorProto.FLOAT

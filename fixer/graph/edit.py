@@ -20,7 +20,7 @@ from .writer import NodeWriter, Operand
 
 Build = Callable[[Value], Value]
 _FIRST_IMPORT = 15
-_SMALL_WEIGHT = 256
+SMALL_WEIGHT = 256
 
 
 def counting(count: int) -> Array:
@@ -245,18 +245,22 @@ class Edit(NodeWriter):
         if dtype is None and not isinstance(values, np.ndarray) and (array.dtype.kind == "i" or not array.size):
             dtype = dtypes.INT64
         array = array if dtype is None else dtypes.converted(array, dtype)
-        tensor, root = onnx.numpy_helper.from_array(array), self._scope.root
+        tensor = onnx.numpy_helper.from_array(array)
         # Before opset 9 a Constant holds floats only.
-        if self._opset() < 9 and not root.is_function:
-            value = Value(root.fresh_name(f"{self._stem}/constant"), root)
-            value.weight = tensor
-            root.weights.append(value)
-            if self.model.proto.ir_version < 4:
-                value.is_input = True
-                root.inputs.append(Port(value, onnx.helper.make_tensor_value_info("", tensor.data_type, array.shape)))
-        else:
-            value = self.add("Constant", value=tensor)
+        is_weight = self._opset() < 9 and not self._scope.root.is_function
+        value = self.weight(tensor) if is_weight else self.add("Constant", value=tensor)
         value.fact = facts.of_array(array)
+        return value
+
+    def weight(self, tensor: onnx.TensorProto) -> Value:
+        """A new initializer of the main graph."""
+        root = self._scope.root
+        value = Value(root.fresh_name(f"{self._stem}/constant"), root)
+        value.weight, value.fact = tensor, facts.Fact(tensor.data_type, tuple(tensor.dims))
+        root.weights.append(value)
+        if self.model.proto.ir_version < 4:
+            value.is_input = True
+            root.inputs.append(Port(value, onnx.helper.make_tensor_value_info("", tensor.data_type, tensor.dims)))
         return value
 
     def _write(self, op: str, *inputs: Operand, **operands: Any) -> Value:
@@ -339,7 +343,7 @@ class Edit(NodeWriter):
         fact = node.inputs[index].fact
         if fact.dtype != dtype:
             # A weight in float16 is there to keep the file small.
-            is_weight = fact.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16) and (fact.size or 0) > _SMALL_WEIGHT
+            is_weight = fact.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16) and (fact.size or 0) > SMALL_WEIGHT
             fold = None if is_weight else lambda array: dtypes.converted(array, dtype)
             self.change_input(node, index, lambda value: self.cast(value, dtype), fold)
 

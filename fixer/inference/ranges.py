@@ -17,14 +17,22 @@ from ..sizes.algebra import Dim
 
 _LOOKUPS = ("Gather", "GatherElements")
 _RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+_TABLES = ("values_", "default_", "classlabels_", "cats_", "imputed_value_")
+_LARGEST_POWER = 64
 RangeOf = Callable[[Value], Range]
+Largest = Callable[[Dim | None], float]
+"""How large a size may be. None is one of which nothing is known."""
+
+
+def _any_size(dim: Dim | None) -> float:
+    return dim if isinstance(dim, int) else math.inf
 
 
 class Operands:
-    """What a rule for one operator sees. `largest_size` stands for any size that is no number."""
+    """What a rule for one operator sees."""
 
-    def __init__(self, node: Node, range_of: RangeOf, largest_size: float) -> None:
-        self.node, self._range_of, self.largest_size = node, range_of, largest_size
+    def __init__(self, node: Node, range_of: RangeOf, largest: Largest) -> None:
+        self.node, self._range_of, self.largest = node, range_of, largest
 
     def __getitem__(self, index: int) -> Range:
         return self._range_of(self.node.inputs[index])
@@ -36,25 +44,24 @@ class Operands:
         variable, inputs = schema.output(0).variable, enumerate(self.node.inputs)
         return [self._range_of(value) for index, value in inputs if value and schema.input(index).variable == variable]
 
-    def size(self, dim: Dim) -> float:
-        return dim if isinstance(dim, int) else self.largest_size
-
-    @property
-    def longest_axis(self) -> float:
+    def length(self, axis: int | None = None) -> float:
+        """Of an axis of the first input, or of its longest."""
         shape = self.node.inputs[0].fact.shape
-        return self.largest_size if shape is None else max(map(self.size, shape), default=1)
+        if shape is None:
+            return self.largest(None)
+        return max(map(self.largest, shape if axis is None or not shape else [shape[axis]]), default=1)
 
     @property
     def terms(self) -> float:
         """How many elements one sum may have."""
-        before, after = self.node.inputs[0].fact.shape, self.node.outputs[0].fact.shape
-        if before is None or after is None or not self.node.op.startswith("Reduce"):
-            return self.longest_axis
-        summed = list(before)
-        for dim in after:
-            if dim in summed:
-                summed.remove(dim)
-        return math.prod(self.size(dim) or 1 for dim in summed)
+        node, shape = self.node, self.node.inputs[0].fact.shape
+        if node.op.startswith("Cum"):
+            return self.length(next(iter(node.integers("axis") or ()), None))
+        axes = node.integers("axes")
+        return max(
+            1,
+            self.largest(shape and algebra.product(shape[a] for a in axes or range(len(shape)))) if shape != () else 1,
+        )
 
 
 Transfer = Callable[[Operands], Range | None]
@@ -73,13 +80,21 @@ def hull(ranges: Sequence[Range]) -> Range:
     return Range(min(each.low for each in ranges), max(each.high for each in ranges))
 
 
+def holds(outer: Range, inner: Range) -> bool:
+    return outer.low <= inner.low and inner.high <= outer.high
+
+
+def clipped(own: Range, limits: Range) -> Range:
+    return Range(*(min(max(end, limits.low), limits.high) for end in own))
+
+
 def _product(left: Range, right: Range) -> Range:
     corners = [a * b if a and b else 0 for a, b in itertools.product(left, right)]
     return Range(min(corners), max(corners))
 
 
 @_bounds("Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Split Concat Where Compress")
-@_bounds("Gather GatherElements GatherND DepthToSpace SpaceToDepth ReverseSequence ReduceMean")
+@_bounds("Gather GatherElements GatherND DepthToSpace SpaceToDepth ReverseSequence OneHot")
 def _chosen(operands: Operands) -> Range:
     return hull(operands.like_result())
 
@@ -91,15 +106,24 @@ def _extreme(operands: Operands) -> Range | None:
     return operands[0] if shape is not None and all(algebra.at_least(dim, 1) for dim in shape) else None
 
 
-@_bounds("Pad Trilu Relu")
+@_bounds("Pad Trilu Relu ReduceMean")
 def _chosen_or_zero(operands: Operands) -> Range:
     found = hull([*operands.like_result(), Range(0, 0)])
     return Range(0, found.high) if operands.node.op == "Relu" else found
 
 
+@_bounds("EyeLike")
+def _diagonal(operands: Operands) -> Range:
+    return Range(0, 1)
+
+
 @_bounds("ScatterND ScatterElements")
 def _scattered(operands: Operands) -> Range | None:
-    return _chosen(operands) if operands.node.attr("reduction", "none") in ("none", "max", "min") else None
+    reduction, shape = operands.node.attr("reduction", "none"), operands.node.inputs[2].fact.shape
+    if reduction != "add":
+        return None if reduction == "mul" else _chosen(operands)
+    added = _product(operands[2], Range(0, operands.largest(None if shape is None else algebra.product(shape))))
+    return Range(operands[0].low + added.low, operands[0].high + added.high)
 
 
 @_bounds("Add Sub Neg")
@@ -112,6 +136,38 @@ def _sum(operands: Operands) -> Range:
 @_bounds("Mul")
 def _times(operands: Operands) -> Range:
     return _product(operands[0], operands[1])
+
+
+def _power(base: Range, exponent: float) -> Range:
+    most = max(base.magnitude, 1)
+    most = most**exponent if exponent <= _LARGEST_POWER and most < 1 << 64 else (1 if most == 1 else math.inf)
+    return Range(-most if base.low < 0 else 0, most)
+
+
+@_bounds("Pow")
+def _raised(operands: Operands) -> Range | None:
+    exponent = operands.node.inputs[1]
+    if (numbers := exponent.constant) is not None and numbers.size and numbers.min() >= 0:
+        return _power(operands[0], math.ceil(numbers.max()))
+    return _power(operands[0], operands[1].high) if operands[1].low >= 0 else None
+
+
+@_bounds("ReduceProd CumProd")
+def _multiplied(operands: Operands) -> Range:
+    return _power(operands[0], operands.terms)
+
+
+@_bounds("BitwiseAnd BitwiseOr BitwiseXor BitwiseNot")
+def _of_bits(operands: Operands) -> Range | None:
+    own = operands.like_result()
+    if operands.node.op == "BitwiseNot":
+        is_signed = of_type(operands.node.outputs[0].fact.dtype).low < 0
+        return Range(-1 - own[0].high, -1 - own[0].low) if is_signed else None
+    if operands.node.op == "BitwiseAnd" and (unsigned := [each.high for each in own if each.low >= 0]):
+        return Range(0, min(unsigned))
+    both = hull(own)
+    top = both.magnitude if math.isinf(both.magnitude) else 1 << int(both.magnitude).bit_length()
+    return Range(-top if both.low < 0 else 0, top - 1)
 
 
 @_bounds("Div")
@@ -159,9 +215,15 @@ def _summed(operands: Operands) -> Range:
     return _product(operands[0], Range(0, operands.terms))
 
 
+@_bounds("ReduceL1 ReduceL2 ReduceSumSquare")
+def _norm(operands: Operands) -> Range:
+    most = operands[0].magnitude
+    return _product(Range(0, most * most if operands.node.op == "ReduceSumSquare" else most), Range(0, operands.terms))
+
+
 @_bounds("MatMul")
 def _summed_products(operands: Operands) -> Range:
-    return _product(_product(operands[0], operands[1]), Range(0, operands.longest_axis))
+    return _product(_product(operands[0], operands[1]), Range(0, operands.length(-1)))
 
 
 @_bounds("Range")
@@ -175,7 +237,8 @@ def _counted(operands: Operands) -> Range:
 
 @_bounds("ArgMax ArgMin NonZero NonMaxSuppression Shape")
 def _index(operands: Operands) -> Range:
-    return Range(0, operands.largest_size if operands.node.op == "NonMaxSuppression" else operands.longest_axis)
+    node = operands.node
+    return Range(0, operands.largest(None) if node.op == "NonMaxSuppression" else operands.length(node.attr("axis")))
 
 
 @_bounds("ConstantOfShape")
@@ -184,11 +247,31 @@ def _filled(operands: Operands) -> Range:
     return Range(number, number)
 
 
-def of_result(node: Node, index: int, range_of: RangeOf, largest_size: float = math.inf) -> Range | None:
-    """What the operator alone allows, before the result wraps around. None where it says nothing."""
-    if node.domain or node.schema is None or not node.inputs:
+def _from_its_tables(node: Node, range_of: RangeOf) -> Range | None:
+    """A label, a category or what stands in for a missing value."""
+    assert node.schema is not None
+    entries = (node.attr(name) for name in node.schema.attributes if name.startswith(_TABLES))
+    arrays = (onnx.numpy_helper.to_array(e) if isinstance(e, onnx.TensorProto) else np.ravel(e) for e in entries)
+    found = [Range(int(each.min()), int(each.max())) for each in arrays if each.size and each.dtype.kind in "iu"]
+    return hull([*found, *([range_of(node.inputs[0])] if node.op == "Imputer" else [])]) if found else None
+
+
+def on_the_way(node: Node, range_of: RangeOf, largest: Largest) -> Range | None:
+    """The sum that a mean or a root is taken of."""
+    if not node.is_op("ReduceMean", "ReduceL2"):
         return None
-    operands = Operands(node, range_of, largest_size)
+    operands = Operands(node, range_of, largest)
+    terms = operands[0] if node.op == "ReduceMean" else _product(operands[0], operands[0])
+    return _product(terms, Range(0, operands.terms))
+
+
+def of_result(node: Node, index: int, range_of: RangeOf, largest: Largest = _any_size) -> Range | None:
+    """What the operator alone allows, before the result wraps around. None where it says nothing."""
+    if node.schema is None or not node.inputs:
+        return None
+    if node.domain:
+        return _from_its_tables(node, range_of)
+    operands = Operands(node, range_of, largest)
     if node.op == "TopK":
         return _index(operands) if index else operands[0]
     transfer = _TRANSFERS.get(node.op)
@@ -203,7 +286,7 @@ def of_type(dtype: int) -> Range:
     return Range(int(limits.min), int(limits.max))
 
 
-def of_elements(value: Value, largest_size: float = math.inf) -> Range | None:
+def of_elements(value: Value) -> Range | None:
     """Of a constant, or of sizes that inference follows."""
     fact = value.fact
     if fact.marks & OVERRIDABLE or fact.dtype not in dtypes.INTEGERS:
@@ -212,8 +295,8 @@ def of_elements(value: Value, largest_size: float = math.inf) -> Range | None:
         return Range(int(array.min()), int(array.max())) if array.size else Range(0, 0)
     if fact.value is None or any(item is None for item in fact.value.flat):
         return None
-    lows = (max(algebra.lower_bound(item, 0), -largest_size) for item in fact.value.flat)
-    highs = (min(-algebra.lower_bound(algebra.mul(item, -1), 0), largest_size) for item in fact.value.flat)
+    lows = (algebra.lower_bound(item, 0) for item in fact.value.flat)
+    highs = (-algebra.lower_bound(algebra.mul(item, -1), 0) for item in fact.value.flat)
     return Range(min(lows, default=0), max(highs, default=0))
 
 

@@ -35,11 +35,13 @@ class Symbols:
         self._inner: dict[Hashable, Expr] = {}
         self._uses: Counter[str] = Counter()
         self._reads_names = False
+        self._assumed: dict[str, str] = {}
         self._lowest: dict[Expr, int] = {}
 
     def start(self, main: Scope) -> None:
         self.inputs, self.named = {}, {}
         self._reads_names = main.model.solved_conditions is not None
+        self._assumed = main.model.assumed_names
         self._lowest = lower_bounds(main.model.solved_conditions or ())
         infos = [port.info for port in main.inputs if port.info]
         self._uses = Counter(dim.dim_param for info in infos for dim in info.type.tensor_type.shape.dim)
@@ -52,6 +54,10 @@ class Symbols:
 
     def of_input(self, dim: onnx.TensorShapeProto.Dimension, place: str) -> Expr:
         name = dim.dim_param
+        if name in self._assumed:
+            symbol = self.named[name] = algebra.input_symbol(self._assumed[name])
+            self.inputs[symbol] = None
+            return symbol
         if self._reads_names and not name.isidentifier():
             free = {word: algebra.input_symbol(word) for word in re.findall(r"[A-Za-z_][\w.]*", name)}
             if free and (size := expressions.parse(name, free)) is not None:

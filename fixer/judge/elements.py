@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..graph.dtypes import Array
+from ..inference import extremes
 from .columns import Piece, pieces, usual_magnitude, widened
 from .tolerance import Tolerance
 
@@ -110,6 +111,10 @@ def _of_tensors(got: Array, wanted: Array, tolerance: Tolerance, leeway: Leeway)
         return _exact(got.astype(str), wanted.astype(str), tolerance, leeway)
     if tolerance.exact_type and got.dtype != wanted.dtype:
         return Difference(mismatch=Mismatch("type", str(got.dtype), str(wanted.dtype)))
+    if got.dtype.kind == wanted.dtype.kind == "i" and got.itemsize < wanted.itemsize:
+        # The largest of one type stands for the largest of the other.
+        is_same_end = extremes.is_at_an_end(got) & extremes.is_at_an_end(wanted) & ((got < 0) == (wanted < 0))
+        wanted = np.asarray(np.where(is_same_end, got, wanted))
     if got.dtype.kind in "biu" and wanted.dtype.kind in "biu":
         return (_of_levels if tolerance.is_level else _exact)(got, wanted, tolerance, leeway)
     if wanted.dtype.kind in "biu" and not tolerance.is_level and not tolerance.may_cancel:

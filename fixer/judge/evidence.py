@@ -52,7 +52,7 @@ class Seen(enum.Enum):
     NAN_OR_INFINITY = "a generated input that is or gives NaN or infinity in the baseline"
     TOO_LARGE = "a generated input past what a needs line states"
     UNCALIBRATED = "a generated input unlike those that the model was quantized or is measured on"
-    STOPS_ON_EMPTY = "an empty tensor, other than a cache, on which a lowering stops"
+    OUTSIDE_ITS_NEEDS = "sizes that a needs line leaves out, at which a target stops"
 
 
 @dataclass(frozen=True)

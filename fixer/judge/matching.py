@@ -66,7 +66,7 @@ class Match:
     def _compared(self, pair: Pair) -> Compared:
         terms = self.terms
         if pair.error is not None:
-            return Compared(pair.sample, terms.if_it_stops(pair, self.pairs))
+            return Compared(pair.sample, terms.if_it_stops(pair))
         witnesses = Witnesses(pair.baseline, terms.subject, terms.tolerance_of) if self._explains else None
         return compare(pair.sample, pair.got, terms.expected(pair, self.pairs), witnesses)
 

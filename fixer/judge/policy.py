@@ -60,7 +60,7 @@ POLICY = {  #                     default --strict
     Seen.NAN_OR_INFINITY:        (WARN,   REFUSE),
     Seen.TOO_LARGE:              (PASS,   PASS),
     Seen.UNCALIBRATED:           (WARN,   WARN),
-    Seen.STOPS_ON_EMPTY:         (WARN,   WARN),
+    Seen.OUTSIDE_ITS_NEEDS:      (PASS,   PASS),
 }
 # fmt: on
 

@@ -15,6 +15,7 @@ from ..graph import dtypes
 from ..graph.dtypes import Array
 from ..graph.facts import Fact
 from ..graph.region import integer_attribute
+from ..inference import extremes
 from ..running.samples import Sample, Values
 from ..running.sides import Arrays, Side
 from ..running.widened import in_double, wide_name
@@ -100,7 +101,7 @@ class Rounding:
         casts = [
             node
             for node in side.region.part([output]).nodes
-            if node.op_type == "Cast" and side.region.fact(node.input[0]).dtype in dtypes.FLOATS
+            if node.op_type == "Cast" and side.region.fact(node.input[0]).dtype in (*dtypes.FLOATS, dtypes.INT64)
             if integer_attribute(node, "to", 0) in dtypes.INTEGERS
         ]
         (found,) = side.values([name for node in casts for name in (node.input[0], node.output[0])], [feeds])
@@ -126,6 +127,9 @@ class Rounding:
 
 
 def _misfits(numbers: Array, dtype: Any) -> Array:
+    """An integer wraps around, but the end of int64 only stands for "the largest" or "the lowest"."""
+    if numbers.dtype.kind == "i":
+        return np.asarray(extremes.is_at_an_end(numbers) & (numbers.dtype != dtype))
     limits, wide = np.iinfo(dtype), widened(numbers)
     return np.asarray(~((wide > limits.min - 1.0) & (wide < limits.max + 1.0)))
 

@@ -19,7 +19,6 @@ from ..sizes import algebra
 from . import lineage, masks, reach, tasks
 from .claims import Claim
 from .compare import Expected, holds_a_mask
-from .elements import count_of
 from .evidence import Seen
 from .inputs.uses import uses_of
 from .lineage import Lineage
@@ -40,7 +39,7 @@ class Terms:
     claim: Claim
     subject: Side
     standard: Standard
-    promised_bits: Callable[[], int]
+    promised_bits: Callable[[str], int]
     """Below 2 to this power, a wide integer input must be right. Above it, a needs line may say where it is."""
     by_task: bool = True
     """`--mask` and `--metric` apply. They never do to our own rewrites."""
@@ -111,11 +110,10 @@ class Terms:
         is_own_version = pair.baseline is not None and pair.baseline.runtime is runtime and not self.by_task
         return is_own_version and runtime is not self.candidate.runtimes.reference
 
-    def if_it_stops(self, pair: Pair, pairs: Sequence[Pair]) -> Seen:
+    def if_it_stops(self, pair: Pair) -> Seen:
         sample = pair.sample
-        ends_empty = sample.edge is Edge.SIZE and _is_emptied_by_its_size(pair, pairs)
-        if (sample.edge is Edge.EMPTY or ends_empty) and (self.by_task or self.candidate.is_lowered):
-            return Seen.STOPS_ON_EMPTY
+        if sample.edge is Edge.UNSOLVED and self.subject.runtime is not self.candidate.runtimes.evaluators[0]:
+            return Seen.OUTSIDE_ITS_NEEDS
         random = (output.fact for output in self.candidate.outputs if output.fact.marks & RANDOM)
         has_random_size = not all(algebra.shape_on_inputs(fact.shape) for fact in random)
         is_unusual = sample.values not in (Values.GIVEN, Values.PLAIN) and not sample.switches
@@ -132,7 +130,7 @@ class Terms:
         is_coarse |= tolerance is not None and reach.share_of_a_limit(self.candidate, sample) > 1
         for name in sample.large_inputs:
             if is_coarse or (
-                reach.is_whole(sample, name) and reach.magnitude(sample, name) >= 1 << self.promised_bits()
+                reach.is_whole(sample, name) and reach.magnitude(sample, name) >= 1 << self.promised_bits(name)
             ):
                 return Seen.TOO_LARGE
         return None
@@ -175,15 +173,6 @@ class Terms:
             reach.magnitude(sample, name) > _FAR_PAST * max(reach.magnitude(each, name) for each in given)
             for name in stated
         )
-
-
-def _is_emptied_by_its_size(pair: Pair, pairs: Sequence[Pair]) -> bool:
-    """An output that is empty on a usual input too, as a detector's on noise, is not why the run stopped."""
-    usual = [other for other in pairs if other.sample.is_usual]
-    return any(
-        not count_of(output) and all(count_of(other.wanted[place]) for other in usual)
-        for place, output in enumerate(pair.wanted)
-    )
 
 
 def _undefined(sample: Sample, got: Any, wanted: Any, peers: Sequence[Any]) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import enum
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import onnx
 
@@ -12,6 +12,7 @@ from ..building import older
 from ..errors import Inapplicable, UsageError
 from ..graph import convert, schemas
 from ..graph.view import Model, Node, Value
+from ..inference.narrow_integers import serving_as_sizes
 from ..judge.failures import Failure
 from ..options import Options
 from ..rewriter import registry
@@ -68,7 +69,7 @@ class AtOpset(Demand, BaseRule):
         before: y = ReduceMean(x, {1}), at opset 18
         after:  y = ReduceMean<axes = [1]>(x), at opset 11
 
-    Safety: safe. Below opset 14 a Reshape cannot be given a size of 0, so such a model may stop on an empty input.
+    Safety: safe. Below opset 14 a Reshape cannot be given a size of 0, so one that may get it has an Expand before it.
     """
 
     name = "opset"  # type: ignore[misc]
@@ -106,11 +107,18 @@ class Without(Demand):
         names = {node.op, node.domain, f"{node.domain or 'ai.onnx'}.{node.op}"}
         if banned := names & self._banned:
             return self.failure(FailureKind.OPERATOR, f"the model must do without {min(banned) or 'ai.onnx'}", node)
-        if node.function and any(value.fact.dtype in self._types for value in (*node.inputs, *node.outputs)):
-            return self.failure(FailureKind.OPERATOR, "its function takes a type that the model must do without", node)
+        if self._types and any(value.fact.dtype in self._types for value in _data_of_its_function(node)):
+            return self.failure(FailureKind.OPERATOR, "its function has a type that the model must do without", node)
         if self._only is not None and self._only.isdisjoint(names):
             return self.failure(FailureKind.OPERATOR, f"{node.op} is not among the operators that are allowed", node)
         return None
+
+
+def _data_of_its_function(node: Node) -> Iterator[Value]:
+    if (function := node.function) is not None:
+        sizes = serving_as_sizes(function)
+        yield from (value for scope in function.nested() for value in scope.definitions() if value not in sizes)
+        yield from (value for scope in function.nested() for call in scope for value in _data_of_its_function(call))
 
 
 def _require_known(name: str, own: Collection[str]) -> None:

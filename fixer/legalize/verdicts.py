@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..files.staging import Staging
 from ..graph import dtypes
-from ..graph.facts import FED
+from ..graph.facts import FED, Range
 from ..graph.view import Node, Value
 from ..inference import narrow_integers
 from ..inference.upstream import upstream
@@ -96,19 +96,18 @@ class Verdicts:
 
         @functools.cache
         def bits_of(node: Node) -> int | None:
-            limits = [runtime.target.integer_bits(node, runtime) for runtime in runtimes]
+            limits = [runtime.integer_bits(node) for runtime in runtimes]
             return min(filter(None, [*limits, 31 if node.is_narrowed else None]), default=None)
 
         if not any(map(bits_of, self._candidate.model.nodes())):
             return
-        bound = narrow_integers.needs(self._candidate.model, bits_of)
-        ranges = self._candidate.options.ranges
-        for source in bound.sources if bound.bits else ():
-            if source.name not in ranges or max(map(abs, ranges[source.name])) >= 2**bound.bits:
-                yield Evidence(RUNS, Seen.NEEDS, detail=InputBound(source.name, 2**bound.bits, is_whole=True))
-        if (node := bound.node) is None:
+        stated = {name: Range(*span) for name, span in self._candidate.options.ranges.items()}
+        bounds = narrow_integers.needs(self._candidate.model, bits_of, stated)
+        for source, bits in bounds.bits.items():
+            yield Evidence(RUNS, Seen.NEEDS, detail=InputBound(narrow_integers.name_of(source), 2**bits, is_whole=True))
+        if (node := bounds.node) is None:
             return
-        is_ours = node.is_narrowed and not any(runtime.target.integer_bits(node, runtime) for runtime in runtimes)
+        is_ours = node.is_narrowed and not any(runtime.integer_bits(node) for runtime in runtimes)
         if is_ours and not self._candidate.options.unsafe:
             message = "its integers may outgrow int32, whatever the inputs are"
             yield Evidence(

@@ -14,12 +14,13 @@ from ..graph.commit import commit
 from ..graph.view import Node
 from ..inference.operators import Trait, has_trait
 from ..judge.failures import Failure, Step
+from ..judge.inputs.ports import ports_of
 from ..options import Options
 from ..rewriter.banned_types import banned_types
 from ..rewriter.mend import Rewriter
 from ..rewriter.repairs import guarded
 from ..rewriter.rule import BaseRule, ModelRule, Phase, Problem, Rule
-from ..running.candidate import Candidate
+from ..running.candidate import Candidate, fed_values
 from ..runtimes.installed import Runtimes
 from ..runtimes.runtime import Runtime
 from ..runtimes.targets import SPEC
@@ -27,10 +28,11 @@ from ..verify.target_runs import TargetRun, run_in_target
 from . import stamps
 from .demands import AtOpset, Blamed, Declared, Demand, Insistence, WithinRank, Without, exceeds
 from .legalizer import Legalizer, in_order
+from .misfits import in_ordinary_use
 from .narrowing import Narrowing
 from .probing import Probe, has_suspects
-from .retyping import WithoutTypes
 from .target_state import TargetState
+from .without_types import WithoutTypes
 
 _SMALL_MODEL = 100
 
@@ -54,7 +56,7 @@ class Workbench:
         used = {domain for (domain, _, _), count in self._model.calls.items() if count}
         self._once_used_domains = used | set(self._options.without)
         self._is_probing = False
-        self._retyping = [WithoutTypes(banned)] if (banned := banned_types(self._options)) else []
+        self._retyping = [_without_types(candidate)] if banned_types(self._options) else []
         self._nodes_at_first = sum(node.op != "Constant" for node in self._model.nodes())
 
     def can_run(self, runtime: Runtime) -> bool:
@@ -233,6 +235,12 @@ class Workbench:
         earlier = self.candidate.result
         self.candidate = self.candidate.after(self._rewriter.outcome(outcome.context, outcome.faulty))
         return self.candidate.result is not earlier
+
+
+def _without_types(candidate: Candidate) -> WithoutTypes:
+    given = [sample for sample in candidate.samples if sample.given]
+    ports = ports_of(fed_values(candidate.outcome), candidate.options, given)
+    return WithoutTypes(candidate.options, in_ordinary_use(ports))
 
 
 def _stays_on(rule: BaseRule) -> bool:

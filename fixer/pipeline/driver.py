@@ -66,7 +66,7 @@ def run(job: Job, runtimes: Runtimes) -> Result:
         rewriter = Rewriter(build(stored.proto, stored.filled), options, runtimes, job.progress)
         declared, outcome = interface.declared(rewriter.model), rewriter.outcome(rewriter.context())
         own_options = dataclasses.replace(job.options, is_split=job.rest is not None)
-        original = Candidate.of_original(own_options, executor, outcome, cutting.baseline(stored, options))
+        original = Candidate.of_original(own_options, executor, outcome, cutting.baseline(stored, rewriter, options))
         work = Work(job, staging, rewriter, rules, reference, frozenset(name for _, name in declared))
         try:
             with runtimes.deadline.after(options.time_limit):

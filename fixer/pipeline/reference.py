@@ -36,6 +36,6 @@ def opened(
     options = Options(verify="static", outputs=outputs, bindings=bindings)
     rewriter = Rewriter(model, options, runtimes)
     repairs = (rule for rule in registry.chosen(options) if not rule.is_workaround)
-    outcome = rewriter.mend(in_order([*cutting.rules_for(options), *repairs]))
+    outcome = rewriter.mend(in_order([*cutting.rules_for(rewriter, options), *repairs]))
     executor = Executor(stored, ModelFiles(stored, staging), runtimes, progress)
     return Reference(Candidate.of_original(options, executor, outcome).after_repairs(outcome))

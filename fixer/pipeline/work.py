@@ -66,7 +66,12 @@ class Work:
         options, general = self.job.options, [rule for rule in self.rules if not rule.is_workaround]
         legalizer = Legalizer(options, baseline_demands(options, self.rewriter.runtimes))
         return in_order(
-            [*general, legalizer, *shaping.rules_for(self.rewriter.model, options), *cutting.rules_for(options)]
+            [
+                *general,
+                legalizer,
+                *shaping.rules_for(self.rewriter.model, options),
+                *cutting.rules_for(self.rewriter, options),
+            ]
         )
 
     def findings(self, candidate: Candidate) -> list[Finding]:

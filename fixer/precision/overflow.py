@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..files.protos import copied
+from ..building.builder import Builder
 from ..graph import dtypes
 from ..graph.dtypes import Array
 from ..graph.edit import Edit
@@ -22,6 +22,7 @@ from ..judge.elements import ANY, is_informative
 from ..judge.evidence import Evidence, Seen
 from ..judge.matching import comparison
 from ..judge.tolerance import Distance, Standard
+from ..retyping.retyper import Retyper
 from ..rewriter.rule import Meaning, Problem, Repair, RunContext, RunRule
 from ..running.candidate import Candidate, fed_values
 from ..running.executor import in_parts
@@ -220,10 +221,6 @@ class _Survey:
             return Problem(
                 message, advice=f"convert the model with that output in float32{otherwise}", node=stuck.producer
             )
-        if blocked := next(
-            (each for each in nodes if each.bodies or each.function or each.scope.root.is_function), None
-        ):
-            return Problem(message, advice=f"convert the model with this node in float32{otherwise}", node=blocked)
         apply = partial(
             _in_float32, nodes, {self._values[name]: self._restored[name] for name in names if name in self._restored}
         )
@@ -308,41 +305,16 @@ def _region_of(values: Sequence[Value]) -> list[Node]:
 
 
 def _in_float32(nodes: Sequence[Node], restored: Mapping[Value, Array], edit: Edit) -> None:
-    inside = set(nodes)
-    halves = {value for node in nodes for value in (*node.inputs, *node.outputs) if value.fact.dtype == dtypes.FLOAT16}
-    wide = _cast_results_back(edit, nodes, halves)
-    for node in (node for node in list(edit.model.nodes()) if node in inside):
-        if node.is_op("Cast") and node.attr("to") == dtypes.FLOAT16:
-            edit.set_attr(node, "to", dtypes.FLOAT)
-        for index, value in enumerate(node.inputs):
-            if value not in halves or (value not in wide and node.is_op("Cast")):
-                continue
-            if value not in wide or (wide[value].scope is not node.scope and value.producer not in inside):
-                edit.before(node)
-                is_restored = value in restored
-                wide[value] = (
-                    edit.constant(restored[value], dtypes.FLOAT) if is_restored else edit.cast(value, dtypes.FLOAT)
-                )
-            edit.set_input(node, index, wide[value])
-    _declare_as_float32(edit, nodes, halves)
-
-
-def _cast_results_back(edit: Edit, nodes: Sequence[Node], halves: Collection[Value]) -> dict[Value, Value]:
-    """Readers outside keep their float16. Returns, for each result, the value that the readers inside take."""
-    inside, wide = set(nodes), {}
-    for node in nodes:
-        for index, value in enumerate(node.outputs):
-            if value in halves and (value.exports or not inside.issuperset(value.readers)):
-                edit.cast_output(node, index, dtypes.FLOAT16)
-            wide[value] = node.outputs[index]
-    return wide
-
-
-def _declare_as_float32(edit: Edit, nodes: Sequence[Node], halves: Collection[Value]) -> None:
-    inside = set(nodes)
-    for scope in dict.fromkeys(node.scope for node in nodes):
-        for port in scope.annotations:
-            if port.info and port.value in halves and port.value.producer in inside:
-                declared = copied(port.info.type)
-                declared.tensor_type.elem_type = dtypes.FLOAT
-                edit.declare(port, declared)
+    """With the nodes of their bodies, and those of their functions in the place of the calls."""
+    due, pending = set[Node](), list(nodes)
+    for node in pending:
+        if node.function is None:
+            due.add(node)
+            pending += [inner for body in node.bodies for inner in body]
+            continue
+        checkpoint, inputs = edit.checkpoint(node), [node.input(index) for index in range(len(node.inputs))]
+        edit.infer(node)
+        results = Builder(edit, node).inline(node.function, inputs, node.function.bindings)
+        pending += checkpoint.new_nodes()
+        edit.replace(node, *results)
+    Retyper(edit, dtypes.FLOAT, restored).nodes(due, dtypes.FLOAT16)

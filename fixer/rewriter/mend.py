@@ -54,7 +54,9 @@ class Outcome:
     def needs(self) -> tuple[str, ...]:
         """What the model needs of its inputs' sizes, in the simplest form."""
         conditions = self.model.solved_conditions or self.solution.conditions
-        return tuple(dict.fromkeys(str(condition) for condition in conditions if condition.certain))
+        targets = self.model.assumed_conditions
+        certain = (each for each in conditions if each.certain)
+        return tuple(dict.fromkeys(f"{each} in {targets[each]}" if each in targets else str(each) for each in certain))
 
     @property
     def repairs(self) -> list[Finding]:

@@ -89,7 +89,7 @@ class Ledger:
             faults = frozenset([fault.kind] if fault else [])
             whole = Draft(finding, repair, [], [], node, faults, edit.swapped_results, frozenset(edit.unread))
             whole.is_lowering = rule.is_lowering
-            whole.may_refuse_empty = rule.is_workaround or rule.is_lowering
+            whole.is_for_a_demand = rule.is_workaround or rule.is_lowering
             for draft in (*_parts(whole, edit, before, after), *_restamped(whole, edit, opsets)):
                 self._record(draft, is_inferred=not (isinstance(rule, ModelRule) and rule.stage == "structure"))
         return edit

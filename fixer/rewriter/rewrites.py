@@ -35,8 +35,8 @@ class Draft:
     faults: frozenset[FaultKind] = frozenset()
     swapped: Sequence[tuple[Value, Value]] = ()
     unread: frozenset[Node] = frozenset()
-    may_refuse_empty: bool = False
-    """Whether failing aloud on an empty tensor is a note, and no fault."""
+    is_for_a_demand: bool = False
+    """A lowering or a workaround, which may compute by another formula."""
     is_lowering: bool = False
 
     def followed_by(self, later: Draft) -> Draft:
@@ -69,7 +69,7 @@ class Rewrite:
     authors_types: Mapping[str, frozenset[int]]
     """For each output, the types that the model's author chose for it."""
     conditions: Sequence[Condition]
-    may_refuse_empty: bool
+    is_for_a_demand: bool
     is_lowering: bool
     labels: Mapping[str, str]
     """The model's own names for the values of the regions."""
@@ -129,7 +129,7 @@ def cut(draft: Draft, model: Model, conditions: Iterable[Condition]) -> Rewrite 
         _place_of(subject, before, extractor),
         {extractor.name(old.value): _authors_types(old.value, subject) for old, _ in results if old.value in retyped},
         _conditions_on(wires, conditions, [*context, *old_nodes]),
-        draft.may_refuse_empty,
+        draft.is_for_a_demand,
         draft.is_lowering,
         {extractor.name(wire.value): wire.name for wire in reversed(wires)},
         [node.node for node in draft.after],

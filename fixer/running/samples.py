@@ -51,6 +51,8 @@ class Edge(enum.Enum):
     """A size is as small as it may be, or takes another branch."""
     OUTSIDE = enum.auto()
     """The model's own conditions, or the names of its dimensions, leave these sizes out."""
+    UNSOLVED = enum.auto()
+    """The model takes these sizes, and the simplest form of its conditions leaves them out."""
     EMPTY_CACHE = enum.auto()
     EMPTY = enum.auto()
 

@@ -29,6 +29,8 @@ Feeds = Mapping[str, Any]
 _T = TypeVar("_T")
 _SMALL_MODEL = 1 << 22
 
+_BITS_OF_FLOAT16 = 11
+
 
 class Target:
     """A runtime that a model must fit. docs/writing-a-target.md explains the runner that calls it."""
@@ -218,6 +220,12 @@ class Runtime:
     def __str__(self) -> str:
         return f"{self.name} {self.version}".strip() if self.python else self.name
 
+    def integer_bits(self, node: Node) -> int | None:
+        """Those that its target states. In float16 an integer that is cast to a float keeps 11."""
+        is_rounded = self.target.computes_in_float16 and node.is_op("Cast", "CastLike")
+        becomes_a_float = is_rounded and (kind := node.outputs[0].dtype) is not None and kind.kind == "f"
+        return _BITS_OF_FLOAT16 if becomes_a_float else self.target.integer_bits(node, self)
+
     def call(self, function: str, *arguments: object) -> Any:
         """Call a function of the target's runner."""
         return self._with_one_retry(partial(self._ask, "call", function, *arguments))
@@ -337,12 +345,8 @@ def _in_declared_types(model: onnx.ModelProto, feeds: Feeds) -> Feeds:
     from ..graph import dtypes
 
     declared = {info.name: info.type.tensor_type.elem_type for info in model.graph.input}
-    retyped = (name for name, array in feeds.items() if getattr(array, "dtype", None) in ("int64", "float64", "bool"))
-    return {
-        **feeds,
-        **{
-            name: dtypes.converted(feeds[name], declared[name])
-            for name in retyped
-            if declared.get(name) in dtypes.NUMBERS
-        },
-    }
+    numbers = (
+        name for name, array in feeds.items() if hasattr(array, "dtype") and declared.get(name) in dtypes.NUMBERS
+    )
+    retyped = (name for name in numbers if feeds[name].dtype != dtypes.to_numpy(declared[name]))
+    return {**feeds, **{name: dtypes.converted(feeds[name], declared[name]) for name in retyped}}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -18,15 +18,17 @@ from ..graph.region import reads
 from ..graph.view import Model, Port
 from ..options import Options
 from ..rewriter.context import Context
+from ..rewriter.mend import Rewriter
 from ..rewriter.rule import Meaning, ModelRule, Phase, Problem, Repair
 from ..text import unknown_name
 from . import interface, pinning
+from .shared_sizes import Shared, SharedSize, shared_sizes, spread
 
 
-def rules_for(options: Options) -> list[ModelRule]:
+def rules_for(rewriter: Rewriter, options: Options) -> list[ModelRule]:
     return [
         *[Outputs(options)] * bool(options.outputs),
-        *([Bindings(options), DecidedBranches()] if options.bindings else []),
+        *([Bindings(options, shared_sizes(rewriter, options)), DecidedBranches()] if options.bindings else []),
     ]
 
 
@@ -66,8 +68,8 @@ class Bindings(ModelRule):
     name = "set"
     order = Phase.REFUSAL
 
-    def __init__(self, options: Options) -> None:
-        self._bindings = options.bindings
+    def __init__(self, options: Options, shared: Shared) -> None:
+        self._bindings, self._shared = options.bindings, shared
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         for port in interface.fed_ports(model):
@@ -82,10 +84,16 @@ class Bindings(ModelRule):
     def _bind(self, port: Port, edit: Edit) -> None:
         assert port.info is not None
         value, main = port.value, edit.model.main
-        value.weight = onnx.numpy_helper.from_array(_array_for(port.info, self._bindings[value.name]))
+        array, sizes = _array_for(port.info, self._bindings[value.name]), self._shared.get(value.name)
         value.fact, edit.changes_facts = facts.UNKNOWN, True
-        main.weights.append(value)
-        if edit.model.proto.ir_version >= 4:
+        if sizes:
+            inputs = {each.value.name: each.value for each in main.inputs}
+            (maker,) = spread(array, sizes, inputs.__getitem__, edit.at_start(main).add, edit.constant).inputs
+            maker.outputs[0] = value
+        else:
+            value.weight = onnx.numpy_helper.from_array(array)
+            main.weights.append(value)
+        if sizes or edit.model.proto.ir_version >= 4:
             value.is_input, value.claims = False, ()
             main.inputs.remove(port)
 
@@ -131,7 +139,7 @@ class Outputs(ModelRule):
         edit.changes_facts = True
 
 
-def baseline(stored: StoredModel, options: Options) -> onnx.ModelProto | None:
+def baseline(stored: StoredModel, rewriter: Rewriter, options: Options) -> onnx.ModelProto | None:
     """The original with the same inputs and outputs as the result, made apart from the rules. None if it has them."""
     if not options.outputs and not options.bindings:
         return None
@@ -140,12 +148,33 @@ def baseline(stored: StoredModel, options: Options) -> onnx.ModelProto | None:
     bound = [info for info in graph.input if info.name in options.bindings]
     if not bound and options.outputs in ((), tuple(info.name for info in graph.output)):
         return None
+    shared = shared_sizes(rewriter, options)
     for info in bound:
-        graph.initializer.append(onnx.numpy_helper.from_array(_array_for(info, options.bindings[info.name]), info.name))
+        array = _array_for(info, options.bindings[info.name])
+        if shared.get(info.name):
+            _compute_input(graph, info, array, shared[info.name])
+        else:
+            graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))
     if options.outputs:
         keep_only(graph, options.outputs)
     model.ir_version = max(model.ir_version, 4)
     return model
+
+
+def _compute_input(
+    graph: onnx.GraphProto, info: onnx.ValueInfoProto, array: Array, sizes: Mapping[int, SharedSize]
+) -> None:
+    nodes: list[onnx.NodeProto] = []
+
+    def add(op: str, *inputs: str, **attributes: Any) -> str:
+        nodes.append(onnx.helper.make_node(op, inputs, [f"{info.name}/set/{len(nodes)}"], **attributes))
+        return str(nodes[-1].output[0])
+
+    spread(array, sizes, str, add, lambda each: add("Constant", value=onnx.numpy_helper.from_array(each)))
+    nodes[-1].output[0] = info.name
+    graph.input.remove(info)
+    for node in reversed(nodes):
+        graph.node.insert(0, node)
 
 
 def keep_only(graph: onnx.GraphProto, outputs: tuple[str, ...], given: tuple[str, ...] = ()) -> None:

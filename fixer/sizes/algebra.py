@@ -87,17 +87,17 @@ def formula(dim: Dim, name_of: Callable[[Expr], str] = text) -> str:
     """A polynomial as a dimension's name, in the form that `expressions.parse` and runtimes read."""
     parts = []
     for coefficient, monomial in sorted(terms(dim), key=lambda term: (term[1] == 1, term[0] < 0, text(term[1]))):
-        words = [str(coefficient)] * (coefficient != 1 or monomial == 1) + [name_of(a) for a in _atoms_of(monomial)]
+        words = [str(coefficient)] * (coefficient != 1 or monomial == 1) + [name_of(a) for a in atoms_of(monomial)]
         parts.append("*".join(words))
     return "+".join(parts).replace("+-", "-")
 
 
 def atoms(dim: Dim) -> list[Expr]:
     """The symbols, quotients and extremes that the polynomial is made of."""
-    return list(dict.fromkeys(atom for _, monomial in terms(dim) for atom in _atoms_of(monomial)))
+    return list(dict.fromkeys(atom for _, monomial in terms(dim) for atom in atoms_of(monomial)))
 
 
-def _atoms_of(monomial: Expr) -> list[Expr]:
+def atoms_of(monomial: Expr) -> list[Expr]:
     powers = (factor.as_base_exp() for factor in sympy.Mul.make_args(monomial) if factor != 1)
     return [base for base, power in powers for _ in range(power)]
 

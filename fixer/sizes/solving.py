@@ -13,6 +13,7 @@ from .conditions import Condition, decide, strongest
 from .deferred import operations
 
 _CASES = 16
+_NEIGHBOURS = _USUAL_SIZE = 64
 _LARGEST_PERIOD = 1 << 13
 # Multiples at which a condition is tested. They pass the lengths of common tables, and have all small remainders.
 _MULTIPLES = (*range(1, 18), 31, 64, 101, 1000, 10_007)
@@ -26,6 +27,8 @@ class Solution:
     """Dimensions of the inputs in terms of the free sizes: `past + length`, or `32*(height/32)`."""
     conditions: Sequence[Condition] = ()
     """All that the model needs, in the simplest form."""
+    unsolved: Sequence[Condition] = ()
+    """The same, as its nodes state it."""
 
     def near(self, wishes: Mapping[Expr, int]) -> dict[Expr, int]:
         """Sizes of the inputs' dimensions, where each free size is what is wished of the dimension that it is from."""
@@ -47,8 +50,37 @@ class Solution:
             sizes[symbol] = algebra.evaluate(self.multiples[symbol], sizes) or sizes[symbol]
         return sizes
 
+    def others_near(self, sizes: Mapping[Expr, int]) -> dict[Expr, list[dict[Expr, int]]]:
+        """For each dimension that the model takes at other sizes too: one such below these, and one above."""
+        found = {}
+        for symbol, size in ((symbol, size) for symbol, size in self.multiples.items() if symbol in sizes):
+            own, alike = sizes[symbol], [each for each in sizes if self.multiples.get(each) == size]
+            below, above = range(own - 1, 0, -1)[:_NEIGHBOURS], range(own + 1, own + _NEIGHBOURS)
+            groups = ([symbol], alike)
+            ways = ([{**sizes, **dict.fromkeys(g, n)} for n in way for g in groups] for way in ([*below, 1], above))
+            if others := [other for way in ways if (other := next(filter(self._is_left_out, way), None))]:
+                found[symbol] = others
+        return found
+
+    def _is_left_out(self, sizes: Mapping[Expr, int]) -> bool:
+        is_solved = all(condition.met_by(sizes) for condition in self.conditions if condition.certain)
+        return not is_solved and all(condition.met_by(sizes) for condition in self.unsolved)
+
+    @property
+    def assumed(self) -> set[Expr]:
+        """The dimensions whose solved form is only one of several that the model takes."""
+        symbols = dict.fromkeys(symbol for condition in self.unsolved for symbol in sorted(condition.symbols, key=str))
+        usual = (self.near(dict.fromkeys(symbols, size)) for size in (2, 5))
+        found = {symbol for sizes in usual for symbol in self.others_near(self.at_least(sizes))}
+        quotients = {each for symbol in found for each in algebra.symbols_in(self.multiples[symbol])} - symbols.keys()
+        return found | {symbol for symbol, size in self.multiples.items() if quotients & algebra.symbols_in(size)}
+
     def simplified(self, dim: Dim) -> Dim:
         """With each minimum and maximum decided that the conditions decide."""
+        equal = ((c.left, c.right) for c in self.unsolved if c.relation == "==")
+        sides = (pair for left, right in equal for pair in ((left, right), (right, left)))
+        if decided := {joined: size for joined, size in sides if size in _broadcast_dimensions(joined)}:
+            dim = algebra.substitute(dim, decided)
         extremes = () if isinstance(dim, int) else dim.atoms(operations.Min, operations.Max)
         for extreme in sorted(extremes, key=lambda each: (algebra.complexity(each), str(each))):
             operands, is_max = [algebra.plain(part) for part in extreme.args], isinstance(extreme, operations.Max)
@@ -66,6 +98,11 @@ class Solution:
         )
 
 
+def _broadcast_dimensions(dim: Dim) -> Sequence[Expr]:
+    """Those of the inputs that this size is broadcast from."""
+    return dim.args if isinstance(dim, operations.Max) and all(map(algebra.is_input_symbol, dim.args)) else ()
+
+
 def solve(conditions: Sequence[Condition], symbols: Sequence[Expr]) -> Solution:
     """`symbols` are the inputs' dimensions. A later one is written in terms of earlier ones."""
     certain = [condition for condition in conditions if condition.certain]
@@ -78,7 +115,7 @@ def solve(conditions: Sequence[Condition], symbols: Sequence[Expr]) -> Solution:
     multiples = dict(solver.replaced)
     solver.shift_to_lower_bounds()
     uncertain = [condition for condition in conditions if not condition.certain]
-    return Solution(multiples, strongest([*solver.solved, *solver.unsolved(), *uncertain]))
+    return Solution(multiples, strongest([*solver.solved, *solver.unsolved(), *uncertain]), certain)
 
 
 class _Solver:
@@ -105,20 +142,21 @@ class _Solver:
     def solve_an_equality(self) -> bool:
         for condition in self._open.values():
             for symbol, size in self._roots(condition) if self._is_equality(condition) else ():
-                if _substituted(condition, {symbol: size}) is True:
+                if _substituted(condition, {symbol: size}) is True and not self._gives_up_a_row(symbol, size):
                     self._replace(symbol, size, Condition("==", symbol, size))
                     return True
         return False
 
     def _is_equality(self, condition: Condition) -> bool:
-        """Two plain dimensions may well broadcast against 1, unless a later node needs more of their result."""
-        if condition.relation != "~" or isinstance(condition.right, int):
-            return condition.relation == "=="
-        if not (algebra.is_input_symbol(condition.left) and algebra.is_input_symbol(condition.right)):
-            return True
-        joined = algebra.broadcast(condition.left, condition.right)
-        exact = (other for other in self._open.values() if other.relation in ("==", "%"))
-        return any(not isinstance(side, int) and side.has(joined) for c in exact for side in (c.left, c.right))
+        return condition.relation == "==" or (condition.relation == "~" and not isinstance(condition.right, int))
+
+    def _gives_up_a_row(self, symbol: Expr, size: Dim) -> bool:
+        """Whether one of two dimensions may be 1, and be broadcast over the other."""
+        if not algebra.is_input_symbol(size):
+            return False
+        own = [each for each in self._open.values() if each.relation != ">=" and {symbol, size} <= each.symbols]
+        usual = {each: _USUAL_SIZE for condition in own for each in condition.symbols}
+        return any(all(each.met_by(usual | {one: 1}) for each in own if each.met_by(usual)) for one in (symbol, size))
 
     def _roots(self, condition: Condition) -> Iterator[tuple[Expr, Dim]]:
         """Each way to write one symbol as a positive size of the others."""
@@ -135,7 +173,7 @@ class _Solver:
             pairs = itertools.permutations([symbol for symbol in self._free if symbol in condition.symbols], 2)
             for whole, part in pairs if condition.relation in ("==", "%") and len(condition.symbols) == 2 else ():
                 size = algebra.mul(part, algebra.derived_symbol(algebra.floordiv(whole, part)))
-                if _substituted(condition, {whole: size}) is True:
+                if _substituted(condition, {whole: size}) is True and not self._gives_up_a_row(whole, part):
                     self._replace(whole, size, Condition("%", whole, part))
                     return True
         return False

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..graph import dtypes
-from ..graph.view import Node
+from ..graph.view import Node, Value
 from ..inference import narrow_integers
 from ..judge.tasks import Pair
 from ..rewriter.banned_types import banned_types
@@ -76,27 +76,34 @@ def with_result(pair: Pair, result: Sequence[Any] | RunError, runtime: Runtime) 
     return dataclasses.replace(pair, got=[runtime.target.conformed(a, b, runtime) for a, b in zip(result, pair.wanted)])
 
 
-def promised_bits(candidate: Candidate, runtime: Runtime) -> Callable[[], int]:
-    """Below 2 to this power no integer overflows, in its own type or in the fewer bits of a runtime or a repair."""
+def promised_bits(candidate: Candidate, runtime: Runtime) -> Callable[[str], int]:
+    """With an input below 2 to this power no integer overflows, in its type or in the fewer bits that it gets."""
 
     def bits_of(node: Node) -> int:
         is_narrow = node.is_narrowed or any(value.fact.dtype == dtypes.INT32 for value in node.outputs)
         # Float32 drops the last bits of a larger one, and runtimes differ on the sine of such a position.
         is_rounded = node.is_op("Cast") and node.outputs[0].fact.dtype == dtypes.FLOAT
         if is_rounded and runtime is not candidate.runtimes.baseline:
-            return min(runtime.target.integer_bits(node, runtime) or 24, 24)
-        return min(runtime.target.integer_bits(node, runtime) or 62, 30 if is_narrow else 62)
+            return min(runtime.integer_bits(node) or 24, 24)
+        return min(runtime.integer_bits(node) or 62, 30 if is_narrow else 62)
 
     @functools.cache
-    def found() -> int:
+    def found() -> tuple[dict[str, int], int]:
         has_fewer = bool(banned_types(candidate.options)) or any(
-            node.is_narrowed or runtime.target.integer_bits(node, runtime) for node in candidate.model.nodes()
+            node.is_narrowed or runtime.integer_bits(node) for node in candidate.model.nodes()
         )
-        bound = narrow_integers.needs(candidate.model, bits_of)
-        proven = bound.bits or (_BITS_THAT_ALL_TAKE if bound.node else _MOST_PROMISED_BITS)
-        return min(proven, _PROMISED_IN_FEWER_BITS if has_fewer else _MOST_PROMISED_BITS)
+        bounds = narrow_integers.needs(candidate.model, bits_of, {})
+        inputs = {source.name: bits for source, bits in bounds.bits.items() if _is_an_input(source)}
+        # Which input a value inside follows from is not known.
+        inner = [bits for source, bits in bounds.bits.items() if isinstance(source, Value) and not _is_an_input(source)]
+        most = _PROMISED_IN_FEWER_BITS if has_fewer else _MOST_PROMISED_BITS
+        return inputs, min([_BITS_THAT_ALL_TAKE if bounds.node else most, *inner])
 
-    return found
+    return lambda name: min(found()[0].get(name, _MOST_PROMISED_BITS), found()[1])
+
+
+def _is_an_input(source: narrow_integers.Source) -> bool:
+    return isinstance(source, Value) and source.is_input and source.scope is source.scope.model.main
 
 
 def may_run_in_reference(candidate: Candidate, version: Version) -> bool:

@@ -50,7 +50,6 @@ class RewriteCheck:
         self._before, self._after, self._repair = rewrite.before, rewrite.after, rewrite.repair
         self._was_valid = not rewrite.faults and self._repair.meaning is None
         self._loses_precision = bool(self._repair.unsafe) or self._repair.narrows
-        self.stops_on_empty = False
         self.largest_error = 0.0
 
     def run(self) -> None:
@@ -114,16 +113,10 @@ class RewriteCheck:
     def _passes(self, index: int, runs: Runs, expectation: Expectation) -> bool:
         """False where the case shows nothing. Raises Wrong where it is a counterexample."""
         case, got = self._cases[index], runs.outputs(index)
-        try:
-            if got is None:
-                self._judge_error(runs, index, expectation)
-            else:
-                self._compare_case(got, expectation.outputs[index] or [], case, expectation)
-        except Wrong:
-            if not (case.is_empty and self._rewrite.may_refuse_empty and not any(map(np.size, got or ()))):
-                raise
-            self.stops_on_empty = True
-            return False
+        if got is None:
+            self._judge_error(runs, index, expectation)
+        else:
+            self._compare_case(got, expectation.outputs[index] or [], case, expectation)
         return got is not None
 
     def _judge_error(self, runs: Runs, index: int, expectation: Expectation) -> None:
@@ -232,7 +225,7 @@ class RewriteCheck:
             types |= _cast_types(self._before) | _cast_types(self._after)
         # Attributes are float32, also where the operands are double.
         has_float_attribute = any(a.HasField("f") or a.floats for node in self._before.nodes for a in node.attribute)
-        is_inexact = any_has_sums(self._before.operators) or self._rewrite.may_refuse_empty
+        is_inexact = any_has_sums(self._before.operators) or self._rewrite.is_for_a_demand
         if self._loses_precision or has_float_attribute or is_inexact:
             types.add(dtypes.FLOAT)
         tolerance = for_region(self._before, types, case, got)
@@ -307,8 +300,6 @@ def check_rewrites(candidate: Candidate, rewrites: Sequence[Rewrite]) -> Iterato
             is_rough = rewrite.repair.error and not rewrite.is_repeat
             said = f"{finding.rule} is off by at most {check.largest_error:.2g} for {finding.operator}"
             yield Evidence(REWRITES_HOLD, Seen.REWRITE_CHECKED, said if is_rough else "", count=rewrite.count)
-            if check.stops_on_empty:
-                yield Evidence(REWRITES_HOLD, Seen.STOPS_ON_EMPTY, f"{subject} holds for tensors that are not empty")
 
 
 def _first_node(region: Region) -> str:

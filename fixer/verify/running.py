@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..judge import tasks, wording
 from ..judge.claims import MATCHES_EXPECTED, MATCHES_ORIGINAL, RUNS, Claim
-from ..judge.elements import ANY, is_informative, shows_something
+from ..judge.elements import ANY, shows_something
 from ..judge.evidence import Evidence, Seen, place_of
 from ..judge.lineage import Lineages
 from ..judge.matching import Match
@@ -16,7 +16,7 @@ from ..judge.terms import Terms
 from ..judge.tolerance import Distance, Standard
 from ..rewriter.banned_types import banned_types
 from ..running.candidate import Candidate
-from ..running.samples import Edge, Sample
+from ..running.samples import Sample
 from ..running.sides import Side
 from ..runtimes.runtime import Runs
 from ..runtimes.worker import RunLimit
@@ -69,12 +69,7 @@ def against_the_original(candidate: Candidate, earlier: Sequence[Evidence]) -> I
         result, pair = runs.error(index) or runs.outputs(index), baselines.pair(sample)
         if pair is None or result is None or pair.baseline is None:
             continue
-        if runs.error(index) is not None:
-            is_comparable = pair.baseline.runtime is runs.runtime
-        else:
-            is_empty = sample.edge is Edge.EMPTY and not any(map(is_informative, pair.wanted))
-            is_comparable = not (is_empty and candidate.is_lowered)
-        if is_comparable:
+        if runs.error(index) is None or pair.baseline.runtime is runs.runtime:
             pairs.append(with_result(pair, result, runs.runtime))
     if not pairs:
         was_compared = any(each.claim == MATCHES_ORIGINAL and each.detail for each in earlier)

@@ -19,6 +19,7 @@ def refuted_declarations(runs: RunContext) -> Iterator[Problem]:
     for port in ports:
         assert port.info is not None
         seen = [(sample.sizes, each[port.value]) for sample, each in zip(runs.samples, shapes) if port.value in each]
+        seen = [(sizes, shape) for sizes, shape in seen if not _has_its_size_broadcast(port, sizes, runs.context)]
         declared = copy.deepcopy(port.info.type)
         if (example := _correct(declared.tensor_type.shape, seen, runs.context)) is not None:
             message = f"it is declared {declared_text(port.info.type)}, and a run gives {list(example)}"
@@ -37,6 +38,16 @@ def _is_doubtful(port: Port, context: Context) -> bool:
         (stated.HasField("dim_value") or stated.dim_param in context.symbols.named) and not algebra.on_inputs(dim)
         for stated, dim in zip(port.info.type.tensor_type.shape.dim, value.fact.shape)
     )
+
+
+def _has_its_size_broadcast(port: Port, sizes: Mapping[Dim, int], context: Context) -> bool:
+    """A size that is declared as one of two which broadcast says that only the other is meant to be 1."""
+    assert port.info is not None
+    for stated, dim in zip(port.info.type.tensor_type.shape.dim, port.value.fact.shape or ()):
+        symbol = context.symbols.named.get(stated.dim_param)
+        if isinstance(dim, algebra.Max) and symbol in dim.args and sizes.get(symbol) == 1:
+            return True
+    return False
 
 
 def _correct(declared: onnx.TensorShapeProto, seen: Sequence[Seen], context: Context) -> tuple[int, ...] | None:

@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from fixer.plugin import Builder, Node, Phase, Scope, Value, algebra, dtypes, known, lowering, require
+from fixer.plugin import (
+    Builder,
+    Node,
+    Phase,
+    Scope,
+    Trait,
+    Value,
+    algebra,
+    dtypes,
+    has_trait,
+    known,
+    lowering,
+    ranges,
+    require,
+)
 
 from ..branches import branch_for_some
 from ..control.layout import steps
@@ -15,7 +31,7 @@ from ..size_writer import reversed_along
 from ..unrolling import unrolled_loop, unrolled_scan
 
 # A branch that holds one of these may stop on the inputs that its condition keeps from it.
-_MAY_STOP = ("Gather", "Scatter", "Div", "Mod", "Loop", "Sequence", "Optional", "TopK", "Random", "OneHot")
+_MAY_STOP = ("Gather", "Scatter", "Loop", "Sequence", "Optional", "TopK", "Random", "OneHot", "Compress", "Reverse")
 
 
 @lowering("If")
@@ -47,16 +63,36 @@ def unguarded_branch(op: Builder, node: Node) -> list[Value]:
     return results
 
 
+def _may_stop(node: Node) -> bool:
+    """On some values of its operands."""
+    if node.fault or node.schema is None:
+        return True
+    if node.is_op("Div", "Mod"):
+        divisor = node.inputs[1].constant
+        return node.inputs[1].fact.dtype not in dtypes.FLOATS and (
+            divisor is None or bool(np.isin(divisor, (0, -1)).any())
+        )
+    if node.is_op("Gather", "GatherElements") and (shape := node.inputs[0].fact.shape):
+        rows, indices = algebra.lower_bound(shape[node.attr("axis")], 0), ranges.of(node.inputs[1])
+        return not -rows <= indices.low <= indices.high < rows
+    return node.op.startswith(_MAY_STOP)
+
+
 def _always_runs(body: Scope) -> bool:
     for node in (node for scope in body.nested() for node in scope):
-        is_plain = all(v.constant is not None or v.dtype is None or v.dtype.kind == "f" for v in node.inputs[1:])
-        shapes = (value.fact.shape for value in node.outputs)
-        if not all(map(algebra.shape_on_inputs, shapes)):
-            # A size that comes from data may be negative where the condition is false.
-            return False
-        if node.conditions or node.fault or node.schema is None or (node.op.startswith(_MAY_STOP) and not is_plain):
+        # A size that comes from data may be negative where the condition is false.
+        has_known_shapes = all(algebra.shape_on_inputs(value.fact.shape) for value in node.outputs if value)
+        if node.conditions or _may_stop(node) or not has_known_shapes or _needs_elements(node):
             return False
     return True
+
+
+def _needs_elements(node: Node) -> bool:
+    """Inference takes a dynamic axis to have some, and the condition may be there for when it has none."""
+    shapes = (value.fact.shape or () for value in node.inputs)
+    may_be_empty = any(not algebra.at_least(dim, 1, smallest=0) for shape in shapes for dim in shape)
+    is_by_sizes = node.scope.guard is not None and not isinstance(node.scope.guard, int)
+    return may_be_empty and is_by_sizes and not has_trait(node.op, Trait.ELEMENTWISE)
 
 
 @lowering("If")
@@ -105,6 +141,8 @@ def loop_as_range(op: Builder, node: Node) -> list[Value]:
 def loop_as_scan(op: Builder, node: Node) -> list[Value]:
     """A Loop whose count is known when it starts, such as one that maps over an axis, scans the numbers of its turns.
 
+    A Scan takes at least one turn. Where the Loop may take none, the results of that turn are dropped.
+
     example: (float[n,4] x) => (y) <bool go = {1}> { s = Shape<end = 1>(x) k = Squeeze(s) y = Loop(k, go) <body = b
         (int64 i, bool c) => (bool d, float[4] each) { d = Identity(c) row = Gather(x, i) each = Softmax(row) }> }
     """
@@ -114,15 +152,59 @@ def loop_as_scan(op: Builder, node: Node) -> list[Value]:
             state.fact.kind == "tensor" and op.shape(state) == before.value.fact.shape == after.value.fact.shape,
             "its state changes its shape",
         )
-    numbers = op.Range(0, trip_count(op, node), 1)
-    graph = op.graph_of(body)
+    require(body.inputs[0].value.fact.rank == 0 and body.inputs[1].value.fact.rank == 0)
+    count = trip_count(op, node)
+    if ranges.of(count).low >= 1:
+        return _scanned(op, node, count, {})
+    padded = {table: _with_a_spare_row(op, table, axis) for table, axis in _read_by_turn(body).items()}
+    results, has_turns = _scanned(op, node, op.Max(count, 1), padded), op.Greater(count, 0)
+    last = [result and op.Where(has_turns, result, start) for result, start in zip(results, states)]
+    return [*last, *(each and op.slice(each, 0, 0, op.unsqueeze(count, [0])) for each in results[len(states) :])]
+
+
+def _scanned(op: Builder, loop: Node, count: Value, replaced: Mapping[Value, Value]) -> list[Value]:
+    graph = op.graph_of(loop.attrs["body"])
     turn, going_on, *carried = graph.input
     graph.node.insert(
         0, onnx.helper.make_node("Constant", [], [going_on.name], value=numpy_helper.from_array(np.array(True)))
     )
     scan = onnx.helper.make_graph(graph.node, graph.name, [*carried, turn], graph.output[1:], graph.initializer)
-    require(body.inputs[0].value.fact.rank == 0 and body.inputs[1].value.fact.rank == 0)
-    return op.with_body("Scan", [*states, numbers], node, scan, num_scan_inputs=1)
+    return op.with_body("Scan", [*loop.inputs[2:], op.Range(0, count, 1)], loop, scan, replaced, num_scan_inputs=1)
+
+
+def _read_by_turn(body: Scope) -> dict[Value, int]:
+    """The outer tensors of which each turn reads its own row, with their axes. Nothing else in the body may stop."""
+    tables: dict[Value, int] = {}
+    for node in (node for scope in body.nested() for node in scope if _may_stop(node)):
+        table = node.inputs[0]
+        is_by_turn = (
+            node.is_op("Gather") and _counts_turns(node.inputs[1], body) and table.scope.holder(node) is not node
+        )
+        readers = (each for each in table.readers if body.holder(each) is not None)
+        require(
+            is_by_turn
+            and table.fact.rank
+            and all(each.is_op("Gather") and each.attrs == node.attrs for each in readers),
+            "it may take no turn, and its body may stop on the one that a Scan takes",
+        )
+        axis = node.attr("axis") % (table.fact.rank or 1)
+        if not algebra.at_least((table.fact.shape or ())[axis], 1, smallest=0):
+            tables[table] = axis
+    return tables
+
+
+def _counts_turns(value: Value, body: Scope) -> bool:
+    """Whether it is 0 in the first turn."""
+    while (node := value.producer) is not None and node.is_op("Identity", "Cast", "Unsqueeze", "Squeeze", "Reshape"):
+        value = node.inputs[0]
+    assert body.owner is not None
+    starts = {port.value: start.constant for port, start in zip(body.inputs[2:], body.owner.inputs[2:])}
+    return value is body.inputs[0].value or ((start := starts.get(value)) is not None and not start.any())
+
+
+def _with_a_spare_row(op: Builder, table: Value, axis: int) -> Value:
+    sizes = [1 if own == axis else size for own, size in enumerate(op.sizes(table))]
+    return op.concat([table, op.filled(sizes, 0, op.dtype(table))], axis)
 
 
 @lowering("Scan", order=Phase.SPECIFIC)

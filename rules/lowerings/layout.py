@@ -18,6 +18,7 @@ from fixer.plugin import (
     dtypes,
     known,
     lowering,
+    misread_sizes,
     require,
     step_down,
     step_up,
@@ -44,9 +45,8 @@ def whole_shape(op: Builder, node: Node) -> Value:
 
 @step_down("Reshape", 14)
 def _zero_keeps_a_size(form: Form) -> None:
-    sizes = form.node.inputs[1].fact.value
     if form.attrs.pop("allowzero", 0):
-        require(sizes is None or 0 not in sizes.tolist(), "before opset 14 a Reshape cannot be given a size of 0")
+        require(not misread_sizes(*form.node.inputs), "before opset 14 a Reshape cannot be given a size of 0")
 
 
 @lowering("Reshape Flatten Squeeze Unsqueeze Identity")
@@ -55,24 +55,25 @@ def plain_reshape(op: Builder, node: Node) -> Value:
 
     example: (float[n,4,2] x) => (y) { y = Flatten(x) }
     """
-    x, shape = node.inputs[0], op.shape(node.outputs[0])
+    x = node.inputs[0]
     require(x.fact.kind == "tensor")
+    if node.op == "Reshape" and node.attr("allowzero") and 0 not in (node.outputs[0].fact.static_shape or ()):
+        return op.reshape_to(x, node.inputs[1], may_allow_zero=False)
+    shape = op.shape(node.outputs[0])
     if 0 in shape:
         sizes = known(node.outputs[0].fact.static_shape, "the shape of its empty result")
         return op.constant(np.zeros(sizes), op.dtype(x))
     if sum(not isinstance(dim, int) for dim in shape) <= 1:
         written = [dim if isinstance(dim, int) else -1 for dim in shape]
-        require(node.op != "Reshape" or node.integers("shape") != written or node.attr("allowzero"))
+        require(node.op != "Reshape" or node.integers("shape") != written)
         return op.Reshape(x, op.vector(written))
     own = op.sizes(x)
     if node.op == "Flatten":
         axis = node.attr("axis")
         return op.reshape(x, [op.product(own[:axis]), op.product(own[axis:])])
-    if node.op == "Reshape":
-        require(node.attr("allowzero"))
-        return op.Reshape(x, node.inputs[1])
+    require(node.op != "Reshape")
     indices = dict(zip(op.shape(x), own))
-    return op.Reshape(x, op.vector(dim if isinstance(dim, int) else known(indices.get(dim), "a size") for dim in shape))
+    return op.reshape(x, (dim if isinstance(dim, int) else known(indices.get(dim), "a size") for dim in shape))
 
 
 @step_up("Split", 18)
@@ -273,4 +274,4 @@ def symbolic_flatten(op: Builder, node: Node) -> Value:
     x, axis, sizes = node.inputs[0], node.attr("axis"), SizeWriter.around(node)
     shape = op.shape(x)
     require(sum(not isinstance(dim, int) for dim in shape) > 1)
-    return op.Reshape(x, op.concat([sizes.product(op, part) for part in (shape[:axis], shape[axis:])], 0))
+    return op.reshape_to(x, op.concat([sizes.product(op, part) for part in (shape[:axis], shape[axis:])], 0))

@@ -40,7 +40,7 @@ def quantized_operator(op: Builder, node: Node) -> Value:
     if node.attr("channels_last"):
         x = op.move_axis(x, -1, 1)
     if kind == "Softmax" and node.attr("opset", 13) < 13:
-        real = op.Reshape(op.Softmax(op.Flatten(x, axis=node.attr("axis", -1)), axis=-1), op.Shape(x))
+        real = op.reshape_to(op.Softmax(op.Flatten(x, axis=node.attr("axis", -1)), axis=-1), op.Shape(x))
     else:
         attrs = {name: node.attr(name) for name in ("alpha", "axis", "axes", "keepdims", *_POOL_ATTRIBUTES)}
         real = op.node(kind, *node.inputs[: kind == "Where"], x, *others, **attrs)

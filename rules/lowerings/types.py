@@ -28,22 +28,10 @@ def _computed_in(op: Builder, node: Node, found: int, dtype: int) -> list[Value]
     indices = [i for i, v in enumerate(node.inputs) if v.fact.dtype == found and dtype in schema.input(i).dtypes]
     require(found != dtypes.BOOL or all((node.op, schema.input(i).name) not in _MASKS for i in indices))
     require(indices and all(value.fact.kind == "tensor" for value in node.outputs if value))
-    inputs = [_converted(op, v, dtype) if i in indices else node.input(i) for i, v in enumerate(node.inputs)]
-    results = op.copy(node, inputs)
+    results = op.computed_in(node, indices, dtype)
     if node.is_op("ReduceMax", "ReduceMin") and found not in dtypes.FLOATS and not node.inputs[0].fact.size:
         results = [_within(op, results[0], found, is_lower=node.op == "ReduceMax")]
     return [op.cast(result, op.dtype(output)) if output else result for result, output in zip(results, node.outputs)]
-
-
-def _converted(op: Builder, value: Value, dtype: int) -> Value:
-    """Where the node before was changed to this type too, its result is taken as it is."""
-    cast, found = value.producer, value.fact.dtype
-    if cast is None or not (cast.made_by and cast.is_op("Cast")) or cast.inputs[0].fact.dtype != dtype:
-        return op.cast(value, dtype)
-    inner = cast.inputs[0]
-    has_range = inner.fact.range is not None and found in dtypes.INTEGERS
-    fits = has_range and ranges.within_type(inner.fact.range, found) is not None
-    return inner if dtypes.holds(found, dtype) or fits else op.cast(value, dtype)
 
 
 def _mover(cast: Node) -> Node | None:

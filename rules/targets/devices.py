@@ -1,12 +1,67 @@
-"""What the targets share that are plug-in providers of onnxruntime."""
+"""What the targets share that compute on a device."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from fixer.target import Complaint, FailureKind, one_line
+
+if TYPE_CHECKING:
+    from fixer.plugin import Node
+
+_PLAIN = [
+    "Abs",
+    "Add",
+    "Cast",
+    "CastLike",
+    "Clip",
+    "Concat",
+    "Constant",
+    "ConstantOfShape",
+    "Equal",
+    "Expand",
+    "Flatten",
+    "Gather",
+    "GatherElements",
+    "GatherND",
+    "Greater",
+    "GreaterOrEqual",
+    "Identity",
+    "If",
+    "Less",
+    "LessOrEqual",
+    "Loop",
+    "Max",
+    "Min",
+    "Mul",
+    "Neg",
+    "NonZero",
+    "OneHot",
+    "Pad",
+    "Range",
+    "Reshape",
+    "Scan",
+    "ScatterElements",
+    "ScatterND",
+    "Sign",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Sub",
+    "Tile",
+    "Transpose",
+    "Trilu",
+    "Unsqueeze",
+    "Where",
+]
+
+
+def is_plain_on_integers(node: Node) -> bool:
+    """Whether a runtime that goes by way of floats for most operators was seen to keep the integers of this one."""
+    return node.op in _PLAIN
 
 
 def read_error(message: str) -> Complaint:

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Edit, Node, Phase, Problem, Repair, Retyper, Rule, dtypes, tied_outputs
 
-from ..casting import FRACTIONAL, SELECTING, compute_in, describe, refused_type, tied_inputs, tied_outputs
+from ..casting import FRACTIONAL, SELECTING, describe, refused_type, tied_inputs
 from ..evidence import expected_type
 
 _LOGICAL = {"Add": "Or", "Mul": "And", "BitwiseAnd": "And", "BitwiseOr": "Or", "BitwiseXor": "Xor", "BitwiseNot": "Not"}
@@ -51,7 +51,7 @@ class BoolArithmetic(Rule):
         else:
             dtype = result if result in usable and _computes_well(node, result) else usable[0]
             repair = Repair(
-                describe(dtype, result), lambda edit: compute_in(edit, node, tied_inputs(node, index), dtype, result)
+                describe(dtype, result), lambda edit: Retyper(edit, dtype).node(node, tied_inputs(node, index), result)
             )
         return Problem(node.fault.message, repair)
 

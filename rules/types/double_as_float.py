@@ -1,10 +1,8 @@
 from __future__ import annotations
 
-from functools import partial
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Retyper, Rule, dtypes
 
-from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
-
-from ..casting import compute_in, describe, refused_type, tied_inputs
+from ..casting import describe, refused_type, tied_inputs
 
 
 class DoubleAsFloat(Rule):
@@ -26,6 +24,9 @@ class DoubleAsFloat(Rule):
         if node.fault is None or refused is None or refused[1] != dtypes.DOUBLE or dtypes.FLOAT not in refused[2]:
             return None
         inputs = tied_inputs(node, refused[0])
-        apply = partial(compute_in, node=node, inputs=inputs, dtype=dtypes.FLOAT, result=dtypes.DOUBLE)
-        repair = Repair(describe(dtypes.FLOAT, dtypes.DOUBLE), apply, "the node loses the precision of double")
+        repair = Repair(
+            describe(dtypes.FLOAT, dtypes.DOUBLE),
+            lambda edit: Retyper(edit, dtypes.FLOAT).node(node, inputs, dtypes.DOUBLE),
+            "the node loses the precision of double",
+        )
         return Problem(node.fault.message, repair)

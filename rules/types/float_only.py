@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Retyper, Rule, dtypes, tied_outputs
 
-from ..casting import SELECTING, compute_in, describe, refused_type, tied_inputs, tied_outputs
+from ..casting import SELECTING, describe, refused_type, tied_inputs
 from ..evidence import expected_type
 
 
@@ -46,5 +46,5 @@ class FloatOnly(Rule):
         tied = tied_inputs(node, index)
         return Problem(
             node.fault.message,
-            Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result), caution),
+            Repair(describe(dtype, result), lambda edit: Retyper(edit, dtype).node(node, tied, result), caution),
         )

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, Value, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Retyper, Rule, Value, dtypes, tied_outputs
 
-from ..casting import SELECTING, SENSITIVE, compute_in, describe, tied_inputs, tied_outputs
+from ..casting import SELECTING, SENSITIVE, describe, tied_inputs
 from ..evidence import expected_type
 from .promotion import common_types, exact_for_comparison
 
@@ -46,7 +46,7 @@ class MixedTypes(Rule):
             result = dtype = exact_for_comparison(values, choices)
         return Problem(
             node.fault.message,
-            Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result)),
+            Repair(describe(dtype, result), lambda edit: Retyper(edit, dtype).node(node, tied, result)),
         )
 
 

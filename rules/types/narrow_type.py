@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Retyper, Rule, dtypes, tied_outputs
 
-from ..casting import FRACTIONAL, SELECTING, compute_in, describe, refused_type, tied_inputs, tied_outputs
+from ..casting import FRACTIONAL, SELECTING, describe, refused_type, tied_inputs
 from ..evidence import expected_type
 
 
@@ -46,7 +46,7 @@ class NarrowType(Rule):
             dtype = result if is_fraction and result == dtypes.FLOAT else dtype
         return Problem(
             node.fault.message,
-            Repair(describe(dtype, result), lambda edit: compute_in(edit, node, tied, dtype, result)),
+            Repair(describe(dtype, result), lambda edit: Retyper(edit, dtype).node(node, tied, result)),
         )
 
 

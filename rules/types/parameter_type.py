@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, Value, algebra, dtypes
+from fixer.plugin import Context, Node, Phase, Problem, Repair, Rule, Value, algebra, dtypes, tied_outputs
 
-from ..casting import tied_inputs, tied_outputs
+from ..casting import tied_inputs
 
 _INDEX_TYPES = frozenset({dtypes.INT32, dtypes.INT64})
 

@@ -24,6 +24,7 @@ _ORDERED_SIZES = 7
 _SMALL_SIZE = 16
 _SIZES_AT_1 = 4
 _BRANCHES = 8
+_UNSOLVED_SIZES = _SIZES_AT_0 = 4
 
 
 class SizeChooser:
@@ -144,7 +145,14 @@ def edges(chooser: SizeChooser, usual_sizes: samples.Sizes) -> Iterator[tuple[sa
     wishes += [chooser.near(usual_sizes, [branch]) for branch in unmet[:_BRANCHES]]
     yield from ((sizes, Edge.SIZE) for sizes in _distinct([usual_sizes, *wishes])[1:])
     yield from ((sizes, Edge.OUTSIDE) for sizes in _against_their_names(chooser, usual_sizes))
+    yield from ((sizes, Edge.UNSOLVED) for sizes in _unsolved(chooser, usual_sizes))
     yield from _empty(chooser, usual_sizes)
+
+
+def _unsolved(chooser: SizeChooser, usual_sizes: samples.Sizes) -> list[samples.Sizes]:
+    found = chooser.outcome.solution.others_near(usual_sizes).values()
+    allowed = [sizes for each in found for sizes in each if chooser.fixed.items() <= sizes.items()]
+    return _distinct(allowed)[:_UNSOLVED_SIZES]
 
 
 def _against_their_names(chooser: SizeChooser, usual_sizes: samples.Sizes) -> Iterator[samples.Sizes]:
@@ -166,16 +174,23 @@ def left_out(chooser: SizeChooser, usual_sizes: samples.Sizes) -> list[samples.S
 def _empty(chooser: SizeChooser, sizes: samples.Sizes) -> Iterator[tuple[samples.Sizes, Edge]]:
     outcome = chooser.outcome
     caches = _caches(chooser)
-    others = [] if any_has_trait(outcome.model.operators, Trait.UNDEFINED_WHEN_EMPTY) else list(sizes)[:2]
+    others = [] if any_has_trait(outcome.model.operators, Trait.UNDEFINED_WHEN_EMPTY) else list(sizes)[:_SIZES_AT_0]
     # All layers of a decoder start with an empty cache at once, and the sizes that follow from it change too.
     wishes = [(dict.fromkeys(caches, 0), Edge.EMPTY_CACHE)] if caches else []
-    wishes += [({symbol: 0}, Edge.EMPTY) for symbol in others if symbol not in caches]
+    tied = dict.fromkeys(_tied_to(symbol, outcome.conditions) for symbol in others if symbol not in caches)
+    wishes += [(dict.fromkeys(symbols & sizes.keys(), 0), Edge.EMPTY) for symbols in tied]
     for zeros, edge in wishes:
         empty = outcome.solution.near(sizes | zeros) if edge is Edge.EMPTY_CACHE else sizes | zeros
         empty |= _sums_at(chooser, empty) if edge is Edge.EMPTY_CACHE else {}
         is_met = all(condition.met_by(empty) for condition in outcome.conditions if condition.certain)
         if is_met and zeros.keys().isdisjoint(chooser.fixed) and 0 in empty.values():
             yield empty, edge
+
+
+def _tied_to(symbol: Expr, conditions: Sequence[Condition]) -> frozenset[Expr]:
+    """With those that must be equal to it, or broadcast against it."""
+    pairs = [each.symbols for each in conditions if each.relation in ("==", "~") and len(each.symbols) == 2]
+    return frozenset([symbol]).union(*(pair for pair in pairs if symbol in pair))
 
 
 def _sums_at(chooser: SizeChooser, sizes: samples.Sizes) -> samples.Sizes:

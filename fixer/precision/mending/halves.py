@@ -2,98 +2,81 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from onnx import NodeProto, TensorProto
+import onnx
 
 from ...files.protos import copied
 from ...graph import dtypes
+from ...graph.build import build
+from ...graph.commit import commit
 from ...graph.dtypes import Array
-from ...graph.view import Model
-from .draft import MixDraft, attribute
+from ...graph.edit import Edit
+from ...graph.view import Model, Node, Value
+from ...retyping import places
+from ...retyping.retyper import Retyper
+from .draft import DEQUANTIZE, QUANTIZE
 from .originals import Originals
 from .sites import Cure, Site
 
-# These are told their type, or keep it in integers.
-_PASSED_OVER = (
-    "Cast",
-    "CastLike",
-    "Constant",
-    "ConstantOfShape",
-    "Shape",
-    "Size",
-    "QuantizeLinear",
-    "DequantizeLinear",
-)
 _ROUNDING = 2.0**-10
 
 
-def find(draft: MixDraft, originals: Originals, model: Model) -> Iterator[Site]:
-    values = (value for value in model.main.definitions() if value.fact.kind == "tensor")
-    halves = {value.name for value in values if value.fact.dtype == dtypes.FLOAT16}
-    wide: dict[str, TensorProto] = {}
-    for node in model.main:
-        proto = draft.producer(node.outputs[0].name, node.op) if node.outputs else None
-        is_plain = not node.bodies and not node.function and all(v.fact.kind == "tensor" for v in node.outputs if v)
-        if proto is not None and is_plain and node.op not in _PASSED_OVER and not halves.isdisjoint(proto.input):
-            yield _Half(draft, proto, originals, halves, wide)
-
-
-class _Half(Site):
+class HalfNode(Site):
     cures = (Cure.IN_FLOAT,)
     subject = "it computes in float16"
 
-    def __init__(
-        self, draft: MixDraft, node: NodeProto, originals: Originals, halves: set[str], wide: dict[str, TensorProto]
-    ) -> None:
-        """`wide` holds the constants in float32, for all nodes."""
-        self._result, self._originals, self._halves, self._wide = node.output[0], originals, halves, wide
-        stored = (draft.constants[name] for name in node.input if name in halves and name in draft.constants)
-        self._size = sum(math.prod(tensor.dims) for tensor in stored)
+    def __init__(self, node: Node, operands: Sequence[Value]) -> None:
+        self.node, self.operator, self.result = node.label, node.op, next(filter(None, node.outputs)).name
+        self.constants = {value.name: value for value in operands if value.stored_tensor is not None}
+        self._size = sum(value.fact.size or 0 for value in self.constants.values())
         self.is_weight = self._size > 1
-        self.stands_for(node)
 
     def added_bytes(self, cure: Cure) -> int:
         return 2 * self._size
 
     def action(self, cure: Cure) -> str:
-        return "compute it in float32" + ", with the reference's constants" * bool(self._size)
+        return "compute it in float32" + (", with the reference's constants" if self._size else "")
 
-    def apply(self, draft: MixDraft, cure: Cure) -> None:
-        """Sites come in the order of the graph, so a node looks past the Cast behind an earlier one."""
-        old = draft.producer(self._result)
-        assert old is not None
-        node = copied(old)
-        node.input[:] = [self._widened(draft, name) if self._is_half(draft, name) else name for name in old.input]
-        node.output[:] = [draft.fresh(f"{name}/float32") if name in self._halves else name for name in old.output]
-        draft.put(node)
-        for half, full in zip(old.output, node.output):
-            if half != full:
-                draft.add("Cast", [full], half, to=dtypes.FLOAT16)
-                for reader in draft.readers(half):
-                    if reader.op_type == "Cast" and attribute(reader, "to") == dtypes.FLOAT:
-                        draft.bypass(reader.output[0], full)
 
-    def _is_half(self, draft: MixDraft, name: str) -> bool:
-        return name in self._halves or (name in draft.constants and draft.constants[name].data_type == dtypes.FLOAT16)
+class Halves:
+    def __init__(self, model: Model, originals: Originals) -> None:
+        self._model, self._originals = model, originals
+        self._wide: dict[str, onnx.TensorProto] = {}
 
-    def _widened(self, draft: MixDraft, name: str) -> str:
-        full, cast = f"{name}/float32", draft.producer(name, "Cast")
-        if full in draft.constants or draft.producer(full):
-            return full
-        if name in draft.constants:
-            if name not in self._wide:
-                self._wide[name] = self._originals.kept(self._original(draft, name).astype(np.float32))
-            return draft.constant(full, self._wide[name])
-        source = name if cast is None else cast.input[0]
-        return draft.add("Cast", [source], draft.fresh(full), to=dtypes.FLOAT)
+    def sites(self) -> Iterator[HalfNode]:
+        for node in self._model.main:
+            operands = [node.inputs[index] for index in places.operands(node, dtypes.FLOAT16, dtypes.FLOAT)]
+            if operands and any(node.outputs) and not node.bodies and node.op not in (QUANTIZE, DEQUANTIZE):
+                yield HalfNode(node, operands)
 
-    def _original(self, draft: MixDraft, name: str) -> Array:
+    def in_float32(self, skeleton: onnx.ModelProto, sites: Sequence[HalfNode]) -> onnx.ModelProto:
+        """A search writes a hundred mixes, so the facts are taken over, and not inferred again."""
+        model = build(copied(skeleton), self._model.fill)
+        facts = {value.name: value.fact for value in self._model.main.definitions()}
+        values = {value.name: value for value in model.main.definitions()}
+        for name, value in values.items():
+            value.fact = facts[name]
+        wide = {values[name]: self._in_float32(half) for site in sites for name, half in site.constants.items()}
+        edit = Edit(model, Cure.IN_FLOAT.rule, None, lambda _: None)
+        Retyper(edit, dtypes.FLOAT, wide).nodes(
+            {node for site in sites for node in values[site.result].inputs}, dtypes.FLOAT16
+        )
+        edit.finish()
+        return commit(model)
+
+    def _in_float32(self, half: Value) -> onnx.TensorProto:
+        if half.name not in self._wide:
+            self._wide[half.name] = self._originals.kept(self._original(half).astype(np.float32))
+        return self._wide[half.name]
+
+    def _original(self, value: Value) -> Array:
         """A converter keeps the names, and may clamp the numbers."""
-        half, namesake = draft.array(name), self._originals.constant(self._originals.twin(name))
+        assert value.stored_tensor is not None
+        half = np.asarray(self._model.read_array(value.stored_tensor))
+        namesake = self._originals.constant(self._originals.twin(value.name))
         if namesake is not None and namesake.shape == half.shape:
             return namesake
-        found = half.size > 1 and self._originals.weight(name, half, float(np.abs(half).max()) * _ROUNDING)
+        found = half.size > 1 and self._originals.weight(value.name, half, float(np.abs(half).max()) * _ROUNDING)
         return self._originals.read(found) if found else half

@@ -9,8 +9,9 @@ import onnx
 from ...running.candidate import Candidate
 from ...running.samples import Sample
 from ..reference import Reference
-from . import activations, blocks, halves, kernels, weights
+from . import activations, blocks, kernels, weights
 from .draft import MixDraft
+from .halves import HalfNode, Halves
 from .originals import Originals
 from .sites import Mix, Site
 
@@ -22,11 +23,12 @@ class Mixer:
         originals, draft = Originals(candidate.executor, reference), MixDraft(self._model, self._read)
         kernels.expand(draft)
         self._biases = weights.Biases(draft, originals)
+        self._halves = Halves(candidate.model, originals)
         self.sites: list[Site] = [
             *weights.find(draft, originals),
             *blocks.find(draft, originals),
             *activations.find(draft, originals, samples),
-            *halves.find(draft, originals, candidate.model),
+            *self._halves.sites(),
         ]
         operators = {node.name: node.op_type for node in self._model.graph.node if node.name}
         for site in self.sites:
@@ -34,10 +36,11 @@ class Mixer:
 
     def written(self, mix: Mix, *, with_kernels: bool = True) -> onnx.ModelProto:
         """Without integer kernels, each site that has no cure adds its own error, whatever is done at the others."""
-        draft = MixDraft(self._model, self._read)
+        halves = [site for site in self.sites if site in mix and isinstance(site, HalfNode)]
+        draft = MixDraft(self._halves.in_float32(self._model, halves) if halves else self._model, self._read)
         expanded = kernels.expand(draft)
         for site in self.sites:
-            if site in mix:
+            if site in mix and not isinstance(site, HalfNode):
                 site.apply(draft, mix[site])
         self._biases.follow(draft)
         for kernel in expanded if with_kernels else ():

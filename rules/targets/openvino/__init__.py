@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from fixer.target import Complaint, Target, one_line
 
+from .. import devices
+
 if TYPE_CHECKING:
     from fixer.plugin import Node, Runtime
 
@@ -20,8 +22,8 @@ class OpenVino(Target):
         return True
 
     def integer_bits(self, node: Node, runtime: Runtime) -> int | None:
-        """It holds int64 in 32 bits, and divides in float32."""
-        return 24 if node.is_op("Div", "Mod") else 31
+        """It holds int64 in 32 bits, and computes most operators in float32."""
+        return 31 if devices.is_plain_on_integers(node) or node.is_op("CumSum", "ArgMax", "ArgMin") else 24
 
     def read_error(self, message: str) -> Complaint:
         named = re.search(r"Node\(\w+\): (.+?)>|with name '(.+?)'", message)

@@ -44,7 +44,10 @@ class Qnn(Target):
         return True
 
     def integer_bits(self, node: Node, runtime: Runtime) -> int | None:
-        return 31
+        """It cuts int64 to 32 bits, takes a remainder in float16, and sums in float32."""
+        if devices.is_plain_on_integers(node) or node.is_op("Div"):
+            return 31
+        return 11 if node.is_op("Mod") else 24
 
     def how_it_was_tried(self, runtime: Runtime) -> str:
         return (

@@ -28,7 +28,8 @@ class InputDimensionName(ModelRule):
     cures = ("Source node without a determined fact", "Impossible to unify Sym(")
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
-        dims, leader, taken = list(input_dimensions(model)), leaders(context, ("==",)), used_names(model)
+        dims = [each for each in input_dimensions(model) if each[2].dim_param not in model.assumed_names]
+        leader, taken = leaders(context, ("==",)), used_names(model)
         chosen = {leader[s]: stated.dim_param for _, _, stated, s in dims[::-1] if SYMBOL.fullmatch(stated.dim_param)}
         wrong = [(port, axis, stated, s) for port, axis, stated, s in dims if stated.dim_param != chosen.get(leader[s])]
         if not wrong:

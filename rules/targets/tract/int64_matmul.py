@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from fixer.plugin import Context, Node, Problem, Repair, Rule, Value, dtypes
+from fixer.plugin import Context, Node, Problem, Repair, Retyper, Rule, Value, dtypes
 
-from ...casting import compute_in, describe
+from ...casting import describe
 
 
 class Int64MatMul(Rule):
@@ -36,7 +36,7 @@ class Int64MatMul(Rule):
             return None
         repair = Repair(
             describe(dtypes.INT32, dtypes.INT64),
-            lambda edit: compute_in(edit, node, [0, 1], dtypes.INT32, dtypes.INT64),
+            lambda edit: Retyper(edit, dtypes.INT32).node(node, [0, 1], dtypes.INT64),
             "" if fits else "a sum past the range of int32 wraps around",
         )
         return Problem("tract has no MatMul on int64", repair)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from fixer.plugin import Builder, Context, Node, Value, dtypes
-
-from ...casting import tied_outputs
+from fixer.plugin import Builder, Context, Node, Value, dtypes, tied_outputs
 
 _CAST_LIKE = 15
 

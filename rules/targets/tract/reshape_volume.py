@@ -74,7 +74,7 @@ def _regrouped(node: Node, first: int, factors: Sequence[Dim], op: Builder) -> V
         value = restated(op, value, [0], whole)
     others = [*before[:first], *before[first + old :]]
     parts = [whole if merges else sizes.vector(op, factors), *([sizes.vector(op, others)] if others else [])]
-    return op.transpose(op.Reshape(value, op.Concat(*parts, axis=0)), np.argsort(_to_front(len(after), first, new)))
+    return op.transpose(op.reshape_to(value, op.Concat(*parts, axis=0)), np.argsort(_to_front(len(after), first, new)))
 
 
 def _to_front(rank: int, first: int, count: int) -> list[int]:

@@ -20,7 +20,8 @@ class SolvedSizes(ModelRule):
         before: (int64[b, length] ids, int64[b, total] mask, float[b, past, 8] cache)
         after:  (int64[b, length] ids, int64[b, length+past] mask, float[b, past, 8] cache)
 
-    Safety: safe at the sizes that the report lists under `needs`. Only the runs of the whole model check it.
+    Safety: safe. Where the model takes other sizes too, such as a height one below a multiple, onnxruntime still runs
+    them, and the `needs` line says that the condition is tract's. Only the runs of the whole model check it.
     """
 
     name = "solved-sizes"
@@ -66,6 +67,9 @@ def _solved_names(model: Model, context: Context) -> dict[Dim, str]:
 def _declare(context: Context, names: Mapping[Dim, str], edit: Edit) -> None:
     model = edit.model
     model.solved_conditions = [condition for condition in context.solution.conditions if condition.certain]
+    assumed = context.solution.assumed
+    model.assumed_names = {name: str(symbol) for symbol, name in reversed(names.items()) if symbol in assumed}
+    model.assumed_conditions = {each: SolvedSizes.target for each in model.solved_conditions if each.left in assumed}
     edit.changes_facts = True
     inputs = {port for port, *_ in input_dimensions(model)}
     renamed = {str(symbol): name for symbol, name in names.items()}

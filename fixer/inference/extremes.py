@@ -1,0 +1,56 @@
+"""Tells where a number only stands for "the largest" or "the smallest above 0", so that another type's will do."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..graph import dtypes
+from ..graph.dtypes import Array
+from ..graph.view import Node, Value
+
+ORDERINGS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+MOVING = (
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice", "Expand"),
+    *("Tile", "Pad", "Trilu", "Where", "Gather", "GatherElements", "GatherND", "Compress"),
+)
+_EXTREMES = ("Min", "Max", "Clip", "ReduceMin", "ReduceMax", "TopK", "MaxPool", "GlobalMaxPool")
+# Nothing of the number's size is left in their results.
+_FORGETTING = (*ORDERINGS, "Equal", "ArgMax", "ArgMin", "Hardmax", "Softmax", "Shape", "Size", "NonZero", "Sign")
+
+
+def is_at_an_end(array: Array) -> Array:
+    """Which integers are the largest of their type, the lowest, or the negative of the largest."""
+    limits = np.iinfo(array.dtype)
+    return np.asarray((array == limits.max) | ((array <= -limits.max) if limits.min else False))
+
+
+def is_a_bound(node: Node, index: int) -> bool:
+    """Whether a number past the end of a type does there what that end does."""
+    is_a_limit = (node.is_op("Slice", "Clip") and index > 0) or (node.is_op("Loop") and index == 0)
+    return is_a_limit or node.is_op("Min", "Max", "NonMaxSuppression", *ORDERINGS)
+
+
+def is_only_compared(start: Value) -> bool:
+    """Whether its elements are moved and compared, and nothing computes with them before a minimum or a maximum."""
+    pending, seen = [start], {start}
+    for value in pending:
+        if value.exports and value.scope is not value.scope.model.main:
+            return False
+        for node in value.readers:
+            is_a_mask = node.is_op("Add") and value.fact.dtype in dtypes.FLOATS
+            if node.is_op(*MOVING, "ScatterElements", "ScatterND") or is_a_mask:
+                if node.attr("reduction", "none") in ("add", "mul"):
+                    return False
+                fresh = [each for each in node.outputs if each not in seen and each.fact.dtype == value.fact.dtype]
+                pending += fresh
+                seen.update(fresh)
+            elif not node.is_op(*_EXTREMES, *_FORGETTING):
+                return False
+    return True
+
+
+def is_a_floor(value: Value) -> bool:
+    """Whether a tiny number only keeps others from 0. A logarithm would show how tiny it is."""
+    results = [result for node in value.readers for result in node.outputs]
+    is_shown = any(reader.is_op("Log") for result in results for reader in result.readers)
+    return not is_shown and all(node.is_op("Max", "Clip", "Add", "Where", *ORDERINGS) for node in value.readers)
