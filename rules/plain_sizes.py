@@ -61,7 +61,10 @@ class PlainSizes:
         work = [
             (node, list(self._operands(node)), self._divided_axes(node), self._broadcast_rows(node)) for node in scope
         ]
+        unlike = {node: axes for node in scope if (axes := self._unlike_axes(node))}
         for node, operands, axes, rows in work:
+            if node in unlike:
+                self._equate(edit, node, unlike[node])
             for row in (row for row in rows if sizes.has(row[-1])):
                 self._repeat_row(edit, node, *row, sizes)
             for body in node.bodies:
@@ -159,6 +162,27 @@ class PlainSizes:
         rows, own = op.Range(0, sizes.scalar(op, count), 1), op.squeeze(op.vector([op.size(value, axis)]), [0])
         places = op.Where(op.Less(rows, own), rows, 0)
         edit.set_input(node, index, op.Gather(value, places, axis=axis % op.rank(value)))
+
+    def _unlike_axes(self, node: Node) -> list[int]:
+        """Those on which the parts of a Concat must be equal, and no declaration tells the runtime that they are."""
+        if self._model.may_assume_sizes or not node.is_op("Concat") or node.fault or not node.conditions:
+            return []
+        shapes = [value.fact.shape or () for value in node.inputs]
+        return [
+            a for a, dims in enumerate(zip(*shapes)) if a != node.attr("axis") % len(shapes[0]) and len(set(dims)) > 1
+        ]
+
+    def _equate(self, edit: Edit, node: Node, axes: list[int]) -> None:
+        """Each part is cut to the shortest, which takes nothing from it wherever the Concat ran."""
+        op, parts = Builder(edit, node), list(node.inputs)
+
+        def shortest(axis: int) -> Value:
+            dims = {part: op.shape(part)[axis] for part in parts}
+            return next((p for p in parts if all(algebra.at_least(dim, dims[p]) for dim in dims.values())), parts[0])
+
+        sizes = op.vector(op.size(shortest(axis), axis) for axis in axes)
+        for index, part in enumerate(parts):
+            edit.set_input(node, index, restated(op, part, axes, sizes))
 
     def _set(self, edit: Edit, node: Node, name: str, dims: list[Dim], sizes: SizeWriter) -> None:
         assert node.schema is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
-from fixer.plugin import FED, Builder, Dim, Node, Size, SizeNodes, Value, algebra, counting, dtypes
+from fixer.plugin import FED, Builder, Dim, Model, Node, Size, SizeNodes, Value, algebra, counting, dtypes
 
 FAR = 10**9
 """Exporters write "to the end" as this or any larger number."""
@@ -101,6 +101,8 @@ class SizeWriter:
             return size if factor == 1 else op.Div(size, factor)
         if dim.is_Add and len(factors := algebra.factors(dim)) > 1 and all(map(self.has, factors)):
             return self.product(op, factors)
+        if isinstance(dim, algebra.FloorDiv) and (quotient := self._by_its_period(op, dim)) is not None:
+            return quotient
         operators = {algebra.FloorDiv: "Div", algebra.Min: "Min", algebra.Max: "Max"}
         parts = [dim.base] * int(dim.exp) if dim.is_Pow else dim.args
         pair = getattr(op, operators.get(type(dim), "Add" if dim.is_Add else "Mul"))
@@ -109,6 +111,29 @@ class SizeWriter:
             comes_first = op.Less if isinstance(dim, algebra.Min) else op.Greater
             return functools.reduce(lambda a, b: op.Where(comes_first(a, b), a, b), values)
         return functools.reduce(pair, values)
+
+    def _by_its_period(self, op: Builder, quotient: algebra.Expr) -> Value | None:
+        """For an input that is declared as a multiple. The remainder is written apart, so that the runtime finds it
+        to be 0, and the quotient holds at every size."""
+        top, divisor = map(algebra.plain, quotient.args)
+        for symbol, period in _assumed_periods(op.model).items():
+            factor = next((factor for factor, term in algebra.terms(top) if term == symbol), 0)
+            if (
+                factor
+                and isinstance(divisor, int)
+                and factor * period % divisor == 0
+                and (top, divisor) != (symbol, period)
+            ):
+                whole = algebra.mul(algebra.floordiv(symbol, period), factor * period)
+                rest = op.Div(self.vector(op, [algebra.sub(top, whole)]), divisor)
+                return op.Add(self.vector(op, [algebra.floordiv(whole, divisor)]), rest)
+        return None
+
+
+def _assumed_periods(model: Model) -> dict[Dim, int]:
+    """The dimensions that are declared as multiples of a number for a target alone."""
+    multiples = (each for each in model.assumed_conditions if each.relation == "%" and isinstance(each.right, int))
+    return {each.left: each.right for each in multiples if each.left in model.assumed_sizes}
 
 
 def restated(op: Builder, value: Value, axes: Sequence[int], sizes: Value) -> Value:

@@ -49,7 +49,7 @@ class Builder(NodeWriter):
         self._inferred = before.previous
         self._constants: dict[tuple[Any, ...], Value] = {}
         self._sizes = SizeNodes(self.node, self.constant)
-        self.count = 0
+        self.count, self.model = 0, edit.model
 
     def __getattr__(self, op: str) -> _Operator:
         if not op[:1].isupper():

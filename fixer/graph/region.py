@@ -47,11 +47,13 @@ class Region:
     functions: Sequence[onnx.FunctionProto] = ()
     producer: str = ""
     """A runtime may read a node by who exported it."""
+    assumed_sizes: Mapping[Dim, Dim] = dataclasses.field(default_factory=dict)
+    """How the model declares its inputs to a target. A part of it must tell the target as much."""
 
     @classmethod
     def of_model(cls, proto: onnx.ModelProto, main: Scope) -> Region:
         region = cls.of_proto(proto, {value.name: value.fact for value in main.definitions()})
-        return dataclasses.replace(region, opsets=main.opsets)
+        return dataclasses.replace(region, opsets=main.opsets, assumed_sizes=dict(main.model.assumed_sizes))
 
     @classmethod
     def of_proto(cls, proto: onnx.ModelProto, known: Mapping[str, Fact]) -> Region:
@@ -103,7 +105,7 @@ class Region:
 
     def model(self, *, declare_outputs: bool = False) -> onnx.ModelProto:
         """A model with the boundary as its inputs and outputs. Large weights stay where they are stored."""
-        name_of = _size_names([dim for name in self.inputs for dim in self.fact(name).shape or ()])
+        name_of = _size_names([dim for name in self.inputs for dim in self.fact(name).shape or ()], self.assumed_sizes)
         ir_version = min(max(self.ir_version, 8 if self.functions else _IR_VERSIONS[0]), _IR_VERSIONS[-1])
         imports = [onnx.helper.make_opsetid(*entry) for entry in ({"": 13} | dict(self.opsets)).items()]
         model = onnx.ModelProto(
@@ -148,9 +150,11 @@ class Region:
         return digest.digest(), tuple(boundary), tuple(self.outputs), tuple(sorted(self.opsets.items()))
 
 
-def _size_names(dims: Sequence[Dim]) -> Callable[[Dim], str]:
+def _size_names(own: Sequence[Dim], assumed: Mapping[Dim, Dim]) -> Callable[[Dim], str]:
     """A runtime that follows sizes must know how they hang together, wherever it can tell each from the inputs."""
     numbers: dict[Dim, str] = {}
+    solved = {dim: algebra.substitute(dim, assumed) if assumed else dim for dim in own}
+    dims = list(solved.values())
 
     def numbered(dim: Dim) -> str:
         return numbers.setdefault(dim, f"size{len(numbers)}")
@@ -167,6 +171,7 @@ def _size_names(dims: Sequence[Dim]) -> Callable[[Dim], str]:
     told = {algebra.atoms(dim)[0] for dim in dims if not isinstance(dim, int) and is_linear(dim)}
 
     def name_of(dim: Dim) -> str:
+        dim = solved.get(dim, dim)
         is_told = told.issuperset(term for _, term in algebra.terms(dim) if term != 1) and algebra.denominator(dim) == 1
         return algebra.formula(dim, numbered) if is_told else numbered(dim)
 
@@ -211,7 +216,8 @@ class Extractor:
         opsets = _used(_newest_opsets(ordered) if opsets is None else opsets, protos, functions)
         results = [self.name(wire.value) for wire in outputs]
         header = self._model.proto
-        return Region(protos, results, constants, known, opsets, header.ir_version, functions, header.producer_name)
+        region = Region(protos, results, constants, known, opsets, header.ir_version, functions, header.producer_name)
+        return dataclasses.replace(region, assumed_sizes=dict(self._model.assumed_sizes))
 
 
 def _newest_opsets(nodes: Sequence[Snapshot]) -> dict[str, int]:

@@ -340,8 +340,12 @@ class Model:
         """The plans by which traced sizes were freed, for the check of their rows."""
         self.solved_conditions: list[Condition] | None = None
         """Set once the inputs are declared in solved form. Inference then reads a name such as `past+length`."""
+        self.may_assume_sizes = True
+        """Whether an input may be declared at only some of the sizes that the model takes."""
         self.assumed_names: dict[str, str] = {}
         """Each solved name that holds for a target alone, with the former name. Inference goes on reading that."""
+        self.assumed_sizes: dict[Dim, Dim] = {}
+        """What those names say of the inputs' dimensions."""
         self.assumed_conditions: dict[Condition, str] = {}
         """Those of the solved conditions that the model does not need, each with the target that does."""
         self.max_rank: int | None = None

@@ -103,6 +103,8 @@ class Fitting:
         bench = self._bench
         after, samples = bench.result_in(target).failure, bench.candidate.samples
         now, then = progress.distance(after, samples), progress.distance(before, samples)
+        if attempt.must_be_enough:
+            return after is None
         if after is None or now != then or not before.refuses:
             return now > then
         if attempt.replaces_what_fails_alone or progress.has_moved(after, before):

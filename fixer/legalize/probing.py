@@ -29,6 +29,8 @@ from ..running.sides import Side
 from ..runtimes.complaints import FailureKind
 from ..runtimes.runtime import Feeds, Runs, Runtime
 from ..runtimes.worker import RunError
+from ..sizes.conditions import Condition
+from ..sizes.solving import Solution
 from ..verify.target_runs import miscomputed, stopped
 from . import trials
 from .demands import Demand, Insistence
@@ -52,6 +54,8 @@ class Probe(Demand):
         self.covers_all_nodes = False
         """Until then, only new nodes, suspects and those of `covered_operators` are probed."""
         self.covered_operators: set[str] = set()
+        self.lower_bounds: Sequence[Condition] = ()
+        """What the whole model needs of its sizes. Below them, a size that a node computes may be negative."""
         self.is_placed = False
         """A device takes the whole model, so it says nothing if one of the user's nodes falls back alone."""
         self._absent: dict[tuple[str, str], Failure] = {}
@@ -119,7 +123,10 @@ class Probe(Demand):
         if key not in self._answers:
             conditions = [condition for node in taken for condition in node.conditions]
             is_suspect = any(self._runtime.target.is_suspect(node) for node in nodes)
-            cases = Cases([region], conditions).plain([*MILD, Values.LARGE, Values.TAILS] if is_suspect else MILD)
+            bounds = Solution(conditions=self.lower_bounds if "Shape" in region.operators else ())
+            cases = Cases([region], conditions, bounds).plain(
+                [*MILD, Values.LARGE, Values.TAILS] if is_suspect else MILD
+            )
             if self._runtime.target.computes_in_float16:
                 cases = list(map(_in_steps_of_float16, cases))
             failure = self._failure(region, cases, is_suspect=is_suspect) if cases else None

@@ -29,6 +29,8 @@ class Attempt:
     """Returns whether the model changed."""
     replaces_what_fails_alone: bool = False
     """The target was seen to fail on each node that goes, and to take what replaces it."""
+    must_be_enough: bool = False
+    """It rules out another attempt, so it is kept only if no failure is left."""
     part: Failure | None = None
     """The failure of the part that it is meant to cure, with that part's results as its inner values."""
 
@@ -65,13 +67,16 @@ def with_workarounds(bench: Workbench, targets: Targets) -> bool:
 def solved_sizes(bench: Workbench, targets: Targets) -> Iterator[Attempt]:
     fresh = [target for target in targets if not target.has_solved_sizes and _fails_on_sizes(bench, target)]
 
-    def solve() -> bool:
+    def solve(*, may_assume: bool) -> bool:
         for target in (target for target in fresh if not target.has_workarounds):
             bench.turn_on_workarounds(target)
-        return bench.solve_sizes(fresh)
+        return bench.solve_sizes(fresh, may_assume=may_assume)
 
-    if bench.sweeping_rules(fresh):
-        yield Attempt("solved sizes", fresh, solve)
+    if not bench.sweeping_rules(fresh):
+        return
+    if bench.is_small and bench.candidate.outcome.solution.assumed:
+        yield Attempt("sizes as declared", fresh, partial(solve, may_assume=False), must_be_enough=True)
+    yield Attempt("solved sizes", fresh, partial(solve, may_assume=True))
 
 
 def _fails_on_sizes(bench: Workbench, target: TargetState) -> bool:

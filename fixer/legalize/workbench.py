@@ -140,8 +140,9 @@ class Workbench:
     def sweeping_rules(self, targets: Sequence[TargetState]) -> list[BaseRule]:
         return [rule for rule in self._rules if rule.is_sweeping and rule.target in {t.runtime.name for t in targets}]
 
-    def solve_sizes(self, targets: Sequence[TargetState]) -> bool:
+    def solve_sizes(self, targets: Sequence[TargetState], *, may_assume: bool) -> bool:
         """Apply the rules that rewrite the sizes of the whole model. Whether it changed."""
+        self._model.may_assume_sizes = may_assume
         for target in targets:
             target.has_solved_sizes = True
         earlier, sweeping = self.candidate.result, self.sweeping_rules(targets)
@@ -183,6 +184,7 @@ class Workbench:
         for target in targets:
             prepare = partial(self._with_workarounds, target.runtime)
             target.probe = Probe(self.candidate.executor, target.runtime, prepare, load_only=target.load_only)
+            target.probe.lower_bounds = self.candidate.outcome.solution.conditions
             target.blamed = Blamed(target.runtime)
             self.legalizer.demands += [target.blamed, target.probe]
 

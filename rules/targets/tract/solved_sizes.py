@@ -34,7 +34,8 @@ class SolvedSizes(ModelRule):
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         needs = [str(condition) for condition in context.solution.conditions if condition.certain]
         if model.solved_conditions is None and needs:
-            names = _solved_names(model, context)
+            left_out = set() if model.may_assume_sizes else context.solution.assumed
+            names = {symbol: name for symbol, name in _solved_names(model, context).items() if symbol not in left_out}
             changes = ", ".join(f"{symbol} as {name}" for symbol, name in names.items())
             summary = f"declare {changes}" if names else f"rely on {', '.join(needs)}"
             repair = Repair(summary, partial(_declare, context, names), meaning=Meaning.WHOLE_MODEL)
@@ -68,7 +69,8 @@ def _declare(context: Context, names: Mapping[Dim, str], edit: Edit) -> None:
     model = edit.model
     model.solved_conditions = [condition for condition in context.solution.conditions if condition.certain]
     assumed = context.solution.assumed
-    model.assumed_names = {name: str(symbol) for symbol, name in reversed(names.items()) if symbol in assumed}
+    model.assumed_names = {name: str(symbol) for symbol, name in reversed(list(names.items())) if symbol in assumed}
+    model.assumed_sizes = {symbol: context.solution.multiples[symbol] for symbol in assumed & names.keys()}
     model.assumed_conditions = {each: SolvedSizes.target for each in model.solved_conditions if each.left in assumed}
     edit.changes_facts = True
     inputs = {port for port, *_ in input_dimensions(model)}
