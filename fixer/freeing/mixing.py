@@ -1,35 +1,55 @@
-"""Tells from the graph whether a node lets one row of a batch depend on another."""
+"""Tells from the graph whether a node is known to keep the rows of a batch apart. Any other is taken to mix them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
 
 from ..graph.view import Node, Scope, Value
+from ..inference import ranges
 from ..inference.operators import Trait, has_trait
 from ..inference.walker import Inference
 from ..sizes import algebra
 from ..sizes.algebra import Dim, Expr
 from .factors import quotient
+from .row_axes import kept_apart
+from .row_numbers import RowNumbers
 
-_BATCH_FIRST = ("Conv", "Pool", "Normalization", "LRN")
-_ONE_AXIS = ("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "TopK")
-_SOFTMAX_OF_ONE_AXIS = 13
-RowsOf = Callable[[Value], list[tuple[int, Dim]] | None]
-"""Each axis that holds the batch, with the size of that factor. None for a value that is not followed."""
+_SIZE_OPERANDS = {"Reshape": 1, "Expand": 1, "Tile": 1, "Split": 1, "ConstantOfShape": 0, "Range": 1, "Resize": 3}
+_SIZE_OPERANDS |= {"MaxUnpool": 2, "AffineGrid": 1}
+_LOOKUPS = ("Gather", "GatherND", "ScatterND", "MaxUnpool")
+_BLIND = ("Shape", "Size", "SequenceLength", "OptionalHasElement")
+
+
+class Rows(NamedTuple):
+    """An axis that holds the batch, the size of that factor, and how many copies of it the axis has, if known."""
+
+    axis: int
+    size: Dim
+    copies: Dim | None
+
+
+RowsOf = Callable[[Value], list[Rows] | None]
+"""None for a value that is not followed."""
 
 
 class Mixing:
-    """Its answers rest on the facts that the nodes have at that moment."""
+    """Its answers rest on the facts that the nodes have at that moment, and on those before them."""
 
     def __init__(self, inference: Inference, batch: Expr, rows_of: RowsOf) -> None:
         self._inference, self._batch, self._followed = inference, batch, rows_of
+        self._numbers = RowNumbers(batch)
         self._selections: set[Expr] = set()
         """Counts of elements that were chosen from all rows, as by a NonZero."""
 
-    def mixer(self, node: Node) -> Node | None:
-        """The node, or the first in its bodies or its function, that mixes rows."""
+    def mixer(self, node: Node, patched: Collection[Value] = (), *, is_rewritten: bool = False) -> Node | None:
+        """The node, or the first in its bodies or its function, that may mix rows.
+
+        `patched` operands are written anew for the batch. A node that `is_rewritten` must only keep the rows.
+        """
         inner = next(filter(None, map(self.mixer, self._inner_nodes(node))), None)
-        return inner or (node if self._mixes(node) else None)
+        is_apart = self._keeps_rows(node) and (is_rewritten or self._is_known_apart(node, patched))
+        return inner or (None if is_apart else node)
 
     def _inner_nodes(self, node: Node) -> Iterator[Node]:
         scopes: list[Scope] = [*node.bodies, *filter(None, [node.function])]
@@ -39,34 +59,27 @@ class Mixing:
                 self._inference.infer(inner)
             yield inner
 
-    def _rows(self, value: Value) -> list[tuple[int, Dim]]:
-        if (followed := self._followed(value)) is not None:
+    def _rows(self, value: Value) -> list[Rows]:
+        if value.fact.element is None and (followed := self._followed(value)) is not None:
             return followed
-        dims = [
-            (axis, dim) for axis, dim in enumerate(value.fact.shape or ()) if self._batch in algebra.symbols_in(dim)
-        ]
-        return [(axis, self._batch if self._is_once_in(dim) else dim) for axis, dim in dims]
+        dims = [(a, dim) for a, dim in enumerate(_shape(value)) if self._batch in algebra.symbols_in(dim)]
+        return [Rows(a, self._batch if self._is_once_in(d) else d, 1 if d == self._batch else None) for a, d in dims]
 
     def _is_once_in(self, dim: Dim) -> bool:
         copies = quotient(dim, self._batch)
         return copies is not None and self._batch not in algebra.symbols_in(copies)
 
     def _selected_axes(self, value: Value) -> list[int]:
-        shape = value.fact.shape or ()
-        return [axis for axis, dim in enumerate(shape) if not self._selections.isdisjoint(algebra.symbols_in(dim))]
+        return [a for a, dim in enumerate(_shape(value)) if not self._selections.isdisjoint(algebra.symbols_in(dim))]
 
-    def _mixes(self, node: Node) -> bool:
-        if node.is_op("Shape", "Size", "CastLike") or not any(
-            self._rows(v) or self._selected_axes(v) for v in node.inputs
-        ):
-            return False
-        if any(self._loses_rows(node, value) for value in node.outputs if value.outputs or value.exports):
+    def _keeps_rows(self, node: Node) -> bool:
+        """Whether each result has the batch once, if an operand has it."""
+        reads = node.inputs[:1] if node.is_op("CastLike") else node.inputs
+        if node.is_op(*_BLIND) or not any(self._rows(value) or self._selected_axes(value) for value in reads):
             return True
-        data = node.inputs[0]
-        axes = {axis for axis, _ in self._rows(data)} | set(self._selected_axes(data))
-        return not axes.isdisjoint(_joined_axes(node))
+        return not any(self._loses_rows(value) for value in node.outputs if value.outputs or value.exports)
 
-    def _loses_rows(self, node: Node, value: Value) -> bool:
+    def _loses_rows(self, value: Value) -> bool:
         shape = value.fact.shape
         if shape is None:
             return False
@@ -74,39 +87,120 @@ class Mixing:
             if not self._rows(value):
                 self._selections |= counts
             return False
-        # One scale for all rows only moves each by a step of the quantizer.
-        is_scale = node.op == "DynamicQuantizeLinear" and value is not node.outputs[0]
-        return [size for _, size in self._rows(value)] != [self._batch] and not is_scale
+        return [rows.size for rows in self._rows(value)] != [self._batch]
+
+    def counts_all_rows(self, node: Node) -> list[Value]:
+        """The operands that tell it how many rows there are, other than to size its result."""
+        if node.function or all(_is_followed(value) for value in node.outputs if value) or node.is_op(*_BLIND):
+            return []
+        is_cut = node.is_op("Slice") and bool(self._rows(node.inputs[0]))
+        data = (
+            v for index, v in enumerate(node.inputs) if index != _SIZE_OPERANDS.get(node.op) and not (index and is_cut)
+        )
+        counts = {self._batch, *self._selections}
+        return [value for value in data if not all(counts.isdisjoint(algebra.symbols_in(n)) for n in sizes_in(value))]
+
+    def _is_known_apart(self, node: Node, patched: Collection[Value]) -> bool:
+        if not any(value.exports or not all(r.is_op(*_BLIND) for r in value.readers) for value in node.outputs):
+            # Only its sizes are read.
+            return True
+        if any(value not in patched for value in self.counts_all_rows(node)):
+            return False
+        if node.is_op(*_LOOKUPS):
+            if any(self._numbers.steps(value) for value in (node.inputs[0], *node.inputs[2:])):
+                return False
+            if self._numbers.steps(node.inputs[1]) and not self._reads_own_rows(node):
+                return False
+        elif not self._numbers.follow(node):
+            return False
+        if node.is_op(*_BLIND) or node.function:
+            return True
+        for index, value in enumerate(node.inputs[:1] if node.is_op("CastLike") else node.inputs):
+            axes = {rows.axis for rows in self._rows(value)} | set(self._selected_axes(value))
+            joined = axes.difference(kept_apart(node, index, len(_shape(value))) if axes else ())
+            if joined and not self._takes_whole_rows(node, index, patched):
+                return False
+        return self._are_aligned(node)
+
+    def _are_aligned(self, node: Node) -> bool:
+        """`batch * heads` and `heads * batch` are equal sizes, and a row lies elsewhere in each."""
+        if node.is_op("GatherElements", "ScatterElements") and self._rows(node.inputs[1]):
+            return bool(self._rows(node.inputs[0])) or self._takes_whole_rows(node, 1, ())
+        copies: dict[Dim, set[Dim]] = {}
+        for value in node.inputs:
+            for rows in (rows for rows in self._rows(value) if rows.copies):
+                copies.setdefault(_shape(value)[rows.axis], set()).add(rows.copies or 1)
+        return node.is_op(*_LOOKUPS) or all(len(each) == 1 for each in copies.values())
+
+    def _block(self, value: Value) -> Dim | None:
+        """The length of one copy of the batch on its axis."""
+        rows = next(iter(self._rows(value)), None)
+        return rows and rows.copies and quotient(_shape(value)[rows.axis], rows.copies)
+
+    def _takes_whole_rows(self, node: Node, index: int, patched: Collection[Value]) -> bool:
+        """For a node that works along the batch's own axis."""
+        data = node.inputs[0]
+        if node.is_op("Concat"):
+            is_selected = all(map(self._selected_axes, node.inputs))
+            return is_selected or (len(blocks := set(map(self._block, node.inputs))) == 1 and None not in blocks)
+        if node.is_op("GatherElements"):
+            return index == 1 and not self._rows(data)
+        if index or not node.is_op("Split", "Slice", *_LOOKUPS):
+            return False
+        if any(value in patched for value in node.inputs[1:3]):
+            return True
+        if node.is_op(*_LOOKUPS):
+            return bool(self._selected_axes(node.inputs[1])) or self._reads_own_rows(node)
+        return self._cuts_between_copies(node)
+
+    def _cuts_between_copies(self, node: Node) -> bool:
+        data, block = node.inputs[0], self._block(node.inputs[0])
+        if block is None:
+            return _shape(data) == _shape(node.outputs[0]) and node.is_op("Slice") and not _has_a_step(node)
+        axis = self._rows(data)[0].axis
+        lengths = [_shape(value)[axis] for value in node.outputs if _shape(value)]
+        if node.is_op("Slice"):
+            axes = [each % len(_shape(data)) for each in node.integers("axes") or range(len(_shape(data)))]
+            starts = node.attr("starts") or sizes_in(node.inputs[1])
+            if axis not in axes or len(starts) <= axes.index(axis) or _has_a_step(node, axes.index(axis)):
+                return False
+            lengths.append(starts[axes.index(axis)])
+        return all(length == 0 or quotient(length, block) is not None for length in lengths)
+
+    def _reads_own_rows(self, node: Node) -> bool:
+        """Whether the indices count through the batch just as the data does."""
+        data, indices = node.inputs[:2]
+        steps, rows = self._numbers.steps(indices), next(iter(self._rows(data)), None)
+        if rows is None or rows.copies != 1 or not steps or node.is_op("MaxUnpool"):
+            return node.is_op("MaxUnpool") and rows is not None
+        length = quotient(_shape(data)[rows.axis], self._batch)
+        if node.is_op("Gather"):
+            # A negative place would count from the end of the row before.
+            is_negative = indices.fact.range is not None and ranges.of(indices).low < 0 and length != 1
+            return steps == (length,) and rows.axis == node.attr("axis") % len(_shape(data)) and not is_negative
+        column = rows.axis - node.attr("batch_dims", 0)
+        return len(steps) == _shape(indices)[-1] and steps == tuple(
+            length if c == column else 0 for c in range(len(steps))
+        )
 
 
-def _joined_axes(node: Node) -> Collection[int]:
-    """Those of its first input along which an element of the result depends on others, though the shape may stay."""
-    rank = node.inputs[0].fact.rank or 1
-    if node.schema is None:
-        return ()
-    if node.is_op("LayerNormalization", "RMSNormalization") or (
-        node.is_op("Softmax", "LogSoftmax", "Hardmax") and node.opset < _SOFTMAX_OF_ONE_AXIS
-    ):
-        return range(node.attr("axis") % rank, rank)
-    if node.is_op(*_ONE_AXIS, "GatherElements", "ScatterElements"):
-        return [node.attr("axis") % rank]
-    if node.is_op("CumSum", "CumProd", "DFT"):
-        return [axis % rank for axis in node.integers("axis") or [-2]]
-    if node.is_op("RNN", "GRU", "LSTM"):
-        return [node.attr("layout", 0)]
-    if node.is_op("Slice") and node.input("steps"):
-        steps = node.integers("steps") or ()
-        return [axis % rank for axis, step in zip(node.integers("axes") or range(rank), steps) if step < 0]
-    special = {
-        "Trilu": (-2, -1),
-        "ReverseSequence": [node.attr("time_axis", 0)],
-        "MeanVarianceNormalization": node.attr("axes"),
-    }
-    if node.op in special:
-        return [axis % rank for axis in special[node.op]]
-    if node.is_op("BatchNormalization") and node.attr("training_mode"):
-        return range(rank)
-    return range(1, rank) if any(part in node.op for part in _BATCH_FIRST) else ()
+def _shape(value: Value) -> tuple[Dim, ...]:
+    return (value.fact.element or value.fact).shape or ()
+
+
+def sizes_in(value: Value) -> list[Dim]:
+    """The whole numbers and the sizes among its elements, as far as inference follows them."""
+    items = [] if value.fact.value is None else value.fact.value.ravel().tolist()
+    return [item for item in items if item is not None and not isinstance(item, float | str | bytes)]
+
+
+def _is_followed(value: Value) -> bool:
+    return value.fact.value is not None and not value.exports and all(n is not None for n in value.fact.value.flat)
+
+
+def _has_a_step(node: Node, place: int | None = None) -> bool:
+    steps = node.integers("steps") if node.input("steps") else []
+    return steps is None or any(step != 1 for step in (steps if place is None else steps[place : place + 1]))
 
 
 def slides(node: Node) -> bool:

@@ -21,9 +21,9 @@ from ..sizes.algebra import Dim, Expr
 from ..sizes.conditions import Condition
 from . import patches
 from .factors import Factor, Factors, quotient
-from .mixing import Mixing, may_slide, slides
+from .mixing import Mixing, Rows, may_slide, slides
 from .patches import Patch, Site
-from .row_patches import of_rows
+from .row_patches import of_counts, of_rows
 from .sizes_at_run_time import FormulaWriter
 
 # From here on there is a Range, and a Slice takes computed bounds.
@@ -162,9 +162,10 @@ class _Planner:
             return
         else:
             families = of_rows, patches.of_parameters, patches.of_index_tables, patches.of_constants
-            options = itertools.chain.from_iterable(family(site) for family in families)
+            counts = of_counts(site, self._mixing.counts_all_rows(node) if self._mixing else [])
+            options = itertools.chain(*(family(site) for family in families), [counts])
         for patch in filter(None, options):
-            if self._works(node, patch) and not self._mixer(node):
+            if self._works(node, patch) and not self._mixer(node, patch):
                 yield patch
         if works and not is_reshape and self._works(node, Patch()) and not self._mixer(node):
             yield Patch()
@@ -230,17 +231,18 @@ class _Planner:
         shapes = self._traced[data].shape, self._traced[output].shape, data.fact.shape, output.fact.shape
         return any(a == b and c != d for a, b, c, d in zip(*(shape or () for shape in shapes)))
 
-    def _rows(self, value: Value) -> list[tuple[int, Dim]] | None:
+    def _rows(self, value: Value) -> list[Rows] | None:
         if value not in self._traced:
             return None
-        return [(f.axis, f.size) for f in self._found.get(value, ()) if self._batch in algebra.symbols_in(f.size)]
+        found = (f for f in self._found.get(value, ()) if self._batch in algebra.symbols_in(f.size))
+        return [Rows(f.axis, f.size, f.outer) for f in found]
 
     def _is_spread(self, value: Value) -> bool:
         """Whether it has more axes than it had, as a reduction of each row keeps those that it dropped."""
         freed, traced = value.fact.rank, self._traced.get(value, value.fact).rank
         return freed is not None and traced is not None and freed > traced
 
-    def _mixer(self, node: Node) -> Node | None:
+    def _mixer(self, node: Node, patch: Patch | None = None) -> Node | None:
         if self._mixing is None:
             return None
         results = [value for value in node.outputs if value]
@@ -249,7 +251,10 @@ class _Planner:
         loses_rank = any(value.fact.shape is None and self._traced[value].shape is not None for value in results)
         if misreads or any(value.exports and self._is_spread(value) for value in results):
             return node
-        return node if loses_rank and any(map(self._rows, node.inputs)) else self._mixing.mixer(node)
+        if loses_rank and any(map(self._rows, node.inputs)):
+            return node
+        patch = patch or Patch()
+        return self._mixing.mixer(node, patch.operands, is_rewritten=patch.shape is not None and bool(patch.writes))
 
     def _stuck_at(self, node: Node) -> Stuck:
         self._works(node, Patch())
@@ -257,7 +262,9 @@ class _Planner:
             return Stuck(node, node.fault.message)
         if needs := [condition.brief for condition in node.conditions if self._binds(condition)]:
             return Stuck(node, f"it needs {needs[0]}, and nothing says what it means at other sizes")
-        return Stuck(self._mixer(node) or node, "it mixes the rows of the batch", mixes=True)
+        return Stuck(
+            self._mixer(node) or node, "it mixes the rows of the batch, or is not known to keep them apart", mixes=True
+        )
 
 
 def _sources(node: Node) -> set[Node]:

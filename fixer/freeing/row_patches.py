@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..graph.view import Node
+from ..graph.view import Node, Value
+from ..sizes import algebra
 from .factors import Factor
+from .mixing import sizes_in
 from .patches import Patch, Site
 from .sizes_at_run_time import Formula, FormulaWriter
 
@@ -20,6 +22,22 @@ def of_rows(site: Site) -> Iterator[Patch | None]:
         yield _reduction(site)
     elif node.op == "Reshape" and not site.found.get(node.inputs[0]):
         yield _viewed_constant(site)
+
+
+def of_counts(site: Site, counts: Sequence[Value]) -> Patch | None:
+    """What counted the rows, or all their elements, goes on counting those of the traced batch."""
+    traced = {value: site.traced[value] for value in counts if value in site.traced}
+    if not counts or len(traced) < len(set(counts)) or any(fact.numbers is None for fact in traced.values()):
+        return None
+    if any(algebra.symbols_in(size) - {site.batch} for value in counts for size in sizes_in(value)):
+        return None
+
+    def write(writer: FormulaWriter) -> None:
+        edit = writer.edit.before(site.node)
+        for value, fact in traced.items():
+            edit.redirect(value, edit.constant(fact.numbers, fact.dtype), [site.node])
+
+    return Patch(traced, (write,), adds_nodes=False)
 
 
 def _reduction(site: Site) -> Patch | None:
