@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import onnx
@@ -78,6 +78,11 @@ def layer_norm(
     result = op.Mul(result, op.cast(scale, op.dtype(wide))) if scale else result
     result = op.Add(result, op.cast(bias, op.dtype(wide))) if bias else result
     return op.cast(result, dtype), mean, op.Div(1, deviation)
+
+
+def standardized(op: Builder, x: Value, axes: Sequence[int], epsilon: float = 1e-9) -> Value:
+    centred = op.Sub(x, op.reduce("Mean", x, axes))
+    return op.Div(centred, op.Add(op.Sqrt(op.reduce("Mean", op.Mul(centred, centred), axes)), epsilon))
 
 
 def activation(op: Builder, name: str, x: Value, *parameters: float | None) -> Value:

@@ -10,6 +10,7 @@ from onnx import AttributeProto
 
 from ..errors import Inapplicable
 from ..graph import convert, operands, schemas, versions
+from ..graph.attributes import Reference
 from ..graph.edit import Edit
 from ..graph.schemas import Schema
 from ..graph.versions import Form
@@ -110,6 +111,10 @@ def _write(edit: Edit, form: Form, opset: int) -> None:
 
 
 def _differs(content: Any, node: Node, name: str) -> bool:
+    passed = node.attrs.get(name)
+    if isinstance(passed, Reference) and node.scope.root.bindings.get(passed.name) is None:
+        # The call leaves it out, and the older default may be another.
+        return True
     return content is not (node.attr(name) if name in node.attrs else None) or (content is None and name in node.attrs)
 
 

@@ -36,6 +36,8 @@ class Values(enum.Enum):
     EXTREME = "the extremes of its types"
     INFINITE = "infinities"
     HIGHEST = "the largest integers throughout"
+    PARAMETERS = "all that its bounds, steps and indices may be"
+    OVERFLOWING = "integers whose sums overflow on their way"
     MISSING = "missing values"
     MASKED = "a mask of minus infinity"
     TINY = "tiny numbers"

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops import load_op
 from onnx.reference.ops._op import OpRunBinary, OpRunBinaryNumpy
 from onnx.reference.ops.aionnxml.op_tree_ensemble import TreeEnsemble as _Trees
 from onnx.reference.ops.aionnxml.op_tree_ensemble_regressor import TreeEnsembleRegressor as _Regressor
@@ -81,6 +83,26 @@ class Loop(_Loop):
         return (*results[:states], *(result[:, 0] if result.ndim > 1 else result for result in results[states:]))
 
 
+def _heeding_lengths(kind: Any, op: str) -> type[OpRun]:
+    """`onnx.reference` ignores `sequence_lens`, so each row is run alone, as far as it goes."""
+
+    def run(self: Any, *operands: Any, **attributes: Any) -> Any:
+        whole: Callable[..., Any] = partial(kind._run, self, **attributes)
+        if len(operands) < 5 or operands[4] is None:
+            return whole(*operands)
+        x, w, r, bias, lengths, *rest = operands
+        batch = 0 if attributes.get("layout") else 1
+        time, rows = 1 - batch, []
+        for row, length in enumerate(lengths):
+            states = [each if each is None else each.take([row], batch) for each in rest[:2]]
+            steps, *last = whole(x.take([row], batch).take(range(length), time), w, r, bias, None, *states, *rest[2:])
+            padding = [(0, x.shape[time] - length if axis == time else 0) for axis in range(steps.ndim)]
+            rows.append([np.pad(steps, padding), *last])
+        return tuple(np.concatenate(parts, batch if place else 2 * batch) for place, parts in enumerate(zip(*rows)))
+
+    return type(op, (kind,), {"op_domain": "", "_run": run})
+
+
 class _AlignedAtAxis(OpRun):
     """Before opset 7 the second operand starts at `axis`, which `onnx.reference` ignores."""
 
@@ -139,7 +161,8 @@ def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[
     model = onnx.load(path, format="protobuf")
     opset = min((entry.version for entry in model.opset_import if not entry.domain), default=13)
     older = [*(_BEFORE_OPSET_7 if opset < 7 else ()), *(_BEFORE_OPSET_13 if opset < 13 else ())]
-    evaluator = ReferenceEvaluator(model, new_ops=[TreeEnsemble, TreeEnsembleRegressor, Loop, *older])
+    recurrent = [_heeding_lengths(load_op("", op, opset), op) for op in ("RNN", "GRU", "LSTM") if opset >= 7]
+    evaluator = ReferenceEvaluator(model, new_ops=[TreeEnsemble, TreeEnsembleRegressor, Loop, *recurrent, *older])
     # A subgraph with mixed types is computed in the wider one, as its exact meaning.
     for kind, run in _STRICT_RUNS.items():
         kind.run = _promoting(run) if request.get("promote") else run  # type: ignore[method-assign]

@@ -199,6 +199,8 @@ class RewriteCheck:
         if any_has_trait(self._before.operators, Trait.RANDOM):
             is_alike = has_same_form(got, wanted, False) or not expectation.is_original
             return Expected(name, got if is_alike else wanted, tolerance)
+        if case.values is Values.OVERFLOWING:
+            undefined = undefined | self._overflows(name, wanted, case)
         if case.values in (Values.EXTREME, Values.INFINITE) and wanted.dtype.kind == "f":
             undefined = undefined | np.isnan(wanted)
             if not expectation.is_original and got.dtype.kind == "f" and got.shape == wanted.shape:
@@ -207,6 +209,13 @@ class RewriteCheck:
         shape = got.shape if not expectation.keeps_shapes and wanted.size == got.size else wanted.shape
         left_out = {Seen.UNDEFINED: np.broadcast_to(undefined, wanted.shape).reshape(shape)}
         return Expected(name, np.asarray(wanted).reshape(shape), tolerance, left_out)
+
+    def _overflows(self, name: str, wanted: Any, case: Sample) -> Any:
+        """Where the expectation is not what wider integers give. Runtimes differ there."""
+        wide = {key: a.astype(np.int64) if _is_int32(a) else a for key, a in case.feeds.items()}
+        runs = self._executor.run_region(self._executor.runtimes.reference, self._before, [wide], promote=True)
+        exact = dict(zip(self._before.outputs, runs.outputs(0) or ())).get(name)
+        return True if exact is None or np.shape(exact) != wanted.shape else exact != wanted
 
     def _in_type(self, exact: Exact, name: str, dtype: int) -> tuple[Any, Any]:
         reads_bools = any(self._before.fact(each).dtype == dtypes.BOOL for each in self._before.inputs)
@@ -261,6 +270,10 @@ class RewriteCheck:
                 more = "..." if array.size > _SHOWN_ELEMENTS else ""
                 parts.append(f"{label} = {array.dtype}{list(array.shape)} {one_line(shown)}{more}")
         return f"on {', '.join(parts)}" if parts else "on its constants"
+
+
+def _is_int32(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype == np.int32
 
 
 def _cast_types(region: Region) -> set[int]:

@@ -6,7 +6,7 @@ import functools
 
 from fixer.plugin import Builder, Form, Node, Value, convert, dtypes, lowering, require, step_down, step_up
 
-from ..formulas import along, layer_norm
+from ..formulas import along, layer_norm, standardized
 
 step_up("GroupNormalization", 21)(convert.spread_over_channels)
 
@@ -83,11 +83,7 @@ def mean_variance_formula(op: Builder, node: Node) -> Value:
 
     example: (float[n,2,6,5] x) => (y) { y = MeanVarianceNormalization<axes = [2, 3]>(x) }
     """
-    x, axes = node.inputs[0], node.attr("axes")
-    centred = op.Sub(x, op.reduce("Mean", x, axes))
-    return op.Div(
-        centred, op.Add(op.Sqrt(op.reduce("Mean", op.Mul(centred, centred), axes)), node.attr("epsilon", 1e-9))
-    )
+    return standardized(op, node.inputs[0], node.attr("axes"), node.attr("epsilon", 1e-9))
 
 
 @lowering("LpNormalization")

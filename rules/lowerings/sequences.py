@@ -16,10 +16,13 @@ def listed_sequence(op: Builder, node: Node) -> Value:
     example: (float[n,4] a, float[n,2] b) => (y) { s = SequenceConstruct(a, b) y = ConcatFromSequence<axis = 1>(s) }
     """
     sequence, split = node.inputs[0], node.inputs[0].producer
-    if node.op == "SequenceAt" and split is not None and split.is_op("SplitToSequence") and split.input(1) is None:
-        # A split into single rows can be read without knowing how many there are.
+    if split is not None and _gives_single_rows(split) and node.op != "ConcatFromSequence":
+        # Those can be read without knowing how many there are.
+        whole, axis = split.inputs[0], split.attr("axis")
+        if node.op == "SequenceLength":
+            return op.squeeze(op.vector([op.size(whole, axis)]), [0])
         place = op.reshape(node.inputs[1], [1] if split.attr("keepdims") else [])
-        return op.Gather(split.inputs[0], place if place.constant is None else place.constant, axis=split.attr("axis"))
+        return op.Gather(whole, place if place.constant is None else place.constant, axis=axis)
     items = _items(op, sequence)
     if node.op == "SequenceLength":
         return op.constant(len(items))
@@ -31,6 +34,11 @@ def listed_sequence(op: Builder, node: Node) -> Value:
         return items[position[0]]
     require(len({op.shape(item) for item in items}) == 1, "its place is computed, and the tensors differ in shape")
     return op.Gather(op.concat([op.unsqueeze(item, [0]) for item in items], 0), op.reshape(node.inputs[1], []))
+
+
+def _gives_single_rows(node: Node) -> bool:
+    sizes = node.input(1)
+    return node.is_op("SplitToSequence") and (sizes is None or (sizes.fact.rank == 0 and node.integers("split") == [1]))
 
 
 def _items(op: Builder, sequence: Value) -> list[Value]:
@@ -58,7 +66,7 @@ def _items(op: Builder, sequence: Value) -> list[Value]:
 def _parts(op: Builder, split: Node) -> list[Value]:
     x, sizes, axis = split.inputs[0], split.input(1), split.attr("axis")
     count = len(known(split.outputs[0].fact.items, "the number of parts"))
-    if sizes is None:
+    if sizes is None or _gives_single_rows(split):
         return [op.Gather(x, [place] if split.attr("keepdims") else place, axis=axis) for place in range(count)]
     steps = (
         [op.slice(sizes, 0, i, i + 1) for i in range(count)] if op.rank(sizes) else [op.unsqueeze(sizes, [0])] * count

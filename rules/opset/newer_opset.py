@@ -61,7 +61,9 @@ def _fits_later(node: Node, schema: schemas.Schema, context: Context) -> bool:
 def _takes_types(node: Node, schema: schemas.Schema) -> bool:
     assert node.schema is not None and node.fault is not None
     if node.bodies and node.fault.operand is None:
-        return False
+        results = [contracts.type_key(port.value.fact) for body in node.bodies for port in body.outputs]
+        old, new = (all(contracts.allows(each.output(0), key) for key in results) for each in (node.schema, schema))
+        return new and not old
     roles = [schema.input_index.get(node.schema.input(index).name, index) for index in range(len(node.inputs))]
     keys = {role: contracts.type_key(value.fact) for role, value in zip(roles, node.inputs) if value}
     if contracts.bind_types(schema, tuple(map(keys.get, range(max(roles, default=-1) + 1))), 0)[0]:

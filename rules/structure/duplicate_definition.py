@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 import onnx
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Node, Phase, Problem, Repair, Scope, Value
+from fixer.plugin import Context, Edit, Meaning, Model, ModelRule, Node, Phase, Port, Problem, Repair, Scope, Value
 
 
 class DuplicateDefinition(ModelRule):
     """A graph defines one name twice.
 
     Copies of one input, initializer or node are dropped. Where a name is assigned again, as in a program, and each
-    assignment is read before the next, the earlier ones are renamed. Anything else is refused: the file does not say
+    assignment is read before the next, the earlier ones are renamed. So is a state that a Loop carries twice, from the
+    same start and with the same update. Anything else is refused: the file does not say
     which definition the readers mean.
 
         before: h = Relu(x); h = Neg(h)
@@ -51,8 +52,50 @@ def _repeated_inputs(scope: Scope) -> Iterator[Problem]:
         if scope is scope.model.main and port.info and twin and port.info.type == twin.type:
             repair = Repair("drop the copy", lambda _, port=port: scope.inputs.remove(port))  # type: ignore[misc]
             yield Problem(message, repair, subject=port.value.name)
+        elif _are_equal_in_every_turn(scope, scope.inputs.index(first[port.value]), scope.inputs.index(port)):
+            repair = Repair(
+                "give the second a name of its own", partial(_part, scope, port), meaning=Meaning.WHOLE_MODEL
+            )
+            yield Problem(message, repair, scope=scope, subject=port.value.name)
         else:
             yield Problem(f"{message}, for different values", advice="rename one", scope=scope, subject=port.value.name)
+
+
+def _are_equal_in_every_turn(body: Scope, one: int, other: int) -> bool:
+    """Two inputs of a Loop's or a Scan's body, if anything reads them."""
+    node, value = body.owner, body.inputs[one].value
+    if node is None or not node.is_op("Loop", "Scan") or len(node.inputs) != len(body.inputs):
+        return False
+    if not (value.outputs or value.exports):
+        return True
+    # A Loop's body has its count before the states, and no result for that.
+    first, shift = (2, 1) if node.op == "Loop" else (0, 0)
+    states = len(node.inputs) - node.attr("num_scan_inputs", 0)
+    if one < first or other >= states or other - shift >= len(body.outputs):
+        return False
+    starts, updates = (node.inputs[one], node.inputs[other]), (body.outputs[i - shift].value for i in (one, other))
+    return _hold_the_same(*starts) and _hold_the_same(*updates)
+
+
+def _hold_the_same(one: Value, other: Value) -> bool:
+    one, other = _before_its_copies(one), _before_its_copies(other)
+    return one is other or (one.stored_tensor is not None and _is_copy(one, other))
+
+
+def _before_its_copies(value: Value) -> Value:
+    """The nodes are not in order yet, and may form a circle."""
+    seen = {value}
+    while (node := value.producer) and node.is_op("Identity") and node.inputs and node.inputs[0] not in seen:
+        seen.add(value := node.inputs[0])
+    return value
+
+
+def _part(body: Scope, port: Port, edit: Edit) -> None:
+    assert body.owner is not None
+    edit.touch(body.owner)
+    shared, port.value = port.value, Value(body.fresh_name(port.value.name), body)
+    shared.claims = tuple(stated for stated in shared.claims if stated is not port.info)
+    port.value.is_input, port.value.claims = True, () if port.info is None else (port.info,)
 
 
 def _problem(scope: Scope, values: list[Value]) -> Problem:

@@ -95,7 +95,8 @@ def split_to_sequence(call: Call) -> Fact:
     source, shape, split = call.fact(0), call.shape(0), call.given(1)
     axis = call.axis(call.attr("axis"), len(shape))
     size, part = shape[axis], call.scalar(1) if split else 1
-    if split is None and not call.attr("keepdims"):
+    # The spec ignores `keepdims` beside a split. onnxruntime heeds it beside a scalar 1, as exporters mean it.
+    if (split is None or (split.rank == 0 and part == 1)) and not call.attr("keepdims"):
         item = source.with_shape(replaced(shape, axis))
         listed = isinstance(size, int) and 0 < size <= _LISTED_ITEMS
         return Fact(kind="sequence", element=item, items=(item,) * size if listed else None)

@@ -13,6 +13,7 @@ from ...graph.dtypes import Array
 from ...graph.facts import Fact, Range
 from ...running.samples import Values
 from ...sizes.samples import Sizes
+from . import parameters
 from .landmarks import Landmarks
 from .roles import Role
 
@@ -61,10 +62,13 @@ class Generator:
             return np.asarray(random.choice([*domain.landmarks.texts, "a", "other", "c d"], shape)).astype(object)
         if dtype == dtypes.BOOL and span is None:
             return np.asarray(random.random(shape) < (0.9 if kind in (Values.HIGHEST, Values.POSITIVE) else 0.5))
+        if kind is Values.PARAMETERS and role and (drawn := parameters.drawn(role, random, shape, sizes)) is not None:
+            array = dtypes.converted(np.asarray(drawn), dtype)
+            return array if span is None else _within(array, span).astype(array.dtype)
         is_signed = kind in (Values.TIES, Values.EXTREME) and (span is None or span.low < 0)
         if role is not None and (drawn := role.draw(random, shape, sizes, negative=is_signed)) is not None:
             return dtypes.converted(np.asarray(drawn), dtype)
-        if role is not None and role.kind == "cast" and kind not in (*MILD, Values.SMALL):
+        if role is not None and role.kind == "cast" and kind not in (*MILD, Values.SMALL, Values.PARAMETERS):
             # What a number past an integer's range is cast to is not defined.
             kind = Values.POSITIVE
         array = self._numbers(dtype, shape, kind, domain)
@@ -109,6 +113,8 @@ class Generator:
     def _integers(self, dtype: int, shape: Shape, kind: Values, domain: Domain) -> Array:
         limits = np.iinfo(dtypes.to_numpy(dtype))
         low, high = int(limits.min), int(limits.max)
+        if kind is Values.OVERFLOWING and limits.bits == 32 and not domain.is_multiplied:
+            return np.asarray(self.random.choice(np.array([high, high - 1, low + 2, low // 2, 1], limits.dtype), shape))
         if domain.is_summed and limits.bits > 16:
             # Runtimes differ on a sum that overflows, and some add integers as doubles.
             reach = 1 << limits.bits // 3 - 1 if domain.is_multiplied else 1 << min(limits.bits - 10, 36)

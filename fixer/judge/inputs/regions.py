@@ -25,7 +25,8 @@ _DRAWS = 48
 # A model has many regions, and each is tried at many sizes.
 _SIZES_TRIED = 1500
 _REPEATS = 8
-_THOUSANDS = 4099
+_THOUSANDS, _PAST_16_BITS = 4099, 65599
+_PARAMETER_DRAWS, _LONG_DRAWS = 24, 4
 _LARGEST_SIZE = 1 << 15
 
 
@@ -66,7 +67,19 @@ class Cases:
         if not mild and any(fact.dtype in dtypes.INTEGERS for fact in self._facts.values()):
             long = self._sizes(samples.spread(self._symbols, 2) | dict.fromkeys(self._symbols[-1:], 301))
             cases += self._cases(long, Values.HIGHEST, 1)
-        return _distinct(cases) + list(self._empty_cases(usual))
+        return [*_distinct(cases), *self._parameter_cases(usual, odd), *self._empty_cases(usual)]
+
+    def _parameter_cases(self, usual: samples.Sizes | None, odd: samples.Sizes | None) -> Iterator[Sample]:
+        """For the operands that say what is done with the data, and that only a run tells."""
+        varied = (name for name, fact in self._facts.items() if fact.value is None or None in fact.value.flat)
+        roles = [role for name in varied if (role := self._roles.get(name)) and (role.operand or "index" in role.kind)]
+        for turn in range(_PARAMETER_DRAWS if roles else 0):
+            yield from self._cases(odd if turn % 2 else usual, Values.PARAMETERS, 1, _FEW_ELEMENTS)
+        tables = (role.bounds for role in roles if "index" in role.kind)
+        for symbol in list(dict.fromkeys(s for bounds in tables for s in bounds if s in self._symbols))[:2]:
+            long = self._sizes(dict.fromkeys(self._symbols, 2) | {symbol: _PAST_16_BITS})
+            for _ in range(_LONG_DRAWS):
+                yield from self._cases(long, Values.PARAMETERS, 1, _PAST_16_BITS * 32)
 
     def _kinds_of_values(self, *, mild: bool) -> list[Values]:
         kinds, operators = list(MILD), self._region.operators
@@ -75,6 +88,8 @@ class Cases:
         passes_nan_on = all(has_trait(op, Trait.ELEMENTWISE | Trait.MOVES_ELEMENTS) for op in operators - {"Constant"})
         if not mild:
             kinds += [Values.LARGE, Values.SMALL, Values.EXTREME]
+        if not mild and self._sums and any(fact.dtype == dtypes.INT32 for fact in self._facts.values()):
+            kinds += [] if self._multiplies else [Values.OVERFLOWING]
         if not mild and has_floats:
             kinds += [Values.TINY, Values.TAILS]
         if not mild and self._landmarks:

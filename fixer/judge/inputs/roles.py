@@ -39,6 +39,8 @@ class Role:
     ]
     bounds: tuple[Dim, ...] = ()
     is_signed: bool = True
+    operand: str = ""
+    """The name of a parameter, whose `bounds` are then the sizes of the data."""
 
     def bound(self, sizes: samples.Sizes) -> int:
         """For an index, the rows of its smallest table."""
@@ -76,12 +78,15 @@ def roles_of(regions: Sequence[Region]) -> dict[str, Role]:
                 role = (passed if index == 0 or node.op_type == "Concat" else None) or role_at(node, index, region)
                 if name and role is not None and (name not in roles or region is regions[0]):
                     known = roles.get(name)
-                    roles[name] = (
-                        Role(role.kind, known.bounds + role.bounds)
-                        if known and known.kind == role.kind
-                        else known or role
-                    )
+                    roles[name] = _both(known, role) if known else role
     return roles
+
+
+def _both(known: Role, other: Role) -> Role:
+    """An index must fit each of its tables."""
+    if known.kind != other.kind or known == other:
+        return known
+    return Role(known.kind, known.bounds + other.bounds, known.is_signed and other.is_signed)
 
 
 def role_at(node: onnx.NodeProto, index: int, region: Region) -> Role | None:
@@ -100,7 +105,10 @@ def role_at(node: onnx.NodeProto, index: int, region: Region) -> Role | None:
     schema = schemas.find(op, node.domain, region.opsets.get(node.domain, 0))
     if schema is None or not schema.inputs:
         return _role_without_schema(op, index, fact)
-    return _role_by_name(op, schema.input(index).name, fact)
+    role, formal = _role_by_name(op, schema.input(index).name, fact), schema.input(index).name
+    if role is None or role.kind not in ("count", "offset"):
+        return role
+    return Role(role.kind, region.fact(node.input[0]).shape or (), operand=formal)
 
 
 def _index_role(node: onnx.NodeProto, region: Region) -> Role:
@@ -113,7 +121,8 @@ def _index_role(node: onnx.NodeProto, region: Region) -> Role:
         bounds = shape[axis:][:1]
     joins = any(attribute.name == "reduction" and attribute.s != b"none" for attribute in node.attribute)
     may_repeat = joins or op in ("Gather", "GatherElements", "GatherND")
-    return Role("index" if may_repeat else "distinct index", tuple(bounds), is_signed=op != "ArrayFeatureExtractor")
+    is_signed, operand = op != "ArrayFeatureExtractor", "tuples" if op.endswith("ND") else ""
+    return Role("index" if may_repeat else "distinct index", tuple(bounds), is_signed, operand)
 
 
 def _role_without_schema(op: str, index: int, fact: Fact) -> Role | None:

@@ -16,7 +16,7 @@ class Tract(Target):
     # Its analysis of symbolic sizes does not end on some models.
     seconds_to_load = 20
     module = "tract"
-    suspects = ("ReduceLogSumExp", "Softplus", "GatherND", "ScatterND")
+    suspects = ("ReduceLogSumExp", "Softplus", "LogSoftmax", "GatherND", "ScatterND")
     implies = ("onnxruntime",)
 
     def integer_bits(self, node: Node, runtime: Runtime) -> int | None:
