@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import onnx
+from onnx.reference import ReferenceEvaluator
 
 import fixer
 from fixer.graph import dtypes
@@ -22,6 +23,7 @@ ODD_SIZES = [
     {"n": 1, "m": 4, "h": 2, "w": 13},
     *(USUAL[0] | dict.fromkeys(names, 0) for names in ("nm", "h", "w")),
 ]
+_CRASHING_WHEN_EMPTY = {"InstanceNormalization", "Unique"}
 TOLERANCES = {np.dtype(np.float16): 2e-2, np.dtype(np.float32): 1e-3}
 WRONG, MISWRITTEN, REFUSED, RIGHT = "wrong", "refused for a wrong rewrite", "refused", "right"
 
@@ -95,6 +97,14 @@ def _difference(got, wanted, run_again, tolerance):
     return f"{got[is_off][:4]}, not {wanted[is_off][:4]}" if is_off.any() else None
 
 
+def _differs_from_the_reference(model, feeds, got, tolerance):
+    try:
+        (exact,) = ReferenceEvaluator(model).run(None, feeds)
+    except Exception:
+        return True
+    return not np.isfinite(exact).all() or _difference(got, np.asarray(exact), lambda: exact, tolerance)
+
+
 def _traced(model):
     """At a batch of 1."""
     traced = onnx.ModelProto.FromString(model.SerializeToString())
@@ -144,12 +154,15 @@ def _differences(graph, model, result, shapes, generator):
     types = {value.dtype for value in graph.values} | {each.type.tensor_type.elem_type for each in graph.inputs}
     tolerance = TOLERANCES[np.dtype(np.float16 if dtypes.FLOAT16 in types else np.float32)]
     has_sums = any_has_sums(node.op_type for node in model.graph.node)
-    for sizes in ODD_SIZES:
+    may_be_empty = _CRASHING_WHEN_EMPTY.isdisjoint(node.op_type for node in model.graph.node)
+    for sizes in (sizes for sizes in ODD_SIZES if may_be_empty or all(sizes.values())):
         sizes = sizes | {"m": sizes["n"]} if shapes else sizes
         for kind in ("ordinary", "ties", "extreme"):
             feeds = graph.feeds(sizes, generator, _numbers(kind, generator, result.conditions, has_sums))
             # A double that is to go is given numbers that float32 holds.
             feeds = _in_types_of(model, _in_types_of(result.model, feeds))
+            if not shapes and isinstance(_run(model, feeds), Exception):
+                continue
             got = _run(result.model, feeds)
 
             def original(feeds, got=got):
@@ -161,5 +174,7 @@ def _differences(graph, model, result, shapes, generator):
                 return np.nan if isinstance(found, Exception) else found
 
             wanted = original(feeds)
-            if not isinstance(wanted, Exception) and (found := _difference(got, wanted, shaken, tolerance)):
+            found = not isinstance(wanted, Exception) and _difference(got, wanted, shaken, tolerance)
+            # A kernel of onnxruntime may itself be off.
+            if found and (shapes or _differs_from_the_reference(model, feeds, got, tolerance)):
                 yield f"on {kind} numbers at {sizes}: {found}"

@@ -93,7 +93,9 @@ LEFT_OUT = [
 def operators(opset):
     names = sorted({each.name for each in onnx.defs.get_all_schemas() if not each.domain} - set(LEFT_OUT))
     found = (schemas.find(name, "", opset) for name in names if not has_trait(name, Trait.RANDOM))
-    return [s for s in found if s and not s.deprecated and s.inputs and s.inputs[0].dtypes and s.outputs[0].dtypes]
+    usable = [s for s in found if s and not s.deprecated and s.inputs and s.inputs[0].dtypes and s.outputs[0].dtypes]
+    # Those with operands and attributes have more ways to go wrong, and are more often dropped.
+    return [schema for schema in usable for _ in range(min(len(schema.inputs) + len(schema.attributes), 4))]
 
 
 @dataclass
@@ -188,8 +190,9 @@ class _Step:
         else:
             allowed = schema.inputs[0].dtypes
             dtype = x.dtype if x.dtype in allowed else self.pick([each for each in TYPES if each in allowed])
-            is_cast_exactly = dtype == x.dtype or dtypes.holds(dtype, x.dtype) or x.dtype not in dtypes.FLOATS
-            assert is_cast_exactly or dtype in dtypes.FLOATS
+            assert dtype in dtypes.FLOATS or x.dtype not in dtypes.FLOATS
+            # onnxruntime may leave out a Cast to float16.
+            is_cast_exactly = dtypes.holds(dtype, x.dtype) or (x.dtype not in dtypes.FLOATS and dtype != dtypes.FLOAT16)
             first = x.name if dtype == x.dtype else graph.add("Cast", x.name, to=dtype)
             self.types[schema.inputs[0].variable] = dtype
             self.x = x = Made(first, dtype, x.shape, x.is_exact and is_cast_exactly, x.declared)
@@ -252,9 +255,11 @@ class _Step:
     def other(self, dtype):
         """A value that broadcasts against the first."""
         graph, x = self.graph, self.x
+        if self.op == "Pow" and x.dtype not in dtypes.FLOATS:
+            return graph.constant(self.pick([1, 2, 3]), dtype)
         like = [each for each in graph.values if (each.dtype, each.shape) == (dtype, x.shape) and each.is_exact]
         ways = [lambda: self.numbers([size or 1 for size in x.shape][self.pick([0, -1, 9]) :], dtype)]
-        is_divisor = self.op in ("Div", "Mod", "Pow", "BitShift") and dtype not in dtypes.FLOATS
+        is_divisor = self.op in ("Div", "Mod", "Pow", "BitShift") and x.dtype not in dtypes.FLOATS
         if like and not is_divisor:
             ways += [lambda: self.pick(like).name] * 2
         if x.declared and not is_divisor:

@@ -203,9 +203,11 @@ class RewriteCheck:
             undefined = undefined | self._overflows(name, wanted, case)
         if case.values in (Values.EXTREME, Values.INFINITE) and wanted.dtype.kind == "f":
             undefined = undefined | np.isnan(wanted)
-            if not expectation.is_original and got.dtype.kind == "f" and got.shape == wanted.shape:
+            if got.dtype.kind == "f" and got.shape == wanted.shape:
                 # A kernel may take the end of the type for "no bound", where the meaning has infinity.
-                undefined = undefined | (np.isinf(wanted) & (got == np.sign(wanted) * np.finfo(got.dtype).max))
+                exact, kernel = np.broadcast_arrays(*((got, wanted) if expectation.is_original else (wanted, got)))
+                is_end = np.isinf(exact) & (kernel == np.sign(exact) * np.finfo(kernel.dtype).max)
+                undefined = undefined | (is_end & (case.values is Values.INFINITE or not expectation.is_original))
         shape = got.shape if not expectation.keeps_shapes and wanted.size == got.size else wanted.shape
         left_out = {Seen.UNDEFINED: np.broadcast_to(undefined, wanted.shape).reshape(shape)}
         return Expected(name, np.asarray(wanted).reshape(shape), tolerance, left_out)

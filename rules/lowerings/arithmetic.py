@@ -58,9 +58,10 @@ def elementary_formula(op: Builder, node: Node) -> Value:
         case "Tan":
             return op.Div(op.Sin(x), op.Cos(x))
         case "Sinh":
-            return op.Mul(op.Sub(expm1(op, x), expm1(op, op.Neg(x))), 0.5)
+            near = op.Mul(op.Sub(expm1(op, x), expm1(op, op.Neg(x))), 0.5)
+            return op.Where(op.Less(op.Abs(x), 1), near, op.Sub(_half_power(op, x), _half_power(op, op.Neg(x))))
         case "Cosh":
-            return op.Mul(op.Add(op.Exp(x), op.Exp(op.Neg(x))), 0.5)
+            return op.Add(_half_power(op, x), _half_power(op, op.Neg(x)))
         case "Asin":
             return op.Atan(op.Div(x, op.Sqrt(op.Mul(op.Sub(1, x), op.Add(x, 1)))))
         case "Acos":
@@ -73,6 +74,12 @@ def elementary_formula(op: Builder, node: Node) -> Value:
     small = log1p(op, op.Add(size, op.Div(op.Mul(x, x), op.Add(op.Sqrt(op.Add(op.Mul(x, x), 1)), 1))))
     huge = op.Add(op.Log(size), math.log(2))
     return op.Mul(op.Sign(x), op.Where(op.Greater(size, 1e8 if op.dtype(x) != dtypes.FLOAT16 else 100), huge, small))
+
+
+def _half_power(op: Builder, x: Value) -> Value:
+    """Exp(x) overflows before its half does."""
+    root = op.Exp(op.Mul(x, 0.5))
+    return op.Mul(op.Mul(root, 0.5), root)
 
 
 @lowering("Sum Mean Max Min")

@@ -6,7 +6,21 @@ import functools
 
 import numpy as np
 
-from fixer.plugin import Builder, Form, Node, Phase, Size, Value, dtypes, known, lowering, ranges, require, step_down
+from fixer.plugin import (
+    Builder,
+    Form,
+    Node,
+    Phase,
+    Size,
+    Value,
+    algebra,
+    dtypes,
+    known,
+    lowering,
+    ranges,
+    require,
+    step_down,
+)
 
 from ..formulas import along
 from ..masks import filling, mask_of, search_of_masked_fill
@@ -178,6 +192,9 @@ def scatter_by_matching(op: Builder, node: Node) -> Value:
         # The last update of a row wins, and 0 stands for none.
         numbers = op.unsqueeze(op.cast(op.Add(op.arange(op.size(places, 0)), 1), dtypes.FLOAT), [1])
         last = op.reduce("Max", op.Mul(op.cast(hits, dtypes.FLOAT), numbers), [0], keep=False)
+        if not algebra.at_least(op.shape(updates)[0], 1, smallest=0):
+            # A row without an update gathers the first, so there must be one.
+            updates = op.concat([updates, op.slice(rows, 0, 0, 1)], 0)
         chosen = op.Gather(updates, op.cast(op.Relu(op.Sub(last, 1)), dtypes.INT64))
         result = op.Where(along(op, op.Greater(last, 0), 0, rank), chosen, rows)
     else:
@@ -254,9 +271,14 @@ def compress_by_places(op: Builder, node: Node) -> Value:
     """
     data, condition = node.inputs
     data = op.Reshape(data, [-1]) if node.attr("axis") is None else data
-    numbers = condition.constant
-    places = op.squeeze(op.NonZero(condition), [0]) if numbers is None else op.constant(np.flatnonzero(numbers))
-    return op.Gather(data, places, axis=node.attr("axis", 0))
+    axis, numbers = node.attr("axis", 0), condition.constant
+    size = op.size(data, axis)
+    # onnxruntime ignores what the condition has past the end of the axis.
+    if numbers is not None and isinstance(size, int):
+        return op.Gather(data, op.constant(np.flatnonzero(numbers[:size])), axis=axis)
+    is_as_long = data.fact.shape is not None and condition.fact.shape == (data.fact.shape[axis],)
+    places = op.NonZero(condition if is_as_long else op.slice(condition, 0, 0, size))
+    return op.Gather(data, op.squeeze(places, [0]), axis=axis)
 
 
 @lowering("ReverseSequence")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from fixer.plugin import Builder, Edit, Form, Node, Value, lowering, require, step_down, step_up
+import math
+
+from fixer.plugin import Builder, Edit, Form, Node, Value, algebra, lowering, require, step_down, step_up
 
 from ..formulas import along
 
@@ -90,4 +92,8 @@ def hardmax_formula(op: Builder, node: Node) -> Value:
 
 def _marked_maximum(op: Builder, x: Value, axis: int) -> Value:
     indices = along(op, op.arange(op.size(x, axis)), axis, op.rank(x))
+    if not algebra.at_least(op.shape(x)[axis], 1, smallest=0):
+        # An ArgMax needs an element. Of equal ones it takes the first.
+        sizes = [1 if own == axis % op.rank(x) else size for own, size in enumerate(op.sizes(x))]
+        x = op.concat([x, op.filled(sizes, -math.inf, op.dtype(x))], axis)
     return op.cast(op.Equal(op.ArgMax(x, axis=axis), indices), op.dtype(x))
