@@ -111,7 +111,7 @@ def test_a_missing_kernel_raises_no_opset_in_vain():
     ("node", "cause"),
     [
         ('Pad<mode = "mirror">(x, places)', "must be one of"),
-        ("Conv<group = 0>(x, x)", "must be positive"),
+        ("ConvTranspose<group = 0>(x, x)", "must be positive"),
         ("Conv<kernel_shape = [2, 2]>(x, x)", "kernel_shape must match"),
         ("GatherND(x, far)", "long enough for the index 9"),
         ("Tile(x, negative)", "negative count"),

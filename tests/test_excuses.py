@@ -55,9 +55,9 @@ def test_a_chaotic_output_excuses_no_other():
     assert refusal(with_angle(rounded_otherwise, 1.15), against=reference).node == "y"
 
 
-def test_an_output_that_is_always_empty_excuses_no_stop_at_size_1():
+def test_an_empty_output_excuses_no_stop_at_size_1():
     tail = "(float[n,8] x) => (float[?,8] y) <int64[1] one = {1}, int64[1] end = {1000}> { y = Slice(x, one, end) }"
-    assert "stops-on-empty" in excuses_of(fixer.fix(parse(tail), **flawed("size-1")))
+    assert refusal(tail, **flawed("size-1")).rule == "flawed-rejects"
     detector = """(float[n,8] x) => (int64[2,?] found, float[n,8] y) <float limit = {2}> {
         y = Sigmoid(x)  is_high = Greater(y, limit)  found = NonZero(is_high) }"""
     assert fixer.fix(parse(detector), **flawed("none")).ok

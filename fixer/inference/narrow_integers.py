@@ -175,7 +175,9 @@ class Walk:
         """Of the magnitude."""
         if dim is None:
             return 1 << _BITS_OF_ANY_SIZE
-        return sum(abs(factor) * self._largest_product(term) for factor, term in algebra.terms(dim)) if dim else 0
+        if isinstance(dim, int):
+            return abs(dim)
+        return sum(abs(factor) * self._largest_product(term) for factor, term in algebra.terms(dim))
 
     def _largest_product(self, term: Expr) -> float:
         atoms = _factors([term])

@@ -45,7 +45,7 @@ def _has_its_size_broadcast(port: Port, sizes: Mapping[Dim, int], context: Conte
     assert port.info is not None
     for stated, dim in zip(port.info.type.tensor_type.shape.dim, port.value.fact.shape or ()):
         symbol = context.symbols.named.get(stated.dim_param)
-        if isinstance(dim, algebra.Max) and symbol in dim.args and sizes.get(symbol) == 1:
+        if sizes.get(symbol) == 1 and isinstance(dim, algebra.Max) and symbol in dim.args:
             return True
     return False
 

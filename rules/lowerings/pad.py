@@ -161,10 +161,10 @@ def dynamic_pad(op: Builder, node: Node) -> Value:
     require(pads and pads.fact.numbers is None and not pads.fact.marks & OVERRIDABLE)
     require(not node.input("axes") and node.attr("mode") == "constant")
     dims = known(node.inputs[1].fact.value, "the amount").tolist()
-    require(all(sizes.has(amount) and algebra.lower_bound(amount) > -math.inf for amount in dims))
+    require(all(sizes.has(amount) and algebra.lower_bound(amount, 0) > -math.inf for amount in dims))
     fill, rank = node.input(2) or op.like(x, 0), op.rank(x)
     for axis, pair in enumerate(zip(dims, dims[rank:])):
-        surplus = [max(0, -int(algebra.lower_bound(amount))) for amount in pair]
+        surplus = [max(0, -int(algebra.lower_bound(amount, 0))) for amount in pair]
         head, tail = (
             [op.Expand(fill, op.vector(sizes.size(op, count) if a == axis else op.size(x, a) for a in range(rank)))]
             if count != 0

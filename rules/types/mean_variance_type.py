@@ -5,6 +5,8 @@ from fixer.plugin import Context, Meaning, Node, Problem, Repair, Retyper, Rule,
 from ..casting import describe
 from ..formulas import standardized
 
+_CASTS_ITS_CONSTANTS = 29
+
 
 class MeanVarianceType(Rule):
     """A MeanVarianceNormalization is not of float32, and the ONNX check fails on the epsilon in its definition.
@@ -24,7 +26,7 @@ class MeanVarianceType(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         dtype = node.inputs[0].fact.dtype
-        if dtype not in dtypes.FLOATS or dtype == dtypes.FLOAT:
+        if dtype not in dtypes.FLOATS or dtype == dtypes.FLOAT or node.opset >= _CASTS_ITS_CONSTANTS:
             return None
         if dtype == dtypes.DOUBLE:
             write = replacing(node, lambda op: standardized(op, node.inputs[0], node.attr("axes")))

@@ -27,9 +27,8 @@ class QuantizedScales(Rule):
 
     def match(self, node: Node, context: Context) -> Problem | None:
         given = node.input("scales")
-        quantize = (
-            given and _made_by(given, "DequantizeLinear") and _made_by(given.inputs[0].inputs[0], "QuantizeLinear")
-        )
+        dequantize = given and _made_by(given, "DequantizeLinear")
+        quantize = dequantize and _made_by(dequantize.inputs[0], "QuantizeLinear")
         if not quantize or node.schema is None:
             return None
         source = quantize.inputs[0]
@@ -51,7 +50,8 @@ class QuantizedScales(Rule):
 
 def _made_by(value: Value, op: str) -> Node | None:
     """In the standard or in onnxruntime's domain."""
-    return value.producer if value.producer is not None and value.producer.op == op else None
+    node = value.producer
+    return node if node is not None and node.op == op and not node.fault and len(node.inputs) > 1 else None
 
 
 def _rounded(quantize: Node) -> Array | None:

@@ -60,9 +60,10 @@ class Halves:
             value.fact = facts[name]
         wide = {values[name]: self._in_float32(half) for site in sites for name, half in site.constants.items()}
         edit = Edit(model, Cure.IN_FLOAT.rule, None, lambda _: None)
-        Retyper(edit, dtypes.FLOAT, wide).nodes(
-            {node for site in sites for node in values[site.result].inputs}, dtypes.FLOAT16
-        )
+        nodes = {node for site in sites for node in values[site.result].inputs}
+        # What was cast down for one of them is read as it was.
+        casts = {made for node in nodes for value in node.inputs for made in value.inputs if made.is_op("Cast")}
+        Retyper(edit, dtypes.FLOAT, wide).nodes(nodes | casts, dtypes.FLOAT16)
         edit.finish()
         return commit(model)
 
