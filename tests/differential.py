@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 import fixer
 from fixer.graph import dtypes
-from fixer.inference.operators import any_has_sums
+from fixer.inference.operators import Trait, any_has_sums, any_has_trait
 
 from .lowering_examples import LOWERINGS
 from .schema_graphs import USUAL, schema_graph
@@ -87,6 +87,9 @@ def _difference(got, wanted, run_again, tolerance):
     """What a last bit of the inputs does to the original, no other way of computing it can avoid."""
     if isinstance(got, Exception) or got.shape != wanted.shape:
         return f"it stops: {got}" if isinstance(got, Exception) else f"shape {got.shape}, not {wanted.shape}"
+    if wanted.dtype == np.int64 and got.dtype == np.int32:
+        # The end of one type stands for that of the other.
+        wanted = np.where(np.isin(wanted, [-(2**63), 2**63 - 1]), np.clip(wanted, -(2**31), 2**31 - 1), wanted)
     if wanted.dtype.kind != "f":
         return None if np.array_equal(got, wanted) else f"{got.ravel()[:6]}, not {wanted.ravel()[:6]}"
     got, wanted, shaken = (np.asarray(each, np.float64) for each in (got, wanted, run_again()))
@@ -150,12 +153,21 @@ def verdict(seed, *, targets=True):
     return WRONG if reason else RIGHT, model, demand, reason
 
 
+def _defined_sizes(model):
+    """At the others, onnxruntime crashes, leaves an output unwritten, or forgives a window longer than its axis."""
+    operators = {node.op_type for node in model.graph.node}
+    may_be_empty = not (operators & _CRASHING_WHEN_EMPTY or any_has_trait(operators, Trait.UNDEFINED_WHEN_EMPTY))
+    pools = any(op.endswith("Pool") for op in operators)
+    windows = re.findall(r"\b([nmhw]) >= (\d+)", " ".join(fixer.infer(model).conditions)) if pools else []
+    fitting = (sizes for sizes in ODD_SIZES if all(sizes[name] >= int(least) for name, least in windows))
+    return [sizes for sizes in fitting if may_be_empty or all(sizes.values())]
+
+
 def _differences(graph, model, result, shapes, generator):
     types = {value.dtype for value in graph.values} | {each.type.tensor_type.elem_type for each in graph.inputs}
     tolerance = TOLERANCES[np.dtype(np.float16 if dtypes.FLOAT16 in types else np.float32)]
     has_sums = any_has_sums(node.op_type for node in model.graph.node)
-    may_be_empty = _CRASHING_WHEN_EMPTY.isdisjoint(node.op_type for node in model.graph.node)
-    for sizes in (sizes for sizes in ODD_SIZES if may_be_empty or all(sizes.values())):
+    for sizes in _defined_sizes(model):
         sizes = sizes | {"m": sizes["n"]} if shapes else sizes
         for kind in ("ordinary", "ties", "extreme"):
             feeds = graph.feeds(sizes, generator, _numbers(kind, generator, result.conditions, has_sums))

@@ -211,6 +211,8 @@ class _Step:
             if spec.required or not may_leave_out or self.pick([0, 1, 1])
         )
         attributes = {name: value for name, spec in specs if (value := self.attribute(name, spec)) is not None}
+        if attributes.get("auto_pad", "NOTSET") != "NOTSET":
+            attributes.pop("pads", None)
         outputs = 2 if self.op == "Split" else schema.output_counts[0]
         graph.add(self.op, first, *others, outputs=outputs, **attributes)
         only_moves = has_trait(self.op, Trait.NO_SUM) and not has_trait(self.op, Trait.ELEMENTWISE)

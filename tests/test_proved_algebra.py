@@ -169,6 +169,7 @@ BOUNDED = {
     "CastLike": "CastLike(a, first)",
     "CumSum": "CumSum(a, axis)",
     "MatMul": "MatMul(a, column)",
+    "Einsum": 'Einsum<equation = "ij,ij->i">(a, b)',
     "Where": "Where(choice, a, b)",
     "Concat": "Concat<axis = 0>(a, b)",
     "Slice": "Slice(a, first, one, one)",

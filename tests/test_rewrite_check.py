@@ -88,6 +88,55 @@ def test_a_wrong_rewrite_is_refused_with_a_counterexample(add_rule, name, place)
     assert finding.rule == "planted" and "is wrong: on x" in finding.message
 
 
+def with_operand(index, build):
+    return lambda edit, node: edit.change_input(node, index, lambda value: build(edit, value))
+
+
+def through_int16(edit, value):
+    return edit.cast(edit.cast(value, onnx.TensorProto.INT16), onnx.TensorProto.INT64)
+
+
+def in_order(edit, node):
+    starts, ends = node.inputs[1:3]
+    edit.before(node).set_input(node, 1, edit.add("Min", starts, ends))
+
+
+# Each is right for small positive operands.
+ON_OPERANDS = {
+    "a negative start": ("int64[1] a, int64[1] b", "Slice(x, a, b)", with_operand(1, lambda e, v: e.add("Abs", v))),
+    "a negative step": (
+        "int64[1] a, int64[1] b, int64[1] c",
+        "Slice(x, a, b, first, c)",
+        with_operand(4, lambda e, v: e.add("Abs", v)),
+    ),
+    "crossed bounds": ("int64[1] a, int64[1] b", "Slice(x, a, b)", in_order),
+    "a negative pad": ("int64[4] a", "Pad(x, a)", with_operand(1, lambda e, v: e.add("Max", v, 0))),
+    "no repeats": ("int64[2] a", "Tile(x, a)", with_operand(1, lambda e, v: e.add("Max", v, 1))),
+    "a far diagonal": ("int64 a", "Trilu(x, a)", with_operand(1, lambda e, v: e.add("Clip", v, -2, 2))),
+    "a negative class": ("int64[n] a", "OneHot(a, three, pair)", with_operand(0, lambda e, v: e.add("Abs", v))),
+    "an index past 2^15": ("int64[4] a", "Gather(x, a)", with_operand(1, through_int16)),
+    "the end of the longer axis": (
+        "float[2,9] t, int64[3,2] a",
+        "GatherND(t, a)",
+        with_operand(1, lambda e, v: e.add("Clip", v, -2, 1)),
+    ),
+    "a sum that overflows on the way to a mean": (
+        "int32[n,2] a",
+        "ReduceMean(a, last)",
+        replaced(lambda e, a, _: e.add("Div", e.add("Add", e.slice(a, 1, 0, 1), e.slice(a, 1, 1, 2)), 2)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ON_OPERANDS)
+def test_every_operand_is_varied_over_all_that_the_spec_allows(add_rule, name):
+    inputs, node, change = ON_OPERANDS[name]
+    add_rule(planted(change))
+    constants = "<int64[1] first = {0}, int64[1] last = {1}, int64 three = {3}, float[2] pair = {0, 1}>"
+    finding = refusal(f"(float[n,m] x, {inputs}) => (y) {constants} {{ [planted] y = {node} }}")
+    assert finding.rule == "planted" and "is wrong: on" in finding.message
+
+
 @pytest.mark.parametrize("place", PLACES)
 def test_a_right_rewrite_passes(add_rule, place):
     add_rule(planted(replaced(lambda edit, x: edit.add("Max", x, 0))))

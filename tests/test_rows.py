@@ -7,7 +7,7 @@ import pytest
 
 import fixer
 
-from .support import assert_close, in_onnxruntime, parse
+from .support import assert_close, in_onnxruntime, parse, refusal
 
 CONSTANTS = """<float eighty = {8}, int64[1] first = {0}, int64[2] both = {0, 1}, int64[1] flat = {-1},
     int64[2] back = {-1, 6}, int64 zero = {0}, int64[1] two = {2}, float[1,6] w = {1, 2, 3, 4, 5, 6}, bool yes = {1}>"""
@@ -39,7 +39,39 @@ MIXING = {
     ),
     "product with itself": ("t = Transpose(x) g = MatMul(x, t) y = MatMul(g, x)", lambda x: x @ x * x, False),
     "peak in a branch": (IN_A_BRANCH, lambda x: x - x.max(), False),
+    "count of all": ("n = Size(x) c = Cast<to = 1>(n) y = Div(x, c)", lambda x: x / 6, True),
+    "count of rows": (
+        "s = Shape<end = 1>(x) c = Cast<to = 1>(s) y = Add(x, c)",
+        lambda x: x + 1,
+        True,
+    ),
 }
+# These matter only on rare values, so no run shows them.
+RARELY = "<float far = {1e6}, int64[4] shift = {1, 0, -1, 0}, int64 zero = {0}, int64 one = {1}, int64[1] flat = {-1}>"
+UNKNOWN = {
+    "one scale for all rows": "q, s, z = DynamicQuantizeLinear(x) other = DequantizeLinear(q, s, z)",
+    "a pad that shifts the rows": "other = Pad(x, shift)",
+    "an index into the flattened batch": "f = Reshape(x, flat) i = ArgMax<axis = 1>(x) other = Gather(f, i)",
+    "the number of the row": """s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) c = Cast<to = 1>(r)
+        other = Unsqueeze(c, flat)""",
+    "the first row of each column": "i = Cast<to = 7>(rare) k = Sub(i, i) other = GatherElements(x, k)",
+}
+
+
+@pytest.mark.parametrize("name", UNKNOWN)
+def test_what_is_not_known_to_keep_rows_apart_is_refused(name):
+    nodes = f"rare = Greater(x, far) {UNKNOWN[name]} y = Where(rare, other, x)"
+    text = f"(float[1,6] x) => (float[1,6] y) {RARELY} {{ {nodes} }}"
+    assert "rows" in refusal(text, shape={"x": ["batch", 6]}).message
+
+
+def test_an_index_that_counts_through_the_batch_is_freed():
+    text = """(float[1,6] x) => (float[1] y) <int64 zero = {0}, int64 one = {1}, int64 six = {6},
+        int64[1] flat = {-1}> { s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) starts = Mul(r, six)
+        f = Reshape(x, flat) i = ArgMax<axis = 1, keepdims = 0>(x)
+        places = Add(starts, i) y = Gather(f, places) }"""
+    result = fixer.fix(parse(text), shape={"x": ["batch", 6]})
+    assert_close(in_onnxruntime(result.model, {"x": ROWS}), [ROWS.max(1)])
 
 
 @pytest.mark.parametrize("dimension", ["batch", "n_samples"])

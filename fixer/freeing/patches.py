@@ -253,7 +253,9 @@ def of_constants(site: Site) -> Iterator[Patch]:
     """For operands that were made for the traced size, such as a class token, a state or a mask."""
     node = site.node
     fixed = [value for value in dict.fromkeys(node.inputs) if value and not site.found.get(value)]
-    for holder, factor in ((value, each) for value in node.inputs for each in site.found.get(value, ())):
+    # A value that was reduced for each row has more axes than it had.
+    holders = (value for value in node.inputs if value.fact.rank == len(site.shape(value)))
+    for holder, factor in ((value, each) for value in holders for each in site.found.get(value, ())):
         size, rank = site.shape(holder)[factor.axis], len(site.shape(holder))
         aligned, others = list[Patch](), list[Patch]()
         for value in fixed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -224,6 +225,18 @@ def _norm(operands: Operands) -> Range:
 @_bounds("MatMul")
 def _summed_products(operands: Operands) -> Range:
     return _product(_product(operands[0], operands[1]), Range(0, operands.length(-1)))
+
+
+@_bounds("Einsum")
+def _contracted(operands: Operands) -> Range | None:
+    terms, arrow, result = operands.node.attr("equation").replace(" ", "").partition("->")
+    shapes = [value.fact.shape for value in operands.node.inputs]
+    if not arrow or "." in terms or None in shapes:
+        return None
+    axes = (pair for term, shape in zip(terms.split(","), shapes) for pair in zip(term, shape or ()))
+    summed = {letter: dim for letter, dim in axes if letter not in result and dim != 1}
+    count = Range(0, operands.largest(algebra.product(summed.values())))
+    return functools.reduce(_product, operands.like_result(), count)
 
 
 @_bounds("Range")

@@ -208,7 +208,11 @@ class Match:
                 held.append(pair.sample)
         is_open = self.terms.standard.distance is Distance.HALF_DEVICE and not any(s.given for s in candidate.samples)
         floats = (value for value in fed_values(candidate.outcome) if value.fact.dtype in dtypes.FLOATS and is_open)
-        return reach.bounds(held, failed, [v.name for v in floats if v.name not in candidate.options.ranges])
+        for bound in reach.bounds(held, failed, [v.name for v in floats if v.name not in candidate.options.ranges]):
+            # In the baseline's own runtime the ranges are a proof, and reach further than the runs that held.
+            is_proved = bound.is_whole and self.terms.subject.runtime is candidate.runtimes.baseline
+            promised = 1 << self.terms.promised_bits(bound.name) if is_proved and not candidate.has_float16 else 0
+            yield dataclasses.replace(bound, magnitude=max(bound.magnitude, promised))
 
 
 def comparison(subject: str, baseline: str, compared: Compared, matches: bool) -> Comparison:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..graph import dtypes
 from ..graph.facts import Range
-from ..running.candidate import Candidate
+from ..running.candidate import Candidate, fed_values
 from ..running.samples import Sample
 from ..running.sides import Side
 from .evidence import InputBound
@@ -40,6 +41,16 @@ def span(sample: Sample, name: str) -> Range:
     return Range(
         min((float(array.min(initial=0)) for array in finite), default=0),
         max((float(array.max(initial=0)) for array in finite), default=0),
+    )
+
+
+def outgrows_an_input(candidate: Candidate, sample: Sample) -> bool:
+    """Whether it holds integers that an input cannot be given, now that it has a narrower type."""
+    inputs = (value for value in fed_values(candidate.outcome) if value.fact.dtype in dtypes.INTEGERS)
+    fed = ((value.fact.dtype, sample.feeds.get(value.name)) for value in inputs)
+    return any(
+        isinstance(array, np.ndarray) and array.dtype != dtypes.to_numpy(dtype) and not dtypes.fits(array, dtype)
+        for dtype, array in fed
     )
 
 

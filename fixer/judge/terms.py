@@ -126,6 +126,8 @@ class Terms:
         """Why nothing is promised on this sample, if nothing is."""
         if sample.values is Values.MISSING and not self._reads_its_nan(sample):
             return Seen.NAN_OR_INFINITY
+        if not sample.given and reach.outgrows_an_input(self.candidate, sample):
+            return Seen.TOO_LARGE
         is_coarse = self.standard.distance is Distance.HALF_DEVICE if tolerance is None else tolerance.is_coarse
         is_coarse |= tolerance is not None and reach.share_of_a_limit(self.candidate, sample) > 1
         for name in sample.large_inputs:

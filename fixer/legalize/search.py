@@ -127,7 +127,7 @@ class Search:
     ) -> None:
         self._toolbox, self._node, self._failure = toolbox, node, failure
         self._allowance, self._retypes_first = allowance, retypes_first
-        self._may_have_doubles = allowance.doubles or costs.has_doubles([node])
+        self._may_have_doubles = allowance.doubles or costs.has_doubles([node]) or node.function is not None
         self._edit = Edit(context.model, "", node, lambda _: None)
         self._edit.infer = context.infer
         self._budget = limits.LOWERINGS_PER_NODE

@@ -80,17 +80,20 @@ def promised_bits(candidate: Candidate, runtime: Runtime) -> Callable[[str], int
     """With an input below 2 to this power no integer overflows, in its type or in the fewer bits that it gets."""
 
     def bits_of(node: Node) -> int:
-        is_narrow = node.is_narrowed or any(value.fact.dtype == dtypes.INT32 for value in node.outputs)
+        is_narrow = any(value.fact.dtype == dtypes.INT32 for value in node.outputs)
         # Float32 drops the last bits of a larger one, and runtimes differ on the sine of such a position.
         is_rounded = node.is_op("Cast") and node.outputs[0].fact.dtype == dtypes.FLOAT
         if is_rounded and runtime is not candidate.runtimes.baseline:
             return min(runtime.integer_bits(node) or 24, 24)
-        return min(runtime.integer_bits(node) or 62, 30 if is_narrow else 62)
+        return min(runtime.integer_bits(node) or 62, 31 if node.is_narrowed else 30 if is_narrow else 62)
 
     @functools.cache
     def found() -> tuple[dict[str, int], int]:
-        has_fewer = bool(banned_types(candidate.options)) or any(
-            node.is_narrowed or runtime.integer_bits(node) for node in candidate.model.nodes()
+        # What the baseline's runtime makes of narrowed integers is known. Another may lose bits unseen.
+        narrowed = banned_types(candidate.options).values()
+        is_known = runtime is candidate.runtimes.baseline and dtypes.FLOAT not in narrowed
+        has_fewer = not is_known and (
+            bool(narrowed) or any(node.is_narrowed or runtime.integer_bits(node) for node in candidate.model.nodes())
         )
         bounds = narrow_integers.needs(candidate.model, bits_of, {})
         inputs = {source.name: bits for source, bits in bounds.bits.items() if _is_an_input(source)}

@@ -152,7 +152,7 @@ class RewriteCheck:
         may_round = (any_has_sums(self._before.operators) or is_narrowed) and not self._repair.error
         runtime = expectation.first_runs.runtime if expectation.first_runs else self._executor.runtimes.evaluators[0]
         side = Side(self._executor, runtime, self._before if expectation.is_original else self._after)
-        is_unusual = case.values not in (*MILD, Values.LANDMARKS)
+        is_unusual = case.values not in (*MILD, Values.LANDMARKS, Values.OVERFLOWING)
         has_opinion = expectation.is_original and is_unusual
         opinion = partial(self._in_higher_precision, case, expectation) if has_opinion else None
         return Witnesses(side if may_round else None, second_opinion=opinion)
@@ -199,6 +199,9 @@ class RewriteCheck:
         if any_has_trait(self._before.operators, Trait.RANDOM):
             is_alike = has_same_form(got, wanted, False) or not expectation.is_original
             return Expected(name, got if is_alike else wanted, tolerance)
+        if expectation.is_original and wanted.dtype.kind == "f" and any_has_sums(self._before.operators):
+            # A kernel may make 0/0 of a variance, where its operands hold no NaN.
+            undefined = undefined | (np.isnan(wanted) & (case.values in (*MILD, Values.LANDMARKS, Values.SMALL)))
         if case.values is Values.OVERFLOWING:
             undefined = undefined | self._overflows(name, wanted, case)
         if case.values in (Values.EXTREME, Values.INFINITE) and wanted.dtype.kind == "f":

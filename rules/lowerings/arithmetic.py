@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from fixer.plugin import Builder, Form, Node, Value, dtypes, lowering, require, step_down
+from fixer.plugin import Builder, Form, Node, Value, dtypes, lowering, ranges, require, step_down
 
 from ..formulas import clipped, expm1, log1p
 
@@ -163,7 +163,11 @@ def remainder(op: Builder, node: Node) -> Value:
     """
     left, right = node.inputs
     if op.dtype(left) in dtypes.INTEGERS:
-        rest = op.Sub(left, op.Mul(op.Div(left, right), right))
+        # Dividing the lowest integer by -1 stops the process, and 1 leaves the same remainder.
+        own = ranges.of(right)
+        may_stop = own.low <= -1 <= own.high and ranges.of(left).low == ranges.of_type(op.dtype(left)).low
+        divisor = op.Where(op.Equal(right, -1), 1, right) if may_stop else right
+        rest = op.Sub(left, op.Mul(op.Div(left, divisor), divisor))
     else:
         require(not node.attr("fmod"))
         rest = op.Mod(left, right, fmod=1)

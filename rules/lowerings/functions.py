@@ -42,7 +42,8 @@ def schema_function(op: Builder, node: Node) -> list[Value]:
         proto = node_proto(node, [value.name for value in node.inputs]).SerializeToString()
         body = raw.get_context_dependent_function_with_opset_version(version, proto, types)  # type: ignore[attr-defined]
     function = onnx.FunctionProto.FromString(body)
-    is_whole = node.op.startswith("Reduce") and op.dtype(node.inputs[0]) in dtypes.INTEGERS
-    # Such a body takes a root or a logarithm in float32, which has too few digits.
-    require(not is_whole or all(inner.op_type != "Cast" for inner in function.node))
+    if node.inputs and node.inputs[0].fact.dtype in dtypes.INTEGERS:
+        # Such a body takes a root or a logarithm in float32, which has too few digits, or cuts off a fraction.
+        require(not node.op.startswith("Reduce") or all(inner.op_type != "Cast" for inner in function.node))
+        require(not any(isinstance(number := node.attr(name), float) and number % 1 for name in node.attrs))
     return op.function(known(function if function.node else None, "what its function body depends on"), node)

@@ -52,6 +52,10 @@ def load(path, request):
             raise ValueError("a batch of one row is not supported")
         if flaw == "rate" and feeds["rate"] == 16000:
             raise ValueError("this rate is not supported")
+        if flaw.endswith("-if-odd") and any(size % 2 and size > 1 for array in feeds.values() for size in array.shape):
+            if flaw.startswith("stops"):
+                raise ValueError("an odd size is not supported")
+            feeds = {name: -array for name, array in feeds.items()}
         if flaw == "rounded":
             feeds = {name: rounded(array) for name, array in feeds.items()}
         if flaw == "negative":

@@ -108,6 +108,6 @@ def attention(call: Call) -> list[Fact]:
     ]
 
 
-declare(Trait.QUANTIZES, "QLinearMatMul")
+declare(Trait.QUANTIZES | Trait.UNDEFINED_WHEN_EMPTY, "QLinearMatMul")
 declare(Trait.READS_QUANTIZED, "MatMulInteger")
 declare(Trait.UNDEFINED_WHEN_EMPTY, "RNN GRU LSTM")

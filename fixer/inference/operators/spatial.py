@@ -163,6 +163,6 @@ def affine_grid(call: Call) -> Fact:
 
 
 declare(Trait.NO_SUM, "MaxPool GlobalMaxPool")
-declare(Trait.QUANTIZES, "QLinearConv")
-declare(Trait.READS_QUANTIZED, "ConvInteger")
+declare(Trait.QUANTIZES | Trait.UNDEFINED_WHEN_EMPTY, "QLinearConv")
+declare(Trait.READS_QUANTIZED | Trait.UNDEFINED_WHEN_EMPTY, "ConvInteger")
 declare(Trait.SLIDES, "Conv ConvTranspose MaxPool AveragePool LpPool STFT DFT RNN GRU LSTM Resize Pad Scan")

@@ -22,7 +22,8 @@ def drawn(role: Role, random: np.random.Generator, shape: tuple[int, ...], sizes
         return _indices(role, random, shape, lengths)
     match role.operand:
         case "starts" | "ends":
-            near = random.integers(-longest - 2, longest + 3, shape)
+            length = random.choice(lengths or [longest])
+            near = random.integers(-length - 1, length + 2, shape)
             return np.where(random.random(shape) < 0.15, random.choice([_OPEN_END, -_OPEN_END], shape), near)
         case "steps" | "delta":
             return random.choice(_STEPS, shape)

@@ -1,0 +1,30 @@
+"""A few of the random graphs of `benchmarks/differential.py`."""
+
+import pytest
+
+from fixer.plugin import Problem, Repair, Rule
+
+from . import differential
+
+
+@pytest.mark.parametrize("first", range(0, 80, 20))
+def test_no_random_graph_comes_out_wrong(first):
+    verdicts = {seed: differential.verdict(seed) for seed in range(first, first + 20)}
+    assert {seed: each[2:] for seed, each in verdicts.items() if each[0] == differential.WRONG} == {}
+    assert sum(each[0] == differential.RIGHT for each in verdicts.values()) >= 12
+
+
+def test_a_wrong_model_that_passes_is_found(add_rule, monkeypatch):
+    class Planted(Rule):
+        name = "planted"
+
+        def match(self, node, context):
+            if node.made_by or not node.outputs[0].exports or node.outputs[0].fact.dtype != 1:
+                return None
+            return Problem(
+                "it is planted", Repair("add 1", lambda e: e.change_output(node, 0, lambda y: e.add("Add", y, 1)))
+            )
+
+    add_rule(Planted)
+    monkeypatch.setattr(differential, "demand_for", lambda *_: {"verify": "static"})
+    assert differential.WRONG in {differential.verdict(seed)[0] for seed in range(8)}

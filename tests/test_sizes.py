@@ -1,0 +1,153 @@
+"""The result runs at every size at which the original ran. Expected values come from numpy or the original."""
+
+import numpy as np
+import pytest
+
+import fixer
+from fixer.plugin import RunError
+from fixer.testing import run_in
+
+from .support import assert_close, excuses_of, flawed, in_onnxruntime, parse, refusal
+
+RANDOM = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def assert_same(text, result, **feeds):
+    assert_close(in_onnxruntime(result.model, feeds), in_onnxruntime(parse(text), feeds))
+
+
+@pytest.mark.parametrize("shape", [(2, 0, 4), (0, 3, 4), (0, 0, 4), (2, 3, 4)])
+@pytest.mark.parametrize("demand", [{"opset": 11}, {"opset": 13}, {"without": "Transpose,Unsqueeze"}], ids=str)
+def test_a_reshape_keeps_its_sizes_of_0(demand, shape):
+    text = """(float[b,past,4] x) => (float[?,?,?,?] y) <int64[3] back = {2, 1, 0}, int64[1] first = {0}> {
+        s = Shape(x) t = Gather(s, back) r = Reshape<allowzero = 1>(x, t) y = Unsqueeze(r, first) }"""
+    assert_same(text, fixer.fix(parse(text), **demand), x=floats(*shape))
+
+
+def test_a_lowering_that_stops_on_an_empty_tensor_is_refused(add_rule):
+    class Planted(fixer.plugin.Rule):
+        name, operators, is_lowering = "planted", ("Unsqueeze",), True
+
+        def match(self, node, context):
+            x = node.inputs[0]
+            write = fixer.plugin.replacing(node, lambda op: op.Reshape(x, op.vector([1, *op.sizes(x)])))
+            return fixer.plugin.Problem("it is planted", fixer.plugin.Repair("reshape it", write))
+
+    add_rule(Planted)
+    assert refusal("(float[n,m] x) => (float[1,n,m] y) <int64[1] a = {0}> { y = Unsqueeze(x, a) }").rule == "planted"
+
+
+@pytest.mark.parametrize(("rows", "turns"), [(3, 2), (3, 0), (0, 0)])
+def test_a_loop_may_take_no_turn(rows, turns):
+    text = """(float[n,4] x, int64 k) => (float[4] y) <bool go = {1}, float[4] s = {1, 1, 1, 1}> { y = Loop(k, go, s)
+        <body = b (int64 i, bool c, float[4] a) => (bool d, float[4] r) {
+        d = Identity(c) g = Gather(x, i) r = Add(a, g) }> }"""
+    x = floats(rows, 4)
+    fixed = fixer.fix(parse(text), without="Loop").model
+    assert_close(in_onnxruntime(fixed, {"x": x, "k": np.array(turns)}), [1 + x[:turns].sum(0)])
+
+
+def test_an_axis_that_may_be_broadcast_is_not_merged():
+    text = """(float[n,120] x, float[m,120] w) => (float[n,120] y) <int64[5] s = {0, 2, 3, 4, 5},
+        int64[2] u = {0, 120}> { a = Reshape(x, s) b = Reshape(w, s) c = Mul(a, b) y = Reshape(c, u) }"""
+    result, x, w = fixer.fix(parse(text), max_rank=4), floats(3, 120), floats(1, 120)
+    assert_close(in_onnxruntime(result.model, {"x": x, "w": w}), [x * w])
+    assert not result.interface_changes
+
+
+def test_a_broadcast_row_runs_in_tract():
+    text = "(float[b,n,4] x, float[c,1,4] style) => (float[b,n,8] y) { m = Mul(x, style) y = Concat<axis = 2>(m, x) }"
+    result, x = fixer.fix(parse(text), target="tract"), floats(3, 5, 4)
+    for style in (floats(1, 1, 4), floats(3, 1, 4)):
+        (got,) = run_in("tract", result.model, [{"x": x, "style": style}])
+        assert_close(got, [np.concatenate([x * style, x], 2)])
+
+
+PYRAMID = """(float[1,1,h,8] x) => (float[?,?,?,?] y) <float[1,1,3,3] k = {1, 2, 3, 4, 5, 6, 7, 8, 9},
+    float[4] twice = {1, 1, 2, 2}> { half = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(x, k)
+    quarter = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(half, k) up = Resize(quarter, "", twice)
+    y = Concat<axis = 1>(half, up) }"""
+
+
+@pytest.mark.parametrize("nodes_at_most", [100, 0], ids=["as declared", "declared as a multiple"])
+def test_a_multiple_is_only_the_targets_need(nodes_at_most, monkeypatch):
+    monkeypatch.setattr("fixer.legalize.workbench._SMALL_MODEL", nodes_at_most)
+    result = fixer.fix(parse(PYRAMID), target="tract")
+    declared = result.model.graph.input[0].type.tensor_type.shape.dim[2].dim_param
+    assert "h % 4 == 0 in tract" in result.conditions and declared == ("h" if nodes_at_most else "4*h_by_4")
+    for height in (8, 7, 15):
+        feeds = {"x": floats(1, 1, height, 8)}
+        assert_same(PYRAMID, result, **feeds)
+        try:
+            (got,) = run_in("tract", result.model, [feeds])
+        except RunError:
+            assert height % 4
+        else:
+            assert_close(got, in_onnxruntime(parse(PYRAMID), feeds), 1e-3)
+
+
+@pytest.mark.usefixtures("flawed_targets")
+def test_a_target_may_stop_off_the_multiples_and_never_be_wrong_there():
+    assert "outside-its-needs" in excuses_of(fixer.fix(parse(PYRAMID), **flawed("stops-if-odd")))
+    assert refusal(PYRAMID, **flawed("wrong-if-odd")).rule == "flawed-rejects"
+
+
+def test_the_tail_of_an_empty_cache_runs_in_tract():
+    text = """(float[b,s,4] x, float[b,past,4] cache) => (float[b,?,4] y, float[b,?,4] all) <int64[1] last = {-1},
+        int64[1] end = {9223372036854775807}, int64[1] one = {1}> { all = Concat<axis = 1>(cache, x)
+        tail = Slice(cache, last, end, one) y = Concat<axis = 1>(tail, x) }"""
+    result, x = fixer.fix(parse(text), target="tract"), floats(1, 2, 4)
+    assert_close(run_in("tract", result.model, [{"x": x, "cache": floats(1, 0, 4)}])[0], [x, x])
+
+
+@pytest.mark.parametrize("mask", ["b,s", "rows,length"], ids=["by name", "by the graph"])
+def test_a_bound_input_has_the_sizes_that_it_shares(mask):
+    text = f"""(float[b,s] x, float[{mask}] mask) => (float[b] y) <int64[1] one = {{1}}> {{ p = Mul(x, mask)
+        total = ReduceSum<keepdims = 0>(p, one) count = ReduceSum<keepdims = 0>(mask, one) y = Div(total, count) }}"""
+    x = floats(2, 5)
+    assert_close(in_onnxruntime(fixer.fix(parse(text), set={"mask": 1}).model, {"x": x}), [x.mean(1)])
+
+
+def test_a_bound_mask_is_as_long_as_the_cache_and_the_new_tokens():
+    text = """(float[past] cache, float[s] x, float[total] mask) => (float y) { k = Concat<axis = 0>(cache, x)
+        p = Mul(k, mask) a = ReduceSum<keepdims = 0>(p) n = ReduceSum<keepdims = 0>(mask) y = Div(a, n) }"""
+    cache, x = floats(3), floats(2)
+    fixed = fixer.fix(parse(text), set={"mask": 1}).model
+    assert_close(in_onnxruntime(fixed, {"cache": cache, "x": x}), [np.hstack([cache, x]).mean()])
+
+
+@pytest.mark.parametrize("calls", ["y = local.f(x)", "h = local.f<a = 2>(x) y = local.f(h)"])
+def test_an_axis_that_a_call_leaves_out_keeps_its_meaning_at_opset_11(calls):
+    text = f"""(float[2,3,4] x) => (float[2,3,4] y) {{ {calls} }} <domain: "local", opset_import: ["": 18]>
+        f <a> (v) => (w) {{ w = Softmax<axis: int = @a>(v) }}"""
+    model, feeds = parse(text, imports='"": 18, "local": 1'), {"x": floats(2, 3, 4)}
+    assert_close(in_onnxruntime(fixer.fix(model, opset=11).model, feeds), in_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize(
+    "guarded",
+    ["a = Gather(x, five)", "i = Cast<to = 7>(t) a = Gather(table, i)", "q = Div(five, k) a = Cast<to = 1>(q)"],
+)
+def test_a_branch_that_may_stop_is_not_computed_without_its_guard(guarded):
+    text = f"""(float[n] x, float t, int64 k, bool c) => (float y) <int64 five = {{5}}, float[2] table = {{1, 2}}> {{
+        y = If(c) <then_branch = yes () => (float a) {{ {guarded} }},
+        else_branch = no () => (float b) {{ b = Neg(t) }}> }}"""
+    assert refusal(text, without="If").rule == "without"
+
+
+def test_a_nan_of_the_other_branch_does_not_leak():
+    text = """(float[n] x, bool c) => (float[n] y) { y = If(c) <then_branch = yes () => (float[n] a) { a = Log(x) },
+        else_branch = no () => (float[n] b) { b = Neg(x) }> }"""
+    x = np.float32([-1, 0, 2])
+    assert_close(in_onnxruntime(fixer.fix(parse(text), without="If").model, {"x": x, "c": np.array(False)}), [-x])
+
+
+def test_log_softmax_keeps_its_tails_in_tract():
+    result = fixer.fix(
+        parse("(float[n,2] x) => (float[n,2] y) { s = Tanh(x) l = Mul(s, x) y = LogSoftmax(l) }"), target="tract"
+    )
+    assert_close(run_in("tract", result.model, [{"x": np.float32([[0, 300]])}])[0], [np.float32([[-300, 0]])])
