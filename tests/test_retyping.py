@@ -36,7 +36,8 @@ def without(dtype, text, *, stays=False, imports=None, **feeds):
 )
 def test_the_lowest_number_stays_the_lowest(masked):
     text = f"""(int32[n,3] x) => (int64[n] y) <int64 k = {{99}}, int64 low = {{-9223372036854775808}},
-        int64[1] a = {{1}}> {{ v = Cast<to = 7>(x) hidden = Greater(v, k) {masked} y = ReduceMax<keepdims = 0>(w, a) }}"""
+        int64[1] a = {{1}}> {{ v = Cast<to = 7>(x) hidden = Greater(v, k) {masked}
+        y = ReduceMax<keepdims = 0>(w, a) }}"""
     x = np.int32([[-5, 100, -7], [100, 200, 300]])
     assert_close(without("int64", text, x=x), [np.int32([-5, LOWEST])])
 

@@ -28,6 +28,12 @@ def test_a_reshape_keeps_its_sizes_of_0(demand, shape):
     assert_same(text, fixer.fix(parse(text), **demand), x=floats(*shape))
 
 
+def test_an_open_size_beside_an_empty_batch_is_written_out():
+    text = """(float[b,s,4] x) => (float[?,?,?] y) <int64[2] rest = {-1, 2}> { n = Shape<end = 1>(x)
+        t = Concat<axis = 0>(n, rest) y = Reshape<allowzero = 1>(x, t) }"""
+    assert_same(text, fixer.fix(parse(text), opset=13), x=floats(0, 3, 4))
+
+
 def test_a_lowering_that_stops_on_an_empty_tensor_is_refused(add_rule):
     class Planted(fixer.plugin.Rule):
         name, operators, is_lowering = "planted", ("Unsqueeze",), True

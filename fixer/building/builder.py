@@ -232,7 +232,7 @@ class Builder(NodeWriter):
             return self.Reshape(value, sizes, allowzero=1, opset=zeros.ALLOWZERO_FROM)
         # Each axis is made empty where its size is 0, so that the Reshape finds a 0 to keep.
         column = self.Reshape(value, [-1, *[1] * (known(sizes.fact.size, "the rank") - 1)])
-        return self.Reshape(self.Expand(column, self.Cast(self.Cast(sizes, to=dtypes.BOOL), to=dtypes.INT64)), sizes)
+        return self.Reshape(self.Expand(column, self.Abs(self.Sign(sizes))), sizes)
 
     def transpose(self, value: Value, order: Iterable[int]) -> Value:
         order = [int(axis) for axis in order]

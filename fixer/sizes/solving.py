@@ -142,7 +142,8 @@ class _Solver:
     def solve_an_equality(self) -> bool:
         for condition in self._open.values():
             for symbol, size in self._roots(condition) if self._is_equality(condition) else ():
-                if _substituted(condition, {symbol: size}) is True and not self._gives_up_a_row(symbol, size):
+                gives_up_a_row = self._may_be_one_row(symbol, size) or self._may_be_one_row(size, symbol)
+                if _substituted(condition, {symbol: size}) is True and not gives_up_a_row:
                     self._replace(symbol, size, Condition("==", symbol, size))
                     return True
         return False
@@ -150,13 +151,13 @@ class _Solver:
     def _is_equality(self, condition: Condition) -> bool:
         return condition.relation == "==" or (condition.relation == "~" and not isinstance(condition.right, int))
 
-    def _gives_up_a_row(self, symbol: Expr, size: Dim) -> bool:
-        """Whether one of two dimensions may be 1, and be broadcast over the other."""
-        if not algebra.is_input_symbol(size):
+    def _may_be_one_row(self, symbol: Dim, size: Dim) -> bool:
+        """Whether the dimension may be 1, and be broadcast over one that is not."""
+        if not (algebra.is_input_symbol(symbol) and algebra.is_input_symbol(size)):
             return False
         own = [each for each in self._open.values() if each.relation != ">=" and {symbol, size} <= each.symbols]
         usual = {each: _USUAL_SIZE for condition in own for each in condition.symbols}
-        return any(all(each.met_by(usual | {one: 1}) for each in own if each.met_by(usual)) for one in (symbol, size))
+        return all(each.met_by(usual | {symbol: 1}) for each in own if each.met_by(usual))
 
     def _roots(self, condition: Condition) -> Iterator[tuple[Expr, Dim]]:
         """Each way to write one symbol as a positive size of the others."""
@@ -173,7 +174,7 @@ class _Solver:
             pairs = itertools.permutations([symbol for symbol in self._free if symbol in condition.symbols], 2)
             for whole, part in pairs if condition.relation in ("==", "%") and len(condition.symbols) == 2 else ():
                 size = algebra.mul(part, algebra.derived_symbol(algebra.floordiv(whole, part)))
-                if _substituted(condition, {whole: size}) is True and not self._gives_up_a_row(whole, part):
+                if _substituted(condition, {whole: size}) is True and not self._may_be_one_row(whole, part):
                     self._replace(whole, size, Condition("%", whole, part))
                     return True
         return False

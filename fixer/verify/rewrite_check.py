@@ -217,8 +217,10 @@ class RewriteCheck:
 
     def _overflows(self, name: str, wanted: Any, case: Sample) -> Any:
         """Where the expectation is not what wider integers give. Runtimes differ there."""
-        wide = {key: a.astype(np.int64) if _is_int32(a) else a for key, a in case.feeds.items()}
-        runs = self._executor.run_region(self._executor.runtimes.reference, self._before, [wide], promote=True)
+        before = self._before
+        wide = {key: fact.with_dtype(dtypes.INT64) for key, fact in before.facts.items() if fact.dtype == dtypes.INT32}
+        region = dataclasses.replace(before, facts={**before.facts, **wide})
+        runs = self._executor.run_region(self._executor.runtimes.reference, region, [case.feeds], promote=True)
         exact = dict(zip(self._before.outputs, runs.outputs(0) or ())).get(name)
         return True if exact is None or np.shape(exact) != wanted.shape else exact != wanted
 
@@ -275,10 +277,6 @@ class RewriteCheck:
                 more = "..." if array.size > _SHOWN_ELEMENTS else ""
                 parts.append(f"{label} = {array.dtype}{list(array.shape)} {one_line(shown)}{more}")
         return f"on {', '.join(parts)}" if parts else "on its constants"
-
-
-def _is_int32(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and array.dtype == np.int32
 
 
 def _cast_types(region: Region) -> set[int]:

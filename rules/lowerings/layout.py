@@ -15,6 +15,7 @@ from fixer.plugin import (
     Phase,
     Size,
     Value,
+    algebra,
     dtypes,
     known,
     lowering,
@@ -46,7 +47,36 @@ def whole_shape(op: Builder, node: Node) -> Value:
 @step_down("Reshape", 14)
 def _zero_keeps_a_size(form: Form) -> None:
     if form.attrs.pop("allowzero", 0):
-        require(not misread_sizes(*form.node.inputs), "before opset 14 a Reshape cannot be given a size of 0")
+        is_misread = misread_sizes(*form.node.inputs) or _has_an_open_size_beside_0(form.node)
+        require(not is_misread, "before opset 14 a Reshape cannot be given a size of 0")
+
+
+def _has_an_open_size_beside_0(node: Node) -> bool:
+    """With `allowzero`, onnxruntime finds the -1 of an empty tensor from the sizes that are not 0."""
+    items = node.inputs[1].fact.value
+    dims = (
+        []
+        if items is None or None in (value.fact.shape for value in (node.inputs[0], *node.outputs))
+        else items.tolist()
+    )
+    return -1 in dims and any(dim not in (-1, None) and not algebra.at_least(dim, 1, smallest=0) for dim in dims)
+
+
+def _written_out(op: Builder, node: Node) -> Value:
+    """The sizes of a Reshape, with its -1 replaced."""
+    (x, target), writer, shape = node.inputs, SizeWriter.around(node), op.shape(node.outputs[0])
+    sizes = [writer.size(op, d) if writer.has(d) else op.slice(target, 0, a, a + 1) for a, d in enumerate(shape)]
+    place = known(target.fact.value, "its sizes").tolist().index(-1)
+    if not writer.has(shape[place]):
+        own, given = op.sizes(x), sizes[:place] + sizes[place + 1 :]
+        has_a_zero = op.Sub(1, op.Sign(op.vector([op.product(given)])))
+        whole = op.Add(op.Mul(has_a_zero, _product_without_zeros(op, own)), op.product(own))
+        sizes[place] = op.Div(whole, _product_without_zeros(op, given))
+    return op.vector(sizes)
+
+
+def _product_without_zeros(op: Builder, sizes: list[Size]) -> Size:
+    return op.product(size if isinstance(size, int) else op.Add(size, op.Sub(1, op.Sign(size))) for size in sizes)
 
 
 @lowering("Reshape Flatten Squeeze Unsqueeze Identity")
@@ -58,7 +88,8 @@ def plain_reshape(op: Builder, node: Node) -> Value:
     x = node.inputs[0]
     require(x.fact.kind == "tensor")
     if node.op == "Reshape" and node.attr("allowzero") and 0 not in (node.outputs[0].fact.static_shape or ()):
-        return op.reshape_to(x, node.inputs[1], may_allow_zero=False)
+        target = _written_out(op, node) if _has_an_open_size_beside_0(node) else node.inputs[1]
+        return op.reshape_to(x, target, may_allow_zero=False)
     shape = op.shape(node.outputs[0])
     if 0 in shape:
         sizes = known(node.outputs[0].fact.static_shape, "the shape of its empty result")

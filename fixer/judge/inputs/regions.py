@@ -72,10 +72,12 @@ class Cases:
     def _parameter_cases(self, usual: samples.Sizes | None, odd: samples.Sizes | None) -> Iterator[Sample]:
         """For the operands that say what is done with the data, and that only a run tells."""
         varied = (name for name, fact in self._facts.items() if fact.value is None or None in fact.value.flat)
-        roles = [role for name in varied if (role := self._roles.get(name)) and (role.operand or "index" in role.kind)]
+        roles = {name: r for name in varied if (r := self._roles.get(name)) and (r.operand or "index" in r.kind)}
         for turn in range(_PARAMETER_DRAWS if roles else 0):
             yield from self._cases(odd if turn % 2 else usual, Values.PARAMETERS, 1, _FEW_ELEMENTS)
-        tables = (role.bounds for role in roles if "index" in role.kind)
+        # A long axis of indices would repeat those that must not.
+        few = (role for name, role in roles.items() if role.kind == "index" or self._facts[name].size is not None)
+        tables = (role.bounds for role in few if "index" in role.kind)
         for symbol in list(dict.fromkeys(s for bounds in tables for s in bounds if s in self._symbols))[:2]:
             long = self._sizes(dict.fromkeys(self._symbols, 2) | {symbol: _PAST_16_BITS})
             for _ in range(_LONG_DRAWS):
