@@ -74,7 +74,7 @@ def test_a_timestamp_that_its_author_widened_stays_wide():
 
 def test_an_input_that_may_be_a_timestamp_is_narrowed_only_within_a_stated_range():
     text = MILLISECONDS.replace("TYPE", "int64")
-    assert "--range seconds" in refusal(text, without="int64").action
+    assert "--range seconds=0:1000" in refusal(text, without="int64").action
     stated = fixer.fix(parse(text), without="int64", range={"seconds": (0, 86400)})
     assert not computes_in(stated.model, "int64") and not stated.conditions
     assert "seconds < 2^21" in fixer.fix(parse(text), without="int64", unsafe=True).conditions

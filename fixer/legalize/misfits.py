@@ -115,7 +115,7 @@ class Misfits:
         inputs = [each for each in sources if isinstance(each, Value) and each.is_input and not each.scope.owner]
         names = ", ".join(repr(name_of(each)) for each in (inputs or sources)[:3])
         reason = f"{value.name!r} may outgrow {dtypes.name(self._new)} on ordinary values of {names}"
-        stating = f"state what it holds, as in --range {inputs[0].name}=0,1000" if inputs else "fix its size with --pin"
+        stating = f"state what it holds, as in --range {inputs[0].name}=0:1000" if inputs else "fix its size with --pin"
         is_by_an_input = any(each.fact.dtype == self._old for each in inputs)
         return Misfit(node, reason, f"{stating}; or pass --unsafe, and keep to the needs line", is_by_an_input)
 
