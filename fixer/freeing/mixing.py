@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
+from ..graph import dtypes
 from ..graph.view import Node, Scope, Value
 from ..inference import ranges
 from ..inference.operators import Trait, has_trait
@@ -18,6 +19,7 @@ from .row_numbers import RowNumbers
 _SIZE_OPERANDS = {"Reshape": 1, "Expand": 1, "Tile": 1, "Split": 1, "ConstantOfShape": 0, "Range": 1, "Resize": 3}
 _SIZE_OPERANDS |= {"MaxUnpool": 2, "AffineGrid": 1}
 _LOOKUPS = ("Gather", "GatherND", "ScatterND", "MaxUnpool")
+_BY_INDICES = (*_LOOKUPS, "GatherElements", "ScatterElements")
 _BLIND = ("Shape", "Size", "SequenceLength", "OptionalHasElement")
 
 
@@ -41,6 +43,8 @@ class Mixing:
         self._numbers = RowNumbers(batch)
         self._selections: set[Expr] = set()
         """Counts of elements that were chosen from all rows, as by a NonZero."""
+        self._places: set[Value] = set()
+        """What is computed from the places of those elements."""
 
     def mixer(self, node: Node, patched: Collection[Value] = (), *, is_rewritten: bool = False) -> Node | None:
         """The node, or the first in its bodies or its function, that may mix rows.
@@ -106,6 +110,8 @@ class Mixing:
             return True
         if any(value not in patched for value in self.counts_all_rows(node)):
             return False
+        if not self._follows_found_places(node):
+            return False
         if node.is_op(*_LOOKUPS):
             if any(self._numbers.steps(value) for value in (node.inputs[0], *node.inputs[2:])):
                 return False
@@ -122,10 +128,23 @@ class Mixing:
                 return False
         return self._are_aligned(node)
 
+    def _follows_found_places(self, node: Node) -> bool:
+        """What a NonZero finds tells its row, so it may point at elements, and may not become one."""
+        self._places.difference_update(node.outputs)
+        is_found = node.is_op("NonZero") and bool(self._rows(node.inputs[0]))
+        read = (value for index, value in enumerate(node.inputs) if index != 1 or not node.is_op(*_BY_INDICES))
+        if node.is_op(*_BLIND) or not (is_found or not self._places.isdisjoint(read)):
+            return True
+        self._places.update(node.outputs)
+        return not any(self._rows(value) or value.fact.dtype in dtypes.FLOATS for value in node.outputs)
+
     def _are_aligned(self, node: Node) -> bool:
         """`batch * heads` and `heads * batch` are equal sizes, and a row lies elsewhere in each."""
         if node.is_op("GatherElements", "ScatterElements") and self._rows(node.inputs[1]):
             return bool(self._rows(node.inputs[0])) or self._takes_whole_rows(node, 1, ())
+        if node.is_op("ScatterElements") and self._rows(node.inputs[0]):
+            # Its indices are not broadcast, so they would reach the first rows alone.
+            return False
         copies: dict[Dim, set[Dim]] = {}
         for value in node.inputs:
             for rows in (rows for rows in self._rows(value) if rows.copies):

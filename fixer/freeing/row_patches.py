@@ -22,6 +22,8 @@ def of_rows(site: Site) -> Iterator[Patch | None]:
         yield _reduction(site)
     elif node.op == "Reshape" and not site.found.get(node.inputs[0]):
         yield _viewed_constant(site)
+    elif node.op == "ScatterElements":
+        yield _scattered_into_each(site)
 
 
 def of_counts(site: Site, counts: Sequence[Value]) -> Patch | None:
@@ -77,6 +79,26 @@ def _viewed_constant(site: Site) -> Patch | None:
         edit.change_output(node, 0, lambda row: edit.add("Expand", row, sizes))
 
     return Patch({}, (write,), (site.batch, *traced[1:]), (Factor(0, 1, site.batch, 1),))
+
+
+def _scattered_into_each(site: Site) -> Patch | None:
+    """The indices and updates of one row are meant for every row."""
+    node, data = site.node, site.node.inputs[0]
+    shape, factors, (count,) = data.fact.shape or (), site.found.get(data, ()), site.formulas([site.batch])
+    rows = next((f for f in factors if shape[f.axis] == site.batch and f.traced == 1), None)
+    if rows is None or count is None or rows.axis == node.attr("axis") % len(shape):
+        return None
+    of_one_row = [index for index in (1, 2) if not site.found.get(node.inputs[index])]
+    if not of_one_row or any(site.shape(node.inputs[index])[rows.axis :][:1] != (1,) for index in (1, 2)):
+        return None
+
+    def write(writer: FormulaWriter) -> None:
+        edit = writer.edit.before(node)
+        sizes = writer.vector([count, *[Formula(1)] * (len(shape) - rows.axis - 1)])
+        for index in of_one_row:
+            edit.set_input(node, index, edit.add("Expand", node.inputs[index], sizes))
+
+    return Patch({}, (write,), shape, tuple(factors))
 
 
 def views_by_batch(node: Node, batch: object) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import onnx
 
 from ..graph import dtypes
 from ..graph.dtypes import Array
@@ -16,6 +17,8 @@ MOVING = (
 _EXTREMES = ("Min", "Max", "Clip", "ReduceMin", "ReduceMax", "TopK", "MaxPool", "GlobalMaxPool")
 # Nothing of the number's size is left in their results.
 _FORGETTING = (*ORDERINGS, "Equal", "ArgMax", "ArgMin", "Hardmax", "Softmax", "Shape", "Size", "NonZero", "Sign")
+# Two such numbers may not have a sum in float32.
+_HUGE = 1e38
 
 
 def is_at_an_end(array: Array) -> Array:
@@ -38,6 +41,9 @@ def is_only_compared(start: Value) -> bool:
             return False
         for node in value.readers:
             is_a_mask = node.is_op("Add") and value.fact.dtype in dtypes.FLOATS
+            if is_a_mask and all(map(_may_be_huge, node.inputs)):
+                # Two masks overflow in their sum.
+                return False
             if node.is_op(*MOVING, "ScatterElements", "ScatterND") or is_a_mask:
                 if node.attr("reduction", "none") in ("add", "mul"):
                     return False
@@ -49,8 +55,26 @@ def is_only_compared(start: Value) -> bool:
     return True
 
 
+def _may_be_huge(start: Value) -> bool:
+    pending, seen = [start], {start}
+    for value in pending:
+        node, array = value.producer, value.constant
+        if node is not None and node.is_op("ConstantOfShape") and "value" in node.attrs:
+            array = onnx.numpy_helper.to_array(node.attr("value"))
+        if array is not None and value.fact.dtype in dtypes.FLOATS:
+            if (np.isfinite(wide := array.astype(np.float64)) & (np.abs(wide) > _HUGE)).any():
+                return True
+        elif node is not None and node.is_op(*MOVING, "Add", "Cast"):
+            pending += [each for each in node.inputs if each not in seen]
+            seen.update(node.inputs)
+    return False
+
+
 def is_a_floor(value: Value) -> bool:
     """Whether a tiny number only keeps others from 0. A logarithm would show how tiny it is."""
     results = [result for node in value.readers for result in node.outputs]
+    for result in results:
+        passing = (node for node in result.readers if node.is_op(*MOVING, "Sqrt", "Abs", "Min", "Max", "Clip"))
+        results += [each for node in passing for each in node.outputs if each not in results]
     is_shown = any(reader.is_op("Log") for result in results for reader in result.readers)
     return not is_shown and all(node.is_op("Max", "Clip", "Add", "Where", *ORDERINGS) for node in value.readers)

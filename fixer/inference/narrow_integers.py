@@ -27,6 +27,7 @@ BitsOf = Callable[[Node], int | None]
 # No tensor is taken to have more elements, so a size that may be this large gets no condition.
 _BITS_OF_ANY_SIZE, _BITS_OF_ANY_VALUE = 30, 64
 _SOURCES_RAISED_APART = 12
+BITS_OF_FLOAT = 24
 
 
 def name_of(source: Source) -> str:
@@ -84,11 +85,25 @@ def _all_bits(source: Source) -> int:
 def _overflows(walk: Walk, bits_of: BitsOf) -> Iterator[tuple[Node, Value]]:
     for node in walk.nodes:
         if (bits := bits_of(node)) is not None:
-            limits = Range(-(1 << bits), (1 << bits) - 1)
+            # A number at the type's end would tie with a constant that stands for a wider type's.
+            limits = Range(-(1 << bits), (1 << bits) - 1 - (node.is_narrowed and _compares_with_an_end(node)))
             for value in walk.computed_with(node):
                 is_narrower = node.is_narrowed or not ranges.holds(limits, ranges.of_type(value.fact.dtype))
                 if is_narrower and not ranges.holds(limits, walk.peak(node, value)):
                     yield node, value
+
+
+def _compares_with_an_end(node: Node) -> bool:
+    arrays = (value.constant for value in node.inputs if _is_whole(value))
+    is_comparison = node.is_op("Less", "Greater", "Equal")
+    return is_comparison and any(array is not None and extremes.is_at_an_end(array).any() for array in arrays)
+
+
+def narrowed_bits(node: Node) -> int | None:
+    """Those that we left to its integers: in int32, or in the float32 that they are cast to."""
+    if not node.is_narrowed:
+        return None
+    return BITS_OF_FLOAT if node.is_op("Cast", "CastLike") and node.outputs[0].fact.dtype == dtypes.FLOAT else 31
 
 
 class Walk:
@@ -157,8 +172,29 @@ class Walk:
             if found is not None:
                 return found
         self._read.clear()
+        if (by_turns := self._by_its_turns(value)) is not None:
+            return by_turns
         passed = [self.range(each) for each in _passed_on(value)]
         return ranges.hull(passed if node is not None and passed else [*passed, self._of_a_source(value)])
+
+    def _by_its_turns(self, value: Value) -> Range | None:
+        """Of the counter of a Loop with a limit, and of a state to which each turn adds what no state decides."""
+        body, loop = value.scope, value.scope.owner
+        if not value.is_input or loop is None or not loop.is_op("Loop"):
+            return None
+        counter, _, *states = (port.value for port in body.inputs)
+        if value is counter:
+            limit = loop.input(0)
+            is_endless = limit is None or (
+                limit.constant is not None and limit.constant.max() >= 1 << _BITS_OF_ANY_SIZE
+            )
+            return None if limit is None or is_endless else Range(0, max(self.range(limit).high, 0))
+        place = states.index(value)
+        step = _step_of(value, body.outputs[place + 1].value, states)
+        if step is None:
+            return None
+        start, each, turns = self.range(loop.inputs[place + 2]), self.range(step), self.range(counter).magnitude
+        return Range(start.low + min(each.low, 0) * turns, start.high + max(each.high, 0) * turns)
 
     def _of_a_source(self, value: Value) -> Range:
         if value.is_input and value.fact.range is not None:
@@ -242,6 +278,19 @@ def _passed_on(value: Value) -> list[Value]:
         place = next(index for index, port in enumerate(value.scope.inputs) if port.value is value)
         return [each for each in owner.inputs[place : place + 1] if _is_whole(each) and (place or owner.op == "Scan")]
     return []
+
+
+def _step_of(before: Value, after: Value, states: list[Value]) -> Value | None:
+    while (node := after.producer) is not None and node.is_op("Identity"):
+        after = node.inputs[0]
+    if node is None or not node.is_op("Add") or before not in node.inputs:
+        return None
+    step = node.inputs[1] if node.inputs[0] is before else node.inputs[0]
+    makers = [step]
+    for value in makers:
+        if value.producer is not None and value.scope is before.scope:
+            makers += [each for each in (*value.producer.inputs, *value.producer.captured) if each not in makers]
+    return step if set(states).isdisjoint(makers) else None
 
 
 def _start_of(node: Node, place: int) -> list[Value]:

@@ -50,7 +50,7 @@ class Seen(enum.Enum):
     CHAOTIC = "a generated input on which the baseline is chaotic"
     UNDEFINED = "a generated input on which the baseline casts a number that does not fit"
     NAN_OR_INFINITY = "a generated input that is or gives NaN or infinity in the baseline"
-    TOO_LARGE = "a generated input past what a needs line states"
+    TOO_LARGE = "a generated input past what a needs line states, or what its type now holds"
     UNCALIBRATED = "a generated input unlike those that the model was quantized or is measured on"
     OUTSIDE_ITS_NEEDS = "sizes that a needs line leaves out, at which a target stops"
 

@@ -45,6 +45,11 @@ def _in_ordinary_use(port: InputPort) -> Range:
     return Range(max(own.low, -_LENGTH), _TIMESTAMP) if is_wide else own
 
 
+def casts_integers_to(node: Node, dtype: int) -> bool:
+    is_a_cast = node.is_op("Cast", "CastLike")
+    return is_a_cast and node.inputs[0].fact.dtype in dtypes.INTEGERS and node.outputs[0].fact.dtype == dtype
+
+
 @dataclass(frozen=True)
 class Misfit:
     node: Node | None
@@ -134,7 +139,7 @@ class Misfits:
                 tainted |= {value: misfit for value in node.outputs if places.is_of(value, self._old)}
 
     def _float_misfit(self, node: Node) -> Misfit | None:
-        if node.is_op("Cast") and node.attr("to") == self._old and node.inputs[0].fact.dtype in dtypes.INTEGERS:
+        if casts_integers_to(node, self._old):
             if self._walk.range(node.inputs[0]).magnitude <= _EXACT_IN_FLOAT:
                 return None
             reason = f"{dtypes.name(self._new)} would round the integers of {node.inputs[0].name!r} above 2^24"

@@ -97,7 +97,7 @@ class Verdicts:
         @functools.cache
         def bits_of(node: Node) -> int | None:
             limits = [runtime.integer_bits(node) for runtime in runtimes]
-            return min(filter(None, [*limits, 31 if node.is_narrowed else None]), default=None)
+            return min(filter(None, [*limits, narrow_integers.narrowed_bits(node)]), default=None)
 
         if not any(map(bits_of, self._candidate.model.nodes())):
             return

@@ -17,7 +17,7 @@ from ..rewriter.banned_types import banned_types
 from ..rewriter.context import Context
 from ..rewriter.rule import Meaning, ModelRule, Phase, Problem, Repair
 from ..text import counted
-from .misfits import Misfits
+from .misfits import Misfits, casts_integers_to
 
 # Bools and narrow integers wrap around, or carry a scale, so only these keep their meaning in a wider type.
 _MOVING_OR_COMPARING = (*extremes.MOVING, *extremes.ORDERINGS, "Equal", "Min", "Max", "Clip", "ConstantOfShape")
@@ -59,8 +59,9 @@ def _ports(model: Model, old: int) -> list[Port]:
 
 
 def _convert(nodes: Sequence[Node], ports: Sequence[Port], old: int, new: int, edit: Edit) -> None:
+    rounding = [node for node in nodes if old == dtypes.DOUBLE and casts_integers_to(node, old)]
     Retyper(edit, new, must_go=True).nodes(set(nodes), old, ports)
-    for node in nodes if new in dtypes.INTEGERS and old in _WIDE else ():
+    for node in nodes if new in dtypes.INTEGERS and old in _WIDE else rounding:
         node.is_narrowed = True
 
 

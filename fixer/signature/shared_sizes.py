@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..files.protos import copied
+from ..graph import dtypes
 from ..graph.build import build
 from ..graph.dtypes import Array
 from ..options import Options
@@ -17,6 +18,7 @@ from ..rewriter.mend import Rewriter
 from ..sizes import algebra
 from ..sizes.algebra import Dim, Expr
 from ..sizes.conditions import Condition
+from ..sizes.deferred import operations
 from . import interface
 
 _T = TypeVar("_T")
@@ -24,11 +26,11 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class SharedSize:
-    """A sum of multiples of the other inputs' sizes, as a mask is as long as a cache and the new tokens."""
+    """It follows from the other inputs' sizes, as a mask is as long as a cache and the new tokens."""
 
-    terms: Sequence[tuple[int, str, int]]
-    """Each with its factor, its input and its axis."""
-    offset: int
+    size: Dim
+    places: Mapping[Expr, tuple[str, int]]
+    """The input and the axis of each symbol."""
 
 
 Shared = Mapping[str, Mapping[int, SharedSize]]
@@ -52,12 +54,14 @@ def shared_sizes(rewriter: Rewriter, options: Options) -> Shared:
 
 
 def _shared(dim: Dim, conditions: Sequence[Condition], places: Mapping[Expr, tuple[str, int]]) -> SharedSize | None:
-    ties = (each for each in conditions if each.relation in ("==", "~") and dim in (each.left, each.right))
-    for size in (dim, *(each.left if each.right == dim else each.right for each in ties)):
-        terms = [(factor, term) for factor, term in algebra.terms(size) if term != 1]
-        if terms and not isinstance(dim, int) and all(term in places for _, term in terms):
-            offset = sum(factor for factor, term in algebra.terms(size) if term == 1)
-            return SharedSize([(factor, *places[term]) for factor, term in terms], offset)
+    if isinstance(dim, int):
+        return None
+    ties = [algebra.sub(each.left, each.right) for each in conditions if each.relation in ("==", "~")]
+    # A tie in which it stands alone gives it, whichever side it is on.
+    solved = (combine(dim, tie) for tie in ties for combine in (algebra.sub, algebra.add))
+    for size in (dim, *solved):
+        if (symbols := algebra.symbols_in(size)) and symbols <= places.keys():
+            return SharedSize(size, places)
     return None
 
 
@@ -73,12 +77,27 @@ def spread(
     def number(value: int) -> _T:
         return constant(np.array([value], np.int64))
 
-    def written(size: SharedSize) -> _T:
-        read = [(factor, add("Gather", add("Shape", inputs(name)), number(axis))) for factor, name, axis in size.terms]
-        parts = [each if factor == 1 else add("Mul", each, number(factor)) for factor, each in read]
-        return functools.reduce(
-            functools.partial(add, "Add"), [*parts, *([number(size.offset)] if size.offset else [])]
-        )
+    def written(size: Dim, places: Mapping[Expr, tuple[str, int]]) -> _T:
+        if isinstance(size, int):
+            return number(size)
+        if size in places:
+            name, axis = places[size]
+            return add("Gather", add("Shape", inputs(name)), number(axis))
+        parts = [size.base] * int(size.exp) if size.is_Pow else size.args
+        return functools.reduce(functools.partial(joined, size), [written(algebra.plain(p), places) for p in parts])
 
-    counts = [written(sizes[axis]) if axis in sizes and own == 1 else number(1) for axis, own in enumerate(array.shape)]
+    def joined(size: Expr, left: _T, right: _T) -> _T:
+        if isinstance(size, operations.Min | operations.Max):
+            # Old opsets have them for floats only.
+            return add(
+                "Where", add("Less" if isinstance(size, operations.Min) else "Greater", left, right), left, right
+            )
+        if isinstance(size, operations.FloorDiv):
+            # Div rounds towards zero.
+            is_rounded_up = add("Greater", add("Mul", quotient := add("Div", left, right), right), left)
+            return add("Sub", quotient, add("Cast", is_rounded_up, to=dtypes.INT64))
+        return add("Add" if size.is_Add else "Mul", left, right)
+
+    shared = [sizes.get(axis) if own == 1 else None for axis, own in enumerate(array.shape)]
+    counts = [written(each.size, each.places) if each else number(1) for each in shared]
     return add("Expand", constant(array), add("Concat", *counts, axis=0))

@@ -85,7 +85,7 @@ def promised_bits(candidate: Candidate, runtime: Runtime) -> Callable[[str], int
         is_rounded = node.is_op("Cast") and node.outputs[0].fact.dtype == dtypes.FLOAT
         if is_rounded and runtime is not candidate.runtimes.baseline:
             return min(runtime.integer_bits(node) or 24, 24)
-        return min(runtime.integer_bits(node) or 62, 31 if node.is_narrowed else 30 if is_narrow else 62)
+        return min(runtime.integer_bits(node) or 62, narrow_integers.narrowed_bits(node) or (30 if is_narrow else 62))
 
     @functools.cache
     def found() -> tuple[dict[str, int], int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 from fixer.plugin import (
     Builder,
+    Dim,
     Node,
     Phase,
     Scope,
@@ -75,7 +76,18 @@ def _may_stop(node: Node) -> bool:
     if node.is_op("Gather", "GatherElements") and (shape := node.inputs[0].fact.shape):
         rows, indices = algebra.lower_bound(shape[node.attr("axis")], 0), ranges.of(node.inputs[1])
         return not -rows <= indices.low <= indices.high < rows
-    return node.op.startswith(_MAY_STOP)
+    return node.op.startswith(_MAY_STOP) or any(_steers_by_data(node, index) for index in range(len(node.inputs)))
+
+
+def _steers_by_data(node: Node, index: int) -> bool:
+    """Whether the operand is a label, a length or a ratio, of which the operator takes only some."""
+    assert node.schema is not None
+    value = node.inputs[index]
+    if not index or not value or value.constant is not None or value.fact.value is not None:
+        return node.is_op("Cast") and value.fact.dtype == dtypes.STRING
+    is_data = node.schema.input(index).variable in (node.schema.input(0).variable, node.schema.output(0).variable)
+    is_a_count = value.fact.dtype in (dtypes.INT32, dtypes.INT64) and not has_trait(node.op, Trait.ELEMENTWISE)
+    return node.is_op("Dropout") or (is_a_count and not is_data and not node.is_op("CastLike", "Trilu", "Slice"))
 
 
 def _always_runs(body: Scope) -> bool:
@@ -89,10 +101,22 @@ def _always_runs(body: Scope) -> bool:
 
 def _needs_elements(node: Node) -> bool:
     """Inference takes a dynamic axis to have some, and the condition may be there for when it has none."""
-    shapes = (value.fact.shape or () for value in node.inputs)
-    may_be_empty = any(not algebra.at_least(dim, 1, smallest=0) for shape in shapes for dim in shape)
-    is_by_sizes = node.scope.guard is not None and not isinstance(node.scope.guard, int)
-    return may_be_empty and is_by_sizes and not has_trait(node.op, Trait.ELEMENTWISE)
+    if not any(_may_be_empty(value.fact.shape or ()) for value in node.inputs) or has_trait(node.op, Trait.ELEMENTWISE):
+        return False
+    if node.scope.guard is not None and not isinstance(node.scope.guard, int):
+        return True
+    before, after = node.inputs[0].fact.shape or (), node.outputs[0].fact.shape or ()
+    if node.is_op("ArgMax", "ArgMin"):
+        return _may_be_empty(before[node.attr("axis") :][:1])
+    if node.is_op("Reshape"):
+        sizes = [] if node.inputs[1].fact.value is None else node.inputs[1].fact.value.ravel().tolist()
+        return -1 in sizes and _may_be_empty([dim for dim, size in zip(after, sizes) if size != -1])
+    # What reads the cut counts on its elements.
+    return node.is_op("Slice") and any(_may_be_empty([a]) and not _may_be_empty([b]) for a, b in zip(before, after))
+
+
+def _may_be_empty(shape: Sequence[Dim]) -> bool:
+    return any(not algebra.at_least(dim, 1, smallest=0) for dim in shape)
 
 
 @lowering("If")
