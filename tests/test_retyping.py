@@ -160,3 +160,34 @@ def test_an_overflow_is_mended_through_a_function():
     result, x = fixer.fix(parse(text, imports='"": 18, "local": 1')), np.float16([[1, 2, -3, 0]])
     assert "float16-overflow" in rules_of(result)
     assert_close(in_onnxruntime(result.model, {"x": x}), [x])
+
+
+def test_two_masks_whose_sum_would_overflow_stay_wide():
+    text = """(float[n,2] x, bool[n,2] p, bool[n,2] q) => (float[n,2] y) <double z = {0}, double low = {-1e300}> {
+        d = Cast<to = 11>(x) a = Where(p, low, z) b = Where(q, low, z) s = Add(d, a) t = Add(s, b) m = Softmax(t)
+        y = Cast<to = 1>(m) }"""
+    hidden = np.ones((1, 2), bool)
+    got = without("double", text, stays=True, x=np.float32([[1, 2]]), p=hidden, q=hidden)
+    assert_close(got, [np.float32([[0.5, 0.5]])])
+
+
+SUMMING = """(float[n] x) => (float y) <bool go = {1}, int64 z = {0}, int64 step = {STEP}> { k = Size(x)
+    sum = Loop(k, go, z) <body = b (int64 i, bool c, int64 s) => (bool d, int64 r) { d = Identity(c) r = Add(s, step) }>
+    y = Cast<to = 1>(sum) }"""
+
+
+def test_a_sum_in_a_loop_is_bounded_by_its_turns():
+    assert_close(
+        without("int64", SUMMING.replace("STEP", "1000000"), stays=True, x=np.zeros(3000, "f")), [np.float32(3e9)]
+    )
+    assert fixer.fix(parse(SUMMING.replace("STEP", "1000")), without="int64").conditions == ("n < 2^21",)
+
+
+def test_a_size_that_float32_would_round_is_bounded():
+    text = "(float[n] x) => (double y) { k = Size(x) y = Cast<to = 11>(k) }"
+    assert "n < 2^24" in fixer.fix(parse(text), without="double").conditions
+
+
+def test_a_number_may_not_tie_with_the_constant_that_stands_for_the_largest():
+    text = "(int64[n] ids) => (bool[n] y) <int64 most = {9223372036854775807}> { y = Less(ids, most) }"
+    assert "ids < 2^30" in fixer.fix(parse(text), without="int64").conditions

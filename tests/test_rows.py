@@ -55,6 +55,8 @@ UNKNOWN = {
     "the number of the row": """s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) c = Cast<to = 1>(r)
         other = Unsqueeze(c, flat)""",
     "the first row of each column": "i = Cast<to = 7>(rare) k = Sub(i, i) other = GatherElements(x, k)",
+    "the places that were found": """i = NonZero(rare) j = Transpose(i) r = Gather(i, zero) c = Cast<to = 1>(r)
+        other = ScatterND(x, j, c)""",
 }
 
 
@@ -63,6 +65,14 @@ def test_what_is_not_known_to_keep_rows_apart_is_refused(name):
     nodes = f"rare = Greater(x, far) {UNKNOWN[name]} y = Where(rare, other, x)"
     text = f"(float[1,6] x) => (float[1,6] y) {RARELY} {{ {nodes} }}"
     assert "rows" in refusal(text, shape={"x": ["batch", 6]}).message
+
+
+def test_a_scatter_into_one_row_reaches_every_row():
+    text = """(float[1,6] x) => (float[1,6] y) <int64[1,2] banned = {4, -6}, float[1,2] low = {-99, -98}> {
+        y = ScatterElements<axis = 1>(x, banned, low) }"""
+    result, wanted = fixer.fix(parse(text), shape={"x": ["batch", 6]}, verify="static"), ROWS.copy()
+    wanted[:, [4, 0]] = -99, -98
+    assert_close(in_onnxruntime(result.model, {"x": ROWS}), [wanted])
 
 
 def test_an_index_that_counts_through_the_batch_is_freed():

@@ -118,6 +118,26 @@ def test_a_bound_input_has_the_sizes_that_it_shares(mask):
     assert_close(in_onnxruntime(fixer.fix(parse(text), set={"mask": 1}).model, {"x": x}), [x.mean(1)])
 
 
+@pytest.mark.parametrize(
+    ("nodes", "mean"),
+    [
+        ("f = Flatten(x) p = Mul(f, mask)", lambda x: x.mean()),
+        (
+            "r = Slice(x, zero, end, two, two) f = Flatten(r) p = Mul(f, mask)",
+            lambda x: x[:, :, ::2].mean(),
+        ),
+        ("f = Flatten(x) m = Slice(mask, one, end, one) p = Mul(f, m)", lambda x: x.sum() / 16),
+    ],
+    ids=["a product", "a quotient", "one more"],
+)
+def test_a_shared_size_may_be_any_expression(nodes, mean):
+    text = f"""(float[1,h,w] x, float[1,t] mask) => (float y) <int64[1] zero = {{0}}, int64[1] one = {{1}},
+        int64[1] two = {{2}}, int64[1] end = {{9223372036854775807}}> {{ {nodes}
+        total = ReduceSum<keepdims = 0>(p) count = ReduceSum<keepdims = 0>(mask) y = Div(total, count) }}"""
+    x = floats(1, 3, 5)
+    assert_close(in_onnxruntime(fixer.fix(parse(text), set={"mask": 1}).model, {"x": x}), [mean(x)])
+
+
 def test_a_bound_mask_is_as_long_as_the_cache_and_the_new_tokens():
     text = """(float[past] cache, float[s] x, float[total] mask) => (float y) { k = Concat<axis = 0>(cache, x)
         p = Mul(k, mask) a = ReduceSum<keepdims = 0>(p) n = ReduceSum<keepdims = 0>(mask) y = Div(a, n) }"""
@@ -136,11 +156,18 @@ def test_an_axis_that_a_call_leaves_out_keeps_its_meaning_at_opset_11(calls):
 
 @pytest.mark.parametrize(
     "guarded",
-    ["a = Gather(x, five)", "i = Cast<to = 7>(t) a = Gather(table, i)", "q = Div(five, k) a = Cast<to = 1>(q)"],
+    [
+        "a = Gather(x, five)",
+        "i = Cast<to = 7>(t) a = Gather(table, i)",
+        "q = Div(five, k) a = Cast<to = 1>(q)",
+        "s = Unsqueeze(table, zero) l = Unsqueeze(k, zero) a = NegativeLogLikelihoodLoss(s, l)",
+        "first = Slice(x, zero, one) a = Squeeze(first, zero)",
+        "i = ArgMax<keepdims = 0>(x) a = Cast<to = 1>(i)",
+    ],
 )
 def test_a_branch_that_may_stop_is_not_computed_without_its_guard(guarded):
-    text = f"""(float[n] x, float t, int64 k, bool c) => (float y) <int64 five = {{5}}, float[2] table = {{1, 2}}> {{
-        y = If(c) <then_branch = yes () => (float a) {{ {guarded} }},
+    text = f"""(float[n] x, float t, int64 k, bool c) => (float y) <int64 five = {{5}}, float[2] table = {{1, 2}},
+        int64[1] zero = {{0}}, int64[1] one = {{1}}> {{ y = If(c) <then_branch = yes () => (float a) {{ {guarded} }},
         else_branch = no () => (float b) {{ b = Neg(t) }}> }}"""
     assert refusal(text, without="If").rule == "without"
 
