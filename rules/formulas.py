@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 
 from fixer.plugin import END, Builder, Node, Value, dtypes, known, require
@@ -105,9 +106,11 @@ def activation_named(name: str) -> str:
 
 
 def clipped(op: Builder, node: Node) -> Value:
+    """A bound that is left out is the end of the type, at which an infinity stops."""
     result = node.inputs[0]
-    for name, extreme in (("min", op.Max), ("max", op.Min)):
-        bound = node.input(name) or (node.attr(name) if name in node.attrs else None)
+    end = float(np.finfo(result.dtype).max) if result.dtype is not None and result.dtype.kind == "f" else None
+    for name, extreme, default in (("min", op.Max, end and -end), ("max", op.Min, end)):
+        bound = node.input(name) or (node.attr(name) if name in node.attrs else default)
         result = result if bound is None else extreme(result, bound)
     return result
 

@@ -108,6 +108,16 @@ def _differs_from_the_reference(model, feeds, got, tolerance):
     return not np.isfinite(exact).all() or _difference(got, np.asarray(exact), lambda: exact, tolerance)
 
 
+def _is_the_value_in_double(model, feeds, got):
+    """Where terms cancel, the original's own order of summing may be what is off."""
+    wide = {name: array.astype(np.float64) if array.dtype.kind == "f" else array for name, array in feeds.items()}
+    try:
+        (exact,) = ReferenceEvaluator(model).run(None, wide)
+    except Exception:
+        return False
+    return np.shape(got) == np.shape(exact) and np.allclose(got, exact, 1e-6, 0)
+
+
 def _traced(model):
     """At a batch of 1."""
     traced = onnx.ModelProto.FromString(model.SerializeToString())
@@ -188,5 +198,12 @@ def _differences(graph, model, result, shapes, generator):
             wanted = original(feeds)
             found = not isinstance(wanted, Exception) and _difference(got, wanted, shaken, tolerance)
             # A kernel of onnxruntime may itself be off.
+            if (
+                found
+                and not shapes
+                and np.asarray(got).dtype.kind == "f"
+                and _is_the_value_in_double(model, feeds, got)
+            ):
+                continue
             if found and (shapes or _differs_from_the_reference(model, feeds, got, tolerance)):
                 yield f"on {kind} numbers at {sizes}: {found}"

@@ -1,10 +1,13 @@
 """A few of the random graphs of `benchmarks/differential.py`."""
 
+import numpy as np
 import pytest
 
+import fixer
 from fixer.plugin import Problem, Repair, Rule
 
 from . import differential
+from .support import in_onnxruntime, parse
 
 
 @pytest.mark.parametrize("first", range(0, 80, 20))
@@ -28,3 +31,9 @@ def test_a_wrong_model_that_passes_is_found(add_rule, monkeypatch):
     add_rule(Planted)
     monkeypatch.setattr(differential, "demand_for", lambda *_: {"verify": "static"})
     assert differential.WRONG in {differential.verdict(seed)[0] for seed in range(8)}
+
+
+def test_a_clip_without_a_bound_stops_an_infinity():
+    result = fixer.fix(parse("(float[n] x) => (float[n] y) <float low = {0}> { y = Clip(x, low) }"), without="Clip")
+    (got,) = in_onnxruntime(result.model, {"x": np.float32([np.inf, -1, 2])})
+    assert got.tolist() == [np.finfo(np.float32).max, 0, 2]

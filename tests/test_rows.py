@@ -75,6 +75,12 @@ def test_a_scatter_into_one_row_reaches_every_row():
     assert_close(in_onnxruntime(result.model, {"x": ROWS}), [wanted])
 
 
+def test_rows_without_elements_are_compared():
+    text = "(float[1,3] x) => (float[1,0] y) <int64[1] one = {1}> { y = Slice(x, one, one, one) }"
+    result = fixer.fix(parse(text), shape={"x": ["batch", 3]})
+    assert in_onnxruntime(result.model, {"x": ROWS[:, :3]})[0].shape == (4, 0)
+
+
 def test_an_index_that_counts_through_the_batch_is_freed():
     text = """(float[1,6] x) => (float[1] y) <int64 zero = {0}, int64 one = {1}, int64 six = {6},
         int64[1] flat = {-1}> { s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) starts = Mul(r, six)

@@ -175,8 +175,9 @@ class _Rows:
         if factor is None or not outer or array.ndim <= factor.axis or array.shape[factor.axis] % (outer * count):
             return array
         front, back = array.shape[: factor.axis], array.shape[factor.axis + 1 :]
-        split = array.reshape(math.prod(front) * outer, count, -1)
-        return split.take(rows, 1, mode="wrap").reshape(*front, -1, *back)
+        length = array.shape[factor.axis] // count
+        split = array.reshape(math.prod(front) * outer, count, length // outer * math.prod(back))
+        return split.take(rows, 1, mode="wrap").reshape(*front, length * len(rows), *back)
 
     def _mixers(self, feeds: Feeds, first: Feeds, count: int, sizes: samples.Sizes) -> Iterator[Node]:
         """The nodes whose first rows depend on what else is in the batch."""
