@@ -83,6 +83,17 @@ class Loop(_Loop):
         return (*results[:states], *(result[:, 0] if result.ndim > 1 else result for result in results[states:]))
 
 
+class Clip(OpRun):
+    """`onnx.reference` lets an infinity pass a bound that is left out, where the spec has the end of the type."""
+
+    op_domain = ""
+
+    def _run(self, x: Any, low: Any = None, high: Any = None) -> Any:
+        end = np.finfo(x.dtype).max if x.dtype.kind == "f" else None
+        low, high = (end and -end) if low is None else low, end if high is None else high
+        return (x if low is None and high is None else np.asarray(np.clip(x, low, high)).astype(x.dtype),)
+
+
 def _heeding_lengths(kind: Any, op: str) -> type[OpRun]:
     """`onnx.reference` ignores `sequence_lens`, so each row is run alone, as far as it goes."""
 
@@ -162,7 +173,8 @@ def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[
     opset = min((entry.version for entry in model.opset_import if not entry.domain), default=13)
     older = [*(_BEFORE_OPSET_7 if opset < 7 else ()), *(_BEFORE_OPSET_13 if opset < 13 else ())]
     recurrent = [_heeding_lengths(load_op("", op, opset), op) for op in ("RNN", "GRU", "LSTM") if opset >= 7]
-    evaluator = ReferenceEvaluator(model, new_ops=[TreeEnsemble, TreeEnsembleRegressor, Loop, *recurrent, *older])
+    mended: list[type[OpRun]] = [TreeEnsemble, TreeEnsembleRegressor, Loop, *([Clip] if opset >= 11 else ())]
+    evaluator = ReferenceEvaluator(model, new_ops=[*mended, *recurrent, *older])
     # A subgraph with mixed types is computed in the wider one, as its exact meaning.
     for kind, run in _STRICT_RUNS.items():
         kind.run = _promoting(run) if request.get("promote") else run  # type: ignore[method-assign]
