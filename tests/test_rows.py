@@ -49,9 +49,10 @@ MIXING = {
 # These matter only on rare values, so no run shows them.
 RARELY = "<float far = {1e6}, int64[4] shift = {1, 0, -1, 0}, int64 zero = {0}, int64 one = {1}, int64[1] flat = {-1}>"
 UNKNOWN = {
-    "one scale for all rows": "q, s, z = DynamicQuantizeLinear(x) other = DequantizeLinear(q, s, z)",
     "a pad that shifts the rows": "other = Pad(x, shift)",
-    "an index into the flattened batch": "f = Reshape(x, flat) i = ArgMax<axis = 1>(x) other = Gather(f, i)",
+    "one index into the flattened batch": "f = Reshape(x, flat) other = Gather(f, one)",
+    "an index that counts rows by another length": """f = Reshape(x, flat) s = Shape(x) n = Gather(s, zero)
+        r = Range(zero, n, one) i = Unsqueeze(r, flat) other = Gather(f, i)""",
     "the number of the row": """s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) c = Cast<to = 1>(r)
         other = Unsqueeze(c, flat)""",
     "the first row of each column": "i = Cast<to = 7>(rare) k = Sub(i, i) other = GatherElements(x, k)",
@@ -90,6 +91,18 @@ def test_an_index_that_counts_through_the_batch_is_freed():
     assert_close(in_onnxruntime(result.model, {"x": ROWS}), [ROWS.max(1)])
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_an_index_into_the_flattened_batch_reads_its_own_row(dtype):
+    text = f"""(float[1,6] x, {dtype}[1,2] places) => (float[1,2] y) <int64[1] flat = {{-1}}> {{
+        f = Reshape(x, flat) y = Gather(f, places) }}"""
+    result = fixer.fix(parse(text), shape={"x": ["batch", 6], "places": ["batch", 2]})
+    places = np.array([[0, 5], [-1, 2], [-6, 3], [4, -2]], dtype)
+    assert_close(in_onnxruntime(result.model, {"x": ROWS, "places": places}), [np.take_along_axis(ROWS, places, 1)])
+    places[0, 0] = 6
+    with pytest.raises(Exception, match="out of data bounds"):
+        in_onnxruntime(result.model, {"x": ROWS, "places": places})
+
+
 @pytest.mark.parametrize("dimension", ["batch", "n_samples"])
 @pytest.mark.parametrize("name", MIXING)
 def test_rows_stay_apart(name, dimension):
@@ -100,3 +113,73 @@ def test_rows_stay_apart(name, dimension):
     assert result is not None or not must_be_freed
     if result is not None:
         assert_close(in_onnxruntime(result.model, {"x": ROWS}), [np.float32([of_a_row(row) for row in ROWS])])
+
+
+def quantized_alone(x):
+    """What DynamicQuantizeLinear makes of it: the levels less their zero point, and the scale."""
+    low, high = min(x.min(), np.float32(0)), max(x.max(), np.float32(0))
+    scale = (high - low) / np.float32(255) if high > low else np.float32(1)
+    zero = np.clip(np.round(-low / scale), 0, 255)
+    return np.clip(np.round(x / scale) + zero, 0, 255) - zero, scale
+
+
+def convolved(levels):
+    padded = np.pad(levels.reshape(2, 3), [(0, 0), (1, 1)])
+    return sum(np.correlate(row, taps) for row, taps in zip(padded, WEIGHTS.reshape(2, 3) - 2))
+
+
+WEIGHTS = np.array([[3, 7], [1, 0], [9, 4]])
+QUANTIZED = """<uint8[3,2] w = {3, 7, 1, 0, 9, 4}, uint8[1,2,3] taps = {3, 7, 1, 0, 9, 4}, uint8 wz = {2},
+    int64[3] cube = {1, 2, 3}, int64[2] tokens = {2, 3}, int64[2] row = {1, -1}>"""
+SCALED = "c = Cast<to = 1>(p) r = Mul(c, s)"
+# Each with what it gives for the levels and the scale of one row.
+SCALED_BY_ROW = {
+    "dequantized": ("q, s, z = DynamicQuantizeLinear(x) r = DequantizeLinear(q, s, z)", lambda q, s: q * s),
+    "moved before it is dequantized": (
+        """q, s, z = DynamicQuantizeLinear(x) v = Reshape(q, cube) t = Transpose<perm = [2, 0, 1]>(v)
+        d = DequantizeLinear(t, s, z) r = Transpose<perm = [1, 0, 2]>(d)""",
+        lambda q, s: q.reshape(2, 3).T * s,
+    ),
+    "product": (
+        f"v = Reshape(x, cube) q, s, z = DynamicQuantizeLinear(v) p = MatMulInteger(q, w, z, wz) {SCALED}",
+        lambda q, s: q.reshape(2, 3) @ (WEIGHTS - 2) * s,
+    ),
+    "tokens and batch on one axis": (
+        f"v = Reshape(x, tokens) q, s, z = DynamicQuantizeLinear(v) p = MatMulInteger(q, w, z, wz) {SCALED}",
+        lambda q, s: q.reshape(2, 3) @ (WEIGHTS - 2) * s,
+    ),
+    "product of two quantized values": (
+        f"""v = Reshape(x, cube) q, s, z = DynamicQuantizeLinear(v) t = Transpose<perm = [0, 2, 1]>(v)
+        k, ks, kz = DynamicQuantizeLinear(t) p = MatMulInteger(q, k, z, kz) {SCALED}""",
+        lambda q, s: q.reshape(2, 3) @ q.reshape(2, 3).T * s,
+    ),
+    "padded convolution": (
+        f"""v = Reshape(x, cube) q, s, z = DynamicQuantizeLinear(v)
+        p = ConvInteger<pads = [1, 1]>(q, taps, z, wz) {SCALED}""",
+        lambda q, s: convolved(q) * s,
+    ),
+}
+
+
+@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize("name", SCALED_BY_ROW)
+def test_each_row_is_quantized_with_its_own_scale(name, opset):
+    body, of_a_row = SCALED_BY_ROW[name]
+    model = parse(f"(float[1,6] x) => (float[1,?] y) {QUANTIZED} {{ {body} y = Reshape(r, row) }}", opset)
+    rows = np.concatenate([ROWS, np.zeros((1, 6), np.float32), np.abs(ROWS[:1]), -np.abs(ROWS[1:2])])
+    (got,) = in_onnxruntime(fixer.fix(model, shape={"x": ["batch", 6]}).model, {"x": rows})
+    for own, row in zip(got, rows, strict=True):
+        np.testing.assert_allclose(own, of_a_row(*quantized_alone(row)).ravel(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("traced", "nodes"),
+    [
+        (2, "r = DequantizeLinear(q, s, z)"),
+        (1, "t = Transpose(q) p = MatMulInteger(t, q, z, z) r = Cast<to = 1>(p)"),
+        (1, "r = Identity(s)"),
+    ],
+)
+def test_a_scale_that_is_not_that_of_one_row_is_refused(traced, nodes):
+    text = f"(float[{traced},6] x) => (r) {{ q, s, z = DynamicQuantizeLinear(x) {nodes} }}"
+    assert refusal(text, shape={"x": ["batch", 6]}).rule == "input-shape"

@@ -124,7 +124,7 @@ class Mixing:
         for index, value in enumerate(node.inputs[:1] if node.is_op("CastLike") else node.inputs):
             axes = {rows.axis for rows in self._rows(value)} | set(self._selected_axes(value))
             joined = axes.difference(kept_apart(node, index, len(_shape(value))) if axes else ())
-            if joined and not self._takes_whole_rows(node, index, patched):
+            if joined and value not in patched and not self._takes_whole_rows(node, index, patched):
                 return False
         return self._are_aligned(node)
 

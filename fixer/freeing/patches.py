@@ -36,6 +36,8 @@ class Patch:
     is_guess: bool = False
     """Whether the graph allows another meaning, which only a baseline rules out."""
     adds_nodes: bool = True
+    later_shapes: tuple[Shape, ...] = ()
+    """Those of the results after the first."""
 
     def __or__(self, other: Patch) -> Patch:
         return Patch({**self.operands, **other.operands}, self.writes + other.writes, is_guess=True)
@@ -53,6 +55,10 @@ class Site:
 
     def shape(self, value: Value) -> Shape:
         return self.traced.get(value, value.fact).shape or ()
+
+    def rows(self, value: Value) -> Factor | None:
+        """Where it has the batch."""
+        return next((factor for factor in self.found.get(value, ()) if factor.size == self.batch), None)
 
     def numbers(self, value: Value | None) -> list[int] | None:
         array = value and self.traced.get(value, value.fact).numbers

@@ -24,6 +24,7 @@ from .factors import Factor, Factors, quotient
 from .mixing import Mixing, Rows, may_slide, slides
 from .patches import Patch, Site
 from .row_patches import of_counts, of_rows
+from .row_scales import of_scales
 from .sizes_at_run_time import FormulaWriter
 
 # From here on there is a Range, and a Slice takes computed bounds.
@@ -161,7 +162,7 @@ class _Planner:
             yield Patch()
             return
         else:
-            families = of_rows, patches.of_parameters, patches.of_index_tables, patches.of_constants
+            families = of_rows, of_scales, patches.of_parameters, patches.of_index_tables, patches.of_constants
             counts = of_counts(site, self._mixing.counts_all_rows(node) if self._mixing else [])
             options = itertools.chain(*(family(site) for family in families), [counts])
         for patch in filter(None, options):
@@ -178,8 +179,10 @@ class _Planner:
         for value, fact in own.items():
             record(value, "fact", fact)
         if patch.shape is not None and (patch.writes or node.outputs[0].fact.shape != patch.shape):
-            source = node.inputs[0].fact
-            record(node.outputs[0], "fact", Fact(source.dtype, patch.shape, marks=source.marks))
+            dtype, marks = self._traced[node.outputs[0]].dtype, node.inputs[0].fact.marks
+            record(node.outputs[0], "fact", Fact(dtype, patch.shape, marks=marks))
+        for value, shape in zip(node.outputs[1:], patch.later_shapes):
+            record(value, "fact", value.fact.with_shape(shape))
         for value in node.outputs:
             self._found[value] = self._factors(node, value) if patch.factors is None else patch.factors
         return patch.shape is not None or (node.fault is None and not any(map(self._binds, node.conditions)))
@@ -245,15 +248,15 @@ class _Planner:
     def _mixer(self, node: Node, patch: Patch | None = None) -> Node | None:
         if self._mixing is None:
             return None
-        results = [value for value in node.outputs if value]
+        patch, results = patch or Patch(), [value for value in node.outputs if value]
+        unpatched = (value for value in node.inputs if value not in patch.operands)
         # Only a node that broadcasts can take a value with more axes.
-        misreads = any(map(self._is_spread, node.inputs)) and not has_trait(node.op, Trait.ELEMENTWISE)
+        misreads = any(map(self._is_spread, unpatched)) and not has_trait(node.op, Trait.ELEMENTWISE)
         loses_rank = any(value.fact.shape is None and self._traced[value].shape is not None for value in results)
         if misreads or any(value.exports and self._is_spread(value) for value in results):
             return node
         if loses_rank and any(map(self._rows, node.inputs)):
             return node
-        patch = patch or Patch()
         return self._mixing.mixer(node, patch.operands, is_rewritten=patch.shape is not None and bool(patch.writes))
 
     def _stuck_at(self, node: Node) -> Stuck:

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..graph import dtypes
+from ..graph.facts import Fact
 from ..graph.view import Node, Value
 from ..sizes import algebra
-from .factors import Factor
+from .factors import Factor, quotient
 from .mixing import sizes_in
 from .patches import Patch, Site
 from .sizes_at_run_time import Formula, FormulaWriter
@@ -24,6 +26,8 @@ def of_rows(site: Site) -> Iterator[Patch | None]:
         yield _viewed_constant(site)
     elif node.op == "ScatterElements":
         yield _scattered_into_each(site)
+    elif node.op == "Gather":
+        yield _looked_up_in_each(site)
 
 
 def of_counts(site: Site, counts: Sequence[Value]) -> Patch | None:
@@ -99,6 +103,33 @@ def _scattered_into_each(site: Site) -> Patch | None:
             edit.set_input(node, index, edit.add("Expand", node.inputs[index], sizes))
 
     return Patch({}, (write,), shape, tuple(factors))
+
+
+def _looked_up_in_each(site: Site) -> Patch | None:
+    """Indices that count within one row of a flattened batch skip the rows before their own."""
+    node, (data, places) = site.node, site.node.inputs
+    shape, own_shape = data.fact.shape or (), places.fact.shape or ()
+    rows, own_rows = site.rows(data), site.rows(places)
+    if rows is None or own_rows is None or own_shape[own_rows.axis] != site.batch:
+        return None
+    row_length = quotient(shape[rows.axis], rows.size)
+    if not row_length or rows != Factor(node.attr("axis") % len(shape), 1, site.batch, 1):
+        return None
+    count, length = site.formulas([site.batch, row_length])
+    if count is None or length is None:
+        return None
+
+    def write(writer: FormulaWriter) -> None:
+        edit = writer.edit.before(node)
+        batch, step = (edit.squeeze(writer.size(formula), [0]) for formula in (count, length))
+        numbers, row = (edit.add("Range", edit.constant(0), end, edit.constant(1)) for end in (batch, step))
+        along_rows = [-1 if axis == own_rows.axis else 1 for axis in range(len(own_shape))]
+        starts = edit.add("Reshape", edit.add("Mul", numbers, step), along_rows)
+        # So a negative place counts from the end of its own row, and one beyond the row still stops the run.
+        within_row = edit.add("Gather", row, places)
+        edit.set_input(node, 1, edit.add("Add", within_row, starts))
+
+    return Patch({places: Fact(dtypes.INT64, own_shape, marks=places.fact.marks)}, (write,))
 
 
 def views_by_batch(node: Node, batch: object) -> bool:
