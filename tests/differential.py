@@ -118,6 +118,29 @@ def _is_the_value_in_double(model, feeds, got):
     return np.shape(got) == np.shape(exact) and np.allclose(got, exact, 1e-6, 0)
 
 
+def _breaks_a_need(model, feeds, needs):
+    """Whether a value inside is past what a needs line states of it."""
+    inner = {name for node in model.graph.node for name in node.output}
+    stated = (re.fullmatch(r"(\S+) < 2\^(\d+)", each) for each in needs)
+    for name, bits in (found.groups() for found in stated if found and found[1] in inner):
+        cut = onnx.ModelProto.FromString(model.SerializeToString())
+        cut.graph.output[0].CopyFrom(onnx.ValueInfoProto(name=name))
+        if (abs(np.float64(_run(cut, feeds))) >= 2 ** int(bits)).any():
+            return True
+    return False
+
+
+def _is_nan_by_the_spec(traced, shapes, feeds):
+    """What onnxruntime makes of a NaN in a maximum depends on the layout, so it is not right there in any batch."""
+    if not any(node.op_type in ("ReduceMax", "ReduceMin") for node in traced.graph.node):
+        return False
+    rows = (feeds | {name: feeds[name][[row]] for name in shapes} for row in range(len(feeds[next(iter(shapes))])))
+    try:
+        return any(np.isnan(ReferenceEvaluator(traced).run(None, row)[0]).any() for row in rows)
+    except Exception:
+        return False
+
+
 def _traced(model):
     """At a batch of 1."""
     traced = onnx.ModelProto.FromString(model.SerializeToString())
@@ -197,13 +220,14 @@ def _differences(graph, model, result, shapes, generator):
 
             wanted = original(feeds)
             found = not isinstance(wanted, Exception) and _difference(got, wanted, shaken, tolerance)
-            # A kernel of onnxruntime may itself be off.
-            if (
-                found
-                and not shapes
-                and np.asarray(got).dtype.kind == "f"
-                and _is_the_value_in_double(model, feeds, got)
-            ):
+            if not found:
                 continue
-            if found and (shapes or _differs_from_the_reference(model, feeds, got, tolerance)):
+            if shapes:
+                is_wrong = isinstance(got, Exception) or not _is_nan_by_the_spec(model, shapes, feeds)
+            else:
+                # A kernel of onnxruntime may itself be off.
+                is_exact = np.asarray(got).dtype.kind == "f" and _is_the_value_in_double(model, feeds, got)
+                is_off = not is_exact and _differs_from_the_reference(model, feeds, got, tolerance)
+                is_wrong = is_off and not _breaks_a_need(model, feeds, result.conditions)
+            if is_wrong:
                 yield f"on {kind} numbers at {sizes}: {found}"

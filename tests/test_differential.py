@@ -37,3 +37,19 @@ def test_a_clip_without_a_bound_stops_an_infinity():
     result = fixer.fix(parse("(float[n] x) => (float[n] y) <float low = {0}> { y = Clip(x, low) }"), without="Clip")
     (got,) = in_onnxruntime(result.model, {"x": np.float32([np.inf, -1, 2])})
     assert got.tolist() == [np.finfo(np.float32).max, 0, 2]
+
+
+def test_a_clip_of_float16_without_a_bound_takes_a_newer_opset():
+    model = parse("(float16[n] x) => (float16[n] y) <float16 low = {0}> { y = Clip(x, low) }", 11)
+    (got,) = in_onnxruntime(fixer.fix(model, opset=13).model, {"x": np.float16([6e4, -1, 2])})
+    assert got.tolist() == [6e4, 0, 2]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_norm_that_outgrows_its_type_stays_at_the_end(dtype):
+    text = f"({dtype}[n,2] x) => ({dtype}[n] y) <int64[1] last = {{1}}> {{ y = ReduceL2<keepdims = 0>(x, last) }}"
+    end = np.iinfo(dtype).max
+    (got,) = in_onnxruntime(
+        fixer.fix(parse(text), without="ReduceL2").model, {"x": np.array([[end, end], [3, -4]], dtype)}
+    )
+    assert got.tolist() == [end, 5]

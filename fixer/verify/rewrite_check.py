@@ -211,9 +211,16 @@ class RewriteCheck:
                 exact, kernel = np.broadcast_arrays(*((got, wanted) if expectation.is_original else (wanted, got)))
                 is_end = np.isinf(exact) & (kernel == np.sign(exact) * np.finfo(kernel.dtype).max)
                 undefined = undefined | (is_end & (case.values is Values.INFINITE or not expectation.is_original))
+                undefined = undefined | (expectation.is_original and self._stops_at_the_end(name, got, wanted, case))
         shape = got.shape if not expectation.keeps_shapes and wanted.size == got.size else wanted.shape
         left_out = {Seen.UNDEFINED: np.broadcast_to(undefined, wanted.shape).reshape(shape)}
         return Expected(name, np.asarray(wanted).reshape(shape), tolerance, left_out)
+
+    def _stops_at_the_end(self, name: str, got: Any, wanted: Any, case: Sample) -> Any:
+        """Where the spec has the end of the type, and the original's kernel lets an infinity pass, as a Clip's may."""
+        is_stopped = np.isinf(wanted) & (got == np.sign(wanted) * np.finfo(got.dtype).max)
+        by_the_spec = dict(zip(self._before.outputs, self._in_reference(case) or ())) if is_stopped.any() else {}
+        return is_stopped & (by_the_spec.get(name) == got)
 
     def _overflows(self, name: str, wanted: Any, case: Sample) -> Any:
         """Where the expectation is not what wider integers give. Runtimes differ there."""

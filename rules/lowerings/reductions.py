@@ -74,9 +74,12 @@ def reduction_formula(op: Builder, node: Node) -> Value:
         count = op.product(op.size(x, axis) for axis in axes)
         count = max(count, 1) if isinstance(count, int) else op.Max(op.cast(op.squeeze(count, [0]), op.dtype(x)), 1)
         total = op.Div(total, count)
-    return op.cast(
-        op.Sqrt(total) if node.op == "ReduceL2" else op.Log(total) if node.op == "ReduceLogSum" else total, dtype
-    )
+    result = op.Sqrt(total) if node.op == "ReduceL2" else op.Log(total) if node.op == "ReduceLogSum" else total
+    if is_inexact and node.op == "ReduceL2":
+        # onnxruntime holds a norm that outgrows the type at its end, where a Cast would turn it negative.
+        end = int(np.iinfo(dtypes.to_numpy(dtype)).max)
+        return op.Where(op.Less(result, float(end)), op.cast(result, dtype), op.constant(end, dtype))
+    return op.cast(result, dtype)
 
 
 @lowering("ReduceSum ReduceMax ReduceMin ReduceProd ReduceMean", variants=("keep", "last"))
