@@ -109,9 +109,13 @@ def clipped(op: Builder, node: Node) -> Value:
     """A bound that is left out is the end of the type, at which an infinity stops."""
     result = node.inputs[0]
     end = float(np.finfo(result.dtype).max) if result.dtype is not None and result.dtype.kind == "f" else None
-    for name, extreme, default in (("min", op.Max, end and -end), ("max", op.Min, end)):
+    for name, extreme, passes, default in (("min", op.Max, op.Less, end and -end), ("max", op.Min, op.Greater, end)):
         bound = node.input(name) or (node.attr(name) if name in node.attrs else default)
-        result = result if bound is None else extreme(result, bound)
+        if end is not None and isinstance(bound, Value) and bound.constant is None:
+            # A bound of NaN holds nothing back, where Max and Min would pass it on.
+            result = op.Where(passes(result, bound), bound, result)
+        elif bound is not None:
+            result = extreme(result, bound)
     return result
 
 

@@ -53,3 +53,10 @@ def test_a_norm_that_outgrows_its_type_stays_at_the_end(dtype):
         fixer.fix(parse(text), without="ReduceL2").model, {"x": np.array([[end, end], [3, -4]], dtype)}
     )
     assert got.tolist() == [end, 5]
+
+
+@pytest.mark.parametrize(("bound", "wanted"), [(3, [0, 2, 3]), (np.nan, [0, 2, 5])])
+def test_a_clip_whose_bound_is_an_input_is_lowered(bound, wanted):
+    model = parse("(float[n] x, float high) => (float[n] y) <float low = {0}> { y = Clip(x, low, high) }")
+    feeds = {"x": np.float32([-1, 2, 5]), "high": np.array(bound, np.float32)}
+    assert in_onnxruntime(fixer.fix(model, without="Clip").model, feeds)[0].tolist() == wanted

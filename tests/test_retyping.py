@@ -191,3 +191,34 @@ def test_a_size_that_float32_would_round_is_bounded():
 def test_a_number_may_not_tie_with_the_constant_that_stands_for_the_largest():
     text = "(int64[n] ids) => (bool[n] y) <int64 most = {9223372036854775807}> { y = Less(ids, most) }"
     assert "ids < 2^30" in fixer.fix(parse(text), without="int64").conditions
+
+
+@pytest.mark.parametrize(
+    ("second", "nodes", "q", "wanted"),
+    [
+        (-3.4e38, "a = Where(p, low, zero) b = Where(q, second, zero) s = Sum(x, a, b)", [1, 1, 1], [1 / 3] * 3),
+        (-1e300, "a = Where(p, low, x) s = Where(q, second, a)", [1, 0, 1], [0, 1, 0]),
+    ],
+    ids=["summed", "of two levels"],
+)
+def test_masks_that_float32_cannot_tell_apart_stay_double(second, nodes, q, wanted):
+    text = f"""(double[3] x, bool[3] p, bool[3] q) => (double[3] y) <double zero = {{0}}, double low = {{-3.4e38}},
+        double second = {{{second}}}> {{ {nodes} y = Softmax(s) }}"""
+    feeds = {"x": np.zeros(3, np.float32), "p": np.ones(3, bool), "q": np.array(q, bool)}
+    assert_close(without("double", text, stays=True, **feeds), [np.float32(wanted)])
+
+
+@pytest.mark.parametrize("turn", ["r = Sub(s, e)", "t = Add(s, e) r = Add(e, t)"])
+def test_a_scan_that_sums_is_bounded_by_its_length(turn):
+    text = f"""(int64[n] x) => (int64 y) <int64 z = {{0}}> {{ y = Scan(z, x) <num_scan_inputs = 1,
+        body = b (int64 s, int64 e) => (int64 r) {{ {turn} }}> }}"""
+    assert "outgrow" in refusal(text, without="int64", range={"x": (0, 10**6)}).message
+    assert any(
+        line.startswith("n < ") for line in fixer.fix(parse(text), without="int64", range={"x": (0, 99)}).conditions
+    )
+
+
+@pytest.mark.parametrize("nodes", ["y = GreaterOrEqual(x, top)", "w = Where(p, top, x) y = Less(x, w)"])
+def test_a_tie_with_the_largest_number_is_ruled_out(nodes):
+    text = f"(int64[n] x, bool[n] p) => (bool[n] y) <int64 top = {{9223372036854775807}}> {{ {nodes} }}"
+    assert "x < 2^30" in fixer.fix(parse(text), without="int64").conditions

@@ -183,3 +183,73 @@ def test_each_row_is_quantized_with_its_own_scale(name, opset):
 def test_a_scale_that_is_not_that_of_one_row_is_refused(traced, nodes):
     text = f"(float[{traced},6] x) => (r) {{ q, s, z = DynamicQuantizeLinear(x) {nodes} }}"
     assert refusal(text, shape={"x": ["batch", 6]}).rule == "input-shape"
+
+
+FOUND = """<float far = {1e6}, int64 zero = {0}, int64 one = {1}, int64 six = {6}, int64[1] flat = {-1},
+    float[6] w = {1, 2, 3, 4, 5, 6}>"""
+
+
+def with_found_places(nodes):
+    """It changes the elements above a million, which no generated input has."""
+    return f"""(float[1,6] x) => (float[1,6] y) {FOUND} {{ rare = Greater(x, far) found = NonZero(rare)
+        row = Gather(found, zero) column = Gather(found, one) f = Reshape(x, flat) {nodes}
+        places = Transpose(found) y = ScatterND(x, places, new) }}"""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "of_rows"),
+    [
+        ("new = Gather(w, column)", lambda x: np.broadcast_to(np.arange(1, 7), x.shape)),
+        ("start = Mul(row, six) i = Add(start, column) own = Gather(f, i) new = Neg(own)", np.negative),
+    ],
+)
+def test_found_places_point_into_their_own_row(nodes, of_rows):
+    x = np.where(ROWS > 0, ROWS * 1e9, ROWS)
+    result = fixer.fix(parse(with_found_places(nodes)), shape={"x": ["batch", 6]})
+    assert_close(in_onnxruntime(result.model, {"x": x}), [np.float32(np.where(x > 1e6, of_rows(x), x))])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "new = Gather(w, row)",
+        "new = Gather(f, column)",
+        "g = Greater(f, far) n = NonZero(g) t = Transpose(n) new = GatherND(w, t)",
+        "each = Gather<axis = 1>(x, column) t = Transpose(each) new = Reshape(t, flat)",
+    ],
+)
+def test_found_places_that_point_elsewhere_are_refused(nodes):
+    assert refusal(with_found_places(nodes), shape={"x": ["batch", 6]}, verify="static").rule == "input-shape"
+
+
+@pytest.mark.parametrize("picking", ["GatherElements<axis = 1>(f, j)", "Compress<axis = 0>(f, kept)"])
+def test_indices_that_are_shorter_than_a_row_are_refused(picking):
+    text = f"""(float[1,6] x, int64[1,1] j, bool[1] kept) => (y) <int64[2] halves = {{-1, 3}}> {{
+        f = Reshape(x, halves) y = {picking} }}"""
+    shape = {"x": ["batch", 6], "j": ["batch", 1], "kept": ["batch"]}
+    assert "rows" in refusal(text, shape=shape, verify="static").message
+
+
+def masked_assignment(mask):
+    """As torch exports `y[mask] = -x[big]`."""
+    return f"""(float[1,6] x) => (float[1,6] y) <float one = {{1}}, int64[1] first = {{0}}> {{ big = Greater(x, one)
+        n = NonZero(big) t = Transpose(n) v = GatherND(x, t) new = Neg(v) s = Shape(x) {mask} k = NonZero(mask)
+        places = Transpose(k) count = Shape<end = 1>(places) cut = Slice(new, first, count)
+        y = ScatterND(x, places, cut) }}"""
+
+
+def test_an_assignment_by_the_mask_that_chose_the_values_is_freed():
+    result = fixer.fix(parse(masked_assignment("mask = Expand(big, s)")), shape={"x": ["batch", 6]})
+    assert_close(in_onnxruntime(result.model, {"x": ROWS}), [np.where(ROWS > 1, -ROWS, ROWS)])
+
+
+def test_an_assignment_by_another_mask_is_refused():
+    text = masked_assignment("d = Sub(x, one) mask = Greater(d, one)")
+    assert refusal(text, shape={"x": ["batch", 6]}, verify="static").operator == "Slice"
+
+
+def test_a_scatter_into_a_constant_reaches_every_row():
+    text = """(float[1,6] x) => (float[1,6] y) <float[1,6] zeros = {0, 0, 0, 0, 0, 0}, float[1,1] one = {1}> {
+        i = ArgMax<axis = 1>(x) y = ScatterElements<axis = 1>(zeros, i, one) }"""
+    result = fixer.fix(parse(text), shape={"x": ["batch", 6]})
+    assert_close(in_onnxruntime(result.model, {"x": ROWS}), [np.eye(6, dtype=np.float32)[ROWS.argmax(1)]])

@@ -146,6 +146,37 @@ def test_a_bound_mask_is_as_long_as_the_cache_and_the_new_tokens():
     assert_close(in_onnxruntime(fixed, {"cache": cache, "x": x}), [np.hstack([cache, x]).mean()])
 
 
+@pytest.mark.parametrize("cache", [[1, 2, 3], 4])
+def test_a_bound_mask_covers_a_cache_that_is_bound_too(cache):
+    text = """(float[past] cache, float[s] x, float[total] mask) => (float y) { k = Concat<axis = 0>(cache, x)
+        p = Mul(k, mask) a = ReduceSum<keepdims = 0>(p) n = ReduceSum<keepdims = 0>(mask) y = Div(a, n) }"""
+    fixed, x = fixer.fix(parse(text), set={"cache": cache, "mask": 1}).model, floats(2)
+    assert_close(in_onnxruntime(fixed, {"x": x}), [np.float32(np.hstack([cache, x]).mean())])
+
+
+@pytest.mark.parametrize(
+    ("cut", "places"),
+    [
+        ("s = Shape(cache) p = Slice(c, s, end)", [4, 5, 6, 7]),
+        ("s = Shape(x) p = Slice(c, start, s)", [1, 2, 3, 4]),
+        ("p = Concat<axis = 0>(c, c)", [1, 2, 1, 2]),
+    ],
+)
+def test_a_bound_mask_is_long_enough_for_what_is_cut_from_it(cut, places):
+    text = f"""(float[past] cache, float[n] x, float[total] mask) => (float[n] y) <int64 zero = {{0}},
+        int64[1] start = {{0}}, int64[1] end = {{9223372036854775807}}> {{
+        c = CumSum(mask, zero) {cut} y = Add(x, p) }}"""
+    fixed, x = fixer.fix(parse(text), set={"mask": 1}).model, floats(4)
+    assert_close(in_onnxruntime(fixed, {"cache": floats(3), "x": x}), [x + np.float32(places)])
+
+
+def test_a_shared_size_that_cannot_be_solved_is_an_error():
+    text = """(float[n] x, float[k] mask) => (float[n] y) <int64[1] one = {1}, int64[1] flat = {-1}> {
+        u = Unsqueeze(mask, one) square = Mul(u, mask) f = Reshape(square, flat) y = Add(x, f) }"""
+    with pytest.raises(fixer.UsageError, match="how long axis 0 of 'mask' is"):
+        fixer.fix(parse(text), set={"mask": 1})
+
+
 @pytest.mark.parametrize("calls", ["y = local.f(x)", "h = local.f<a = 2>(x) y = local.f(h)"])
 def test_an_axis_that_a_call_leaves_out_keeps_its_meaning_at_opset_11(calls):
     text = f"""(float[2,3,4] x) => (float[2,3,4] y) {{ {calls} }} <domain: "local", opset_import: ["": 18]>
@@ -163,6 +194,8 @@ def test_an_axis_that_a_call_leaves_out_keeps_its_meaning_at_opset_11(calls):
         "s = Unsqueeze(table, zero) l = Unsqueeze(k, zero) a = NegativeLogLikelihoodLoss(s, l)",
         "first = Slice(x, zero, one) a = Squeeze(first, zero)",
         "i = ArgMax<keepdims = 0>(x) a = Cast<to = 1>(i)",
+        "u = Unsqueeze(x, zero) v = Unsqueeze(u, zero) m = GlobalMaxPool(v) a = ReduceSum<keepdims = 0>(m)",
+        'both = Concat<axis = 0>(one, one) p = Pad<mode = "edge">(x, both) a = ReduceSum<keepdims = 0>(p)',
     ],
 )
 def test_a_branch_that_may_stop_is_not_computed_without_its_guard(guarded):

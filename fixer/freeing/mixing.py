@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from ..graph import dtypes
 from ..graph.view import Node, Scope, Value
 from ..inference import ranges
 from ..inference.operators import Trait, has_trait
@@ -15,11 +14,12 @@ from ..sizes.algebra import Dim, Expr
 from .factors import quotient
 from .row_axes import kept_apart
 from .row_numbers import RowNumbers
+from .selections import Selections
 
 _SIZE_OPERANDS = {"Reshape": 1, "Expand": 1, "Tile": 1, "Split": 1, "ConstantOfShape": 0, "Range": 1, "Resize": 3}
 _SIZE_OPERANDS |= {"MaxUnpool": 2, "AffineGrid": 1}
 _LOOKUPS = ("Gather", "GatherND", "ScatterND", "MaxUnpool")
-_BY_INDICES = (*_LOOKUPS, "GatherElements", "ScatterElements")
+_NOT_BROADCAST = ("GatherElements", "ScatterElements", "Compress")
 _BLIND = ("Shape", "Size", "SequenceLength", "OptionalHasElement")
 
 
@@ -41,10 +41,7 @@ class Mixing:
     def __init__(self, inference: Inference, batch: Expr, rows_of: RowsOf) -> None:
         self._inference, self._batch, self._followed = inference, batch, rows_of
         self._numbers = RowNumbers(batch)
-        self._selections: set[Expr] = set()
-        """Counts of elements that were chosen from all rows, as by a NonZero."""
-        self._places: set[Value] = set()
-        """What is computed from the places of those elements."""
+        self._selections = Selections()
 
     def mixer(self, node: Node, patched: Collection[Value] = (), *, is_rewritten: bool = False) -> Node | None:
         """The node, or the first in its bodies or its function, that may mix rows.
@@ -74,7 +71,7 @@ class Mixing:
         return copies is not None and self._batch not in algebra.symbols_in(copies)
 
     def _selected_axes(self, value: Value) -> list[int]:
-        return [a for a, dim in enumerate(_shape(value)) if not self._selections.isdisjoint(algebra.symbols_in(dim))]
+        return self._selections.axes_in(_shape(value))
 
     def _keeps_rows(self, node: Node) -> bool:
         """Whether each result has the batch once, if an operand has it."""
@@ -89,19 +86,20 @@ class Mixing:
             return False
         if counts := {s for dim in shape for s in algebra.symbols_in(dim) if not algebra.is_input_symbol(s)}:
             if not self._rows(value):
-                self._selections |= counts
-            return False
+                self._selections.counts |= counts
+            # Otherwise each row has what was chosen from all of them.
+            return bool(self._rows(value)) and bool(self._selected_axes(value))
         return [rows.size for rows in self._rows(value)] != [self._batch]
 
     def counts_all_rows(self, node: Node) -> list[Value]:
         """The operands that tell it how many rows there are, other than to size its result."""
         if node.function or all(_is_followed(value) for value in node.outputs if value) or node.is_op(*_BLIND):
             return []
-        is_cut = node.is_op("Slice") and bool(self._rows(node.inputs[0]))
+        is_cut = node.is_op("Slice") and (bool(self._rows(node.inputs[0])) or self._takes_all_chosen(node))
         data = (
             v for index, v in enumerate(node.inputs) if index != _SIZE_OPERANDS.get(node.op) and not (index and is_cut)
         )
-        counts = {self._batch, *self._selections}
+        counts = {self._batch, *self._selections.counts}
         return [value for value in data if not all(counts.isdisjoint(algebra.symbols_in(n)) for n in sizes_in(value))]
 
     def _is_known_apart(self, node: Node, patched: Collection[Value]) -> bool:
@@ -110,9 +108,10 @@ class Mixing:
             return True
         if any(value not in patched for value in self.counts_all_rows(node)):
             return False
-        if not self._follows_found_places(node):
-            return False
-        if node.is_op(*_LOOKUPS):
+        if node.is_op("NonZero", "NonMaxSuppression"):
+            if any(map(self._numbers.steps, node.inputs)) or not self._note_found_places(node):
+                return False
+        elif node.is_op(*_LOOKUPS) and not self._numbers.picks_columns(node):
             if any(self._numbers.steps(value) for value in (node.inputs[0], *node.inputs[2:])):
                 return False
             if self._numbers.steps(node.inputs[1]) and not self._reads_own_rows(node):
@@ -126,30 +125,51 @@ class Mixing:
             joined = axes.difference(kept_apart(node, index, len(_shape(value))) if axes else ())
             if joined and value not in patched and not self._takes_whole_rows(node, index, patched):
                 return False
-        return self._are_aligned(node)
+        return self._are_aligned(node, patched)
 
-    def _follows_found_places(self, node: Node) -> bool:
-        """What a NonZero finds tells its row, so it may point at elements, and may not become one."""
-        self._places.difference_update(node.outputs)
-        is_found = node.is_op("NonZero") and bool(self._rows(node.inputs[0]))
-        read = (value for index, value in enumerate(node.inputs) if index != 1 or not node.is_op(*_BY_INDICES))
-        if node.is_op(*_BLIND) or not (is_found or not self._places.isdisjoint(read)):
-            return True
-        self._places.update(node.outputs)
-        return not any(self._rows(value) or value.fact.dtype in dtypes.FLOATS for value in node.outputs)
-
-    def _are_aligned(self, node: Node) -> bool:
-        """`batch * heads` and `heads * batch` are equal sizes, and a row lies elsewhere in each."""
-        if node.is_op("GatherElements", "ScatterElements") and self._rows(node.inputs[1]):
-            return bool(self._rows(node.inputs[0])) or self._takes_whole_rows(node, 1, ())
-        if node.is_op("ScatterElements") and self._rows(node.inputs[0]):
-            # Its indices are not broadcast, so they would reach the first rows alone.
+    def _note_found_places(self, node: Node) -> bool:
+        """What a NonZero finds has one coordinate that counts through the batch, or through what was chosen from it."""
+        data = node.inputs[0]
+        if any(rows.copies is None for rows in self._rows(data)):
             return False
+        if node.op == "NonZero":
+            self._selections.note_mask(node)
+        steps = tuple(self._step_along(data, axis) or 0 for axis in range(len(_shape(data))))
+        # NonMaxSuppression gives the batch, the class and the box.
+        return self._numbers.note(node.outputs[0], steps if node.op == "NonZero" else (*steps[:1], 0, 0))
+
+    def _step_along(self, value: Value, axis: int) -> Dim | None:
+        """By how much a place on this axis grows from row to row. Where that varies, a size stands for the layout."""
+        if axis in self._selected_axes(value):
+            return _shape(value)[axis]
+        length, copies = _shape(value)[axis], next((r.copies for r in self._rows(value) if r.axis == axis), None)
+        return copies and (quotient(length, self._batch) if copies == 1 else algebra.mul(length, copies))
+
+    def _are_aligned(self, node: Node, patched: Collection[Value]) -> bool:
+        """`batch * heads` and `heads * batch` are equal sizes, and a row lies elsewhere in each."""
+        if node.is_op(*_NOT_BROADCAST) and not any(value in patched for value in node.inputs[:2]):
+            # Shorter indices, or a shorter condition, would reach the first rows alone.
+            data, places = (self._lengths_with_rows(value) for value in node.inputs[:2])
+            if data != places and (data or node.op != "GatherElements"):
+                return node.is_op("Compress") and self._compresses_own_rows(node)
         copies: dict[Dim, set[Dim]] = {}
         for value in node.inputs:
             for rows in (rows for rows in self._rows(value) if rows.copies):
                 copies.setdefault(_shape(value)[rows.axis], set()).add(rows.copies or 1)
         return node.is_op(*_LOOKUPS) or all(len(each) == 1 for each in copies.values())
+
+    def _lengths_with_rows(self, value: Value) -> dict[int, Dim]:
+        axes = [*(rows.axis for rows in self._rows(value)), *self._selected_axes(value)]
+        return {axis: _shape(value)[axis] for axis in axes}
+
+    def _compresses_own_rows(self, node: Node) -> bool:
+        """Whether its condition covers the whole axis with the batch, or is the same for all rows on another."""
+        data, condition = node.inputs
+        lengths, axis = self._lengths_with_rows(data), node.attr("axis")
+        if axis is None:
+            return _shape(condition) == (algebra.product(_shape(data)),)
+        covered = lengths.get(axis % len(_shape(data)))
+        return not self._lengths_with_rows(condition) if covered is None else _shape(condition) == (covered,)
 
     def _block(self, value: Value) -> Dim | None:
         """The length of one copy of the batch on its axis."""
@@ -169,8 +189,17 @@ class Mixing:
         if any(value in patched for value in node.inputs[1:3]):
             return True
         if node.is_op(*_LOOKUPS):
-            return bool(self._selected_axes(node.inputs[1])) or self._reads_own_rows(node)
-        return self._cuts_between_copies(node)
+            return self._reads_own_rows(node)
+        return self._takes_all_chosen(node) or self._cuts_between_copies(node)
+
+    def _takes_all_chosen(self, node: Node) -> bool:
+        """torch writes `y[mask] = f(x[mask])` with a Slice to as many elements as the mask has."""
+        data = node.inputs[0]
+        if not node.is_op("Slice") or self._selected_axes(data) != [0] or _has_a_step(node) or not node.input("ends"):
+            return False
+        is_from_the_start = node.integers("starts") == [0] and (not node.input("axes") or node.integers("axes") == [0])
+        ends = sizes_in(node.inputs[2])
+        return is_from_the_start and len(ends) == 1 and self._selections.are_equal(ends[0], _shape(data)[0])
 
     def _cuts_between_copies(self, node: Node) -> bool:
         data, block = node.inputs[0], self._block(node.inputs[0])
@@ -189,18 +218,18 @@ class Mixing:
     def _reads_own_rows(self, node: Node) -> bool:
         """Whether the indices count through the batch just as the data does."""
         data, indices = node.inputs[:2]
-        steps, rows = self._numbers.steps(indices), next(iter(self._rows(data)), None)
-        if rows is None or rows.copies != 1 or not steps or node.is_op("MaxUnpool"):
-            return node.is_op("MaxUnpool") and rows is not None
-        length = quotient(_shape(data)[rows.axis], self._batch)
+        if node.is_op("MaxUnpool"):
+            return bool(self._rows(data))
+        steps, rank = self._numbers.steps(indices), len(_shape(data))
+        if not steps or not self._lengths_with_rows(data):
+            return False
         if node.is_op("Gather"):
+            step = self._step_along(data, node.attr("axis") % rank)
             # A negative place would count from the end of the row before.
-            is_negative = indices.fact.range is not None and ranges.of(indices).low < 0 and length != 1
-            return steps == (length,) and rows.axis == node.attr("axis") % len(_shape(data)) and not is_negative
-        column = rows.axis - node.attr("batch_dims", 0)
-        return len(steps) == _shape(indices)[-1] and steps == tuple(
-            length if c == column else 0 for c in range(len(steps))
-        )
+            is_negative = indices.fact.range is not None and ranges.of(indices).low < 0 and step != 1
+            return steps == (step,) and not is_negative
+        axes = range(node.attr("batch_dims", 0), rank)[: len(steps)]
+        return len(steps) == _shape(indices)[-1] and steps == tuple(self._step_along(data, a) or 0 for a in axes)
 
 
 def _shape(value: Value) -> tuple[Dim, ...]:

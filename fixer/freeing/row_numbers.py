@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
+
 from ..graph import dtypes
 from ..graph.view import Node, Value
 from ..inference import ranges
@@ -28,19 +31,53 @@ class RowNumbers:
         for value in node.outputs:
             self._steps.pop(value, None)
         if node.is_op("MaxPool") and any(node.outputs[1:]):
-            self._note(node.outputs[1], self._per_row(algebra.product(node.inputs[0].fact.shape or ())))
+            self.note(node.outputs[1], self._per_row(algebra.product(node.inputs[0].fact.shape or ())))
         if node.is_op("Range") and self._batch in algebra.symbols_in((node.outputs[0].fact.shape or (1,))[0]):
             count, delta = (node.outputs[0].fact.shape or (1,))[0], _number(node.inputs[2])
-            return self._note(node.outputs[0], None if delta is None else self._per_row(algebra.mul(count, delta)))
+            return self.note(node.outputs[0], None if delta is None else self._per_row(algebra.mul(count, delta)))
         if not any(map(self.steps, node.inputs)):
             return True
-        return node.is_op("Shape", "Size") or self._note(node.outputs[0], self._of_result(node))
+        if (columns := self._columns(node)) is not None:
+            steps = self.steps(node.inputs[0])
+            return all(self.note(value, tuple(steps[c] for c in own)) for value, own in zip(node.outputs, columns))
+        return node.is_op("Shape", "Size") or self.note(node.outputs[0], self._of_result(node))
+
+    def picks_columns(self, node: Node) -> bool:
+        return self._columns(node) is not None
+
+    def _columns(self, node: Node) -> list[Sequence[int]] | None:
+        """For a node that takes tuples of places apart: the coordinates that each of its results has."""
+        if not node.is_op("Gather", "Slice", "Split") or not (count := len(self.steps(node.inputs[0]))):
+            return None
+        shape = node.inputs[0].fact.shape or ()
+        if shape.count(count) != 1:
+            return None
+        axis, every = shape.index(count), range(count)
+        if node.op == "Slice":
+            starts, ends, axes, steps = (node.integers(name) for name in ("starts", "ends", "axes", "steps"))
+            if starts is None or ends is None or (steps is None and node.input("steps")):
+                return None
+            cuts = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts))
+            return [next((every[a:b:c] for own, a, b, c in cuts if own % len(shape) == axis), every)]
+        if node.attr("axis") % len(shape) != axis:
+            return None
+        if node.op == "Gather":
+            picked = node.inputs[1].constant
+            return None if picked is None else [picked.ravel().tolist()]
+        lengths = [(value.fact.shape or shape)[axis] for value in node.outputs]
+        if not all(isinstance(length, int) for length in lengths):
+            return None
+        return [every[end - length : end] for length, end in zip(lengths, itertools.accumulate(lengths))]
+
+    def _is_even(self, step: Dim) -> bool:
+        """Otherwise the rows are interleaved or of unlike lengths, and the next place may be another row's."""
+        return algebra.on_inputs(step) and self._batch not in algebra.symbols_in(step)
 
     def _per_row(self, total: Dim) -> Steps | None:
         step = quotient(total, self._batch)
         return None if step is None else (step,)
 
-    def _note(self, value: Value, steps: Steps | None) -> bool:
+    def note(self, value: Value, steps: Steps | None) -> bool:
         if steps and any(step != 0 for step in steps):
             self._steps[value] = steps
             return value.fact.dtype in dtypes.INTEGERS and not value.exports
@@ -60,6 +97,8 @@ class RowNumbers:
         if len(others) != 1 or len(first) != 1 or len(others[0]) != 1:
             return None
         if node.is_op("Add", "Sub"):
+            if not all(map(self._is_even, (first[0], others[0][0]))):
+                return None
             return ((algebra.add if node.op == "Add" else algebra.sub)(first[0], others[0][0]),)
         counted, factor = node.inputs if self.steps(node.inputs[0]) else node.inputs[::-1]
         number = _number(factor) if node.is_op("Mul") else None

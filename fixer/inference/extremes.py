@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 import onnx
 
@@ -17,6 +19,7 @@ MOVING = (
 _EXTREMES = ("Min", "Max", "Clip", "ReduceMin", "ReduceMax", "TopK", "MaxPool", "GlobalMaxPool")
 # Nothing of the number's size is left in their results.
 _FORGETTING = (*ORDERINGS, "Equal", "ArgMax", "ArgMin", "Hardmax", "Softmax", "Shape", "Size", "NonZero", "Sign")
+_SUMS = ("Add", "Sub", "Sum")
 # Two such numbers may not have a sum in float32.
 _HUGE = 1e38
 
@@ -41,8 +44,7 @@ def is_only_compared(start: Value) -> bool:
             return False
         for node in value.readers:
             is_a_mask = node.is_op("Add") and value.fact.dtype in dtypes.FLOATS
-            if is_a_mask and all(map(_may_be_huge, node.inputs)):
-                # Two masks overflow in their sum.
+            if adds_two_masks(node):
                 return False
             if node.is_op(*MOVING, "ScatterElements", "ScatterND") or is_a_mask:
                 if node.attr("reduction", "none") in ("add", "mul"):
@@ -55,19 +57,34 @@ def is_only_compared(start: Value) -> bool:
     return True
 
 
-def _may_be_huge(start: Value) -> bool:
+def constants_behind(start: Value, *also_through: str) -> Iterator[Array]:
+    """The constants and fills of its type whose elements may be moved into it."""
     pending, seen = [start], {start}
     for value in pending:
         node, array = value.producer, value.constant
         if node is not None and node.is_op("ConstantOfShape") and "value" in node.attrs:
             array = onnx.numpy_helper.to_array(node.attr("value"))
-        if array is not None and value.fact.dtype in dtypes.FLOATS:
-            if (np.isfinite(wide := array.astype(np.float64)) & (np.abs(wide) > _HUGE)).any():
-                return True
-        elif node is not None and node.is_op(*MOVING, "Add", "Cast"):
-            pending += [each for each in node.inputs if each not in seen]
-            seen.update(node.inputs)
-    return False
+        if array is not None:
+            if (value.fact.dtype in dtypes.FLOATS) == (start.fact.dtype in dtypes.FLOATS) and array.dtype.kind != "b":
+                yield array
+        elif node is not None and node.is_op(*MOVING, *also_through):
+            data = node.inputs if node.is_op("Concat", "Where", "Pad", *also_through) else node.inputs[:1]
+            pending += [each for each in data if each not in seen]
+            seen.update(data)
+
+
+def huge_numbers(array: Array) -> set[float]:
+    """Those that are near the end of float32, or past it."""
+    wide = array.astype(np.float64)
+    return set(np.unique(wide[np.isfinite(wide) & (np.abs(wide) > _HUGE)]).tolist())
+
+
+def adds_two_masks(node: Node) -> bool:
+    """Whether it sums two values that may each be near the end of float32."""
+    if not node.is_op(*_SUMS) or node.inputs[0].fact.dtype not in dtypes.FLOATS:
+        return False
+    behind = (constants_behind(value, *_SUMS, "Mul", "Neg", "Cast") for value in node.inputs)
+    return sum(any(map(huge_numbers, arrays)) for arrays in behind) > 1
 
 
 def is_a_floor(value: Value) -> bool:

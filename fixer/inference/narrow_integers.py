@@ -94,9 +94,9 @@ def _overflows(walk: Walk, bits_of: BitsOf) -> Iterator[tuple[Node, Value]]:
 
 
 def _compares_with_an_end(node: Node) -> bool:
-    arrays = (value.constant for value in node.inputs if _is_whole(value))
-    is_comparison = node.is_op("Less", "Greater", "Equal")
-    return is_comparison and any(array is not None and extremes.is_at_an_end(array).any() for array in arrays)
+    operands = filter(_is_whole, node.inputs) if node.is_op("Equal", *extremes.ORDERINGS) else ()
+    arrays = (array for value in operands for array in extremes.constants_behind(value, "Min", "Max"))
+    return any(array.dtype.kind in "iu" and extremes.is_at_an_end(array).any() for array in arrays)
 
 
 def narrowed_bits(node: Node) -> int | None:
@@ -175,26 +175,35 @@ class Walk:
         if (by_turns := self._by_its_turns(value)) is not None:
             return by_turns
         passed = [self.range(each) for each in _passed_on(value)]
-        return ranges.hull(passed if node is not None and passed else [*passed, self._of_a_source(value)])
+        return ranges.hull(
+            passed if (node is not None or _is_scanned(value)) and passed else [*passed, self._of_a_source(value)]
+        )
 
     def _by_its_turns(self, value: Value) -> Range | None:
         """Of the counter of a Loop with a limit, and of a state to which each turn adds what no state decides."""
         body, loop = value.scope, value.scope.owner
-        if not value.is_input or loop is None or not loop.is_op("Loop"):
+        if not value.is_input or loop is None or not loop.is_op("Loop", "Scan"):
             return None
-        counter, _, *states = (port.value for port in body.inputs)
-        if value is counter:
+        given = [port.value for port in body.inputs]
+        if loop.op == "Loop" and value is given[0]:
             limit = loop.input(0)
             is_endless = limit is None or (
                 limit.constant is not None and limit.constant.max() >= 1 << _BITS_OF_ANY_SIZE
             )
             return None if limit is None or is_endless else Range(0, max(self.range(limit).high, 0))
-        place = states.index(value)
-        step = _step_of(value, body.outputs[place + 1].value, states)
-        if step is None:
+        states = given[2:] if loop.op == "Loop" else given[: -loop.attr("num_scan_inputs")]
+        if value not in states:
             return None
-        start, each, turns = self.range(loop.inputs[place + 2]), self.range(step), self.range(counter).magnitude
-        return Range(start.low + min(each.low, 0) * turns, start.high + max(each.high, 0) * turns)
+        place = states.index(value)
+        steps = _steps_of(value, body.outputs[place + (loop.op == "Loop")].value, states)
+        if steps is None:
+            return None
+        turns = self.range(given[0]).magnitude if loop.op == "Loop" else self._largest(_scanned_length(loop))
+        low, high = self.range(_start_of(loop, place)[0])
+        for sign, step in steps:
+            ends = [0, *(sign * end for end in self.range(step))]
+            low, high = low + (min(ends) and min(ends) * turns), high + (max(ends) and max(ends) * turns)
+        return Range(low, high)
 
     def _of_a_source(self, value: Value) -> Range:
         if value.is_input and value.fact.range is not None:
@@ -280,17 +289,39 @@ def _passed_on(value: Value) -> list[Value]:
     return []
 
 
-def _step_of(before: Value, after: Value, states: list[Value]) -> Value | None:
-    while (node := after.producer) is not None and node.is_op("Identity"):
-        after = node.inputs[0]
-    if node is None or not node.is_op("Add") or before not in node.inputs:
-        return None
-    step = node.inputs[1] if node.inputs[0] is before else node.inputs[0]
-    makers = [step]
+def _steps_of(before: Value, after: Value, states: list[Value]) -> list[tuple[int, Value]] | None:
+    """What a turn adds to the state, each with its sign. None if it does anything else to it."""
+    steps = []
+    while after is not before:
+        node = after.producer
+        if node is None or not node.is_op("Identity", "Add", "Sub"):
+            return None
+        carriers = [index for index, value in enumerate(node.inputs) if _follows_from(value, states)]
+        if len(carriers) != 1 or (node.op == "Sub" and carriers != [0]):
+            return None
+        after = node.inputs[carriers[0]]
+        steps += [(-1 if node.op == "Sub" else 1, value) for value in node.inputs if value is not after]
+    return steps
+
+
+def _follows_from(result: Value, states: list[Value]) -> bool:
+    makers = [result]
     for value in makers:
-        if value.producer is not None and value.scope is before.scope:
+        if value.producer is not None and value.scope is states[0].scope:
             makers += [each for each in (*value.producer.inputs, *value.producer.captured) if each not in makers]
-    return step if set(states).isdisjoint(makers) else None
+    return not set(states).isdisjoint(makers)
+
+
+def _is_scanned(value: Value) -> bool:
+    """Whether it is the item that a Scan hands to a turn, and no state."""
+    body, scan = value.scope, value.scope.owner
+    items = body.inputs[-scan.attr("num_scan_inputs") :] if scan is not None and scan.is_op("Scan") else []
+    return any(port.value is value for port in items)
+
+
+def _scanned_length(scan: Node) -> Dim | None:
+    shape = scan.inputs[-1].fact.shape
+    return shape[(scan.attr("scan_input_axes") or [0])[-1]] if shape else None
 
 
 def _start_of(node: Node, place: int) -> list[Value]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..graph import dtypes
 from ..graph.dtypes import Array
@@ -144,13 +145,32 @@ class Misfits:
                 return None
             reason = f"{dtypes.name(self._new)} would round the integers of {node.inputs[0].name!r} above 2^24"
             return Misfit(node, reason, "state what the inputs hold, with --range; or pass --unsafe")
-        numbers = [(node.outputs[0], array, False) for array in constants.in_attributes(node, self._old).values()]
-        for index in places.operands(node, self._old, self._new):
+        overflows = extremes.adds_two_masks(node) and places.is_of(node.outputs[0], self._old)
+        is_fitting = not overflows and all(self._keeps_its_role(*each) for each in self._constants_of(node, self._old))
+        return None if is_fitting else self._of_a_constant(node)
+
+    def _constants_of(self, node: Node, dtype: int) -> Iterator[tuple[Value, Array, bool]]:
+        """Those of this type, each with the value that holds it and whether it is a bound."""
+        yield from ((node.outputs[0], array, False) for array in constants.in_attributes(node, dtype).values())
+        for index in places.operands(node, dtype, self._new):
             if (array := constants.stored(node.inputs[index])) is not None:
-                numbers.append((node.inputs[index], array, extremes.is_a_bound(node, index)))
-        return None if all(self._keeps_its_role(*each) for each in numbers) else self._of_a_constant(node)
+                yield node.inputs[index], array, extremes.is_a_bound(node, index)
+
+    @cached_property
+    def _has_levels(self) -> bool:
+        """Whether masks have unlike huge numbers of one sign, which would meet at the end of the narrower type."""
+        found = (
+            each
+            for node in self._nodes()
+            for dtype in (self._old, self._new)
+            for each in self._constants_of(node, dtype)
+        )
+        fills = (array for _, array, is_a_bound in found if not is_a_bound)
+        huge = {number for array in fills for number in extremes.huge_numbers(array)}
+        return len(huge) > len({number > 0 for number in huge})
 
     def _keeps_its_role(self, value: Value, array: Array, is_a_bound: bool) -> bool:
-        if constants.too_large(array, self._new).any() and not (is_a_bound or extremes.is_only_compared(value)):
+        is_too_large = constants.too_large(array, self._new).any() and not is_a_bound
+        if is_too_large and (self._has_levels or not extremes.is_only_compared(value)):
             return False
         return not constants.too_small(array, self._new).any() or extremes.is_a_floor(value)

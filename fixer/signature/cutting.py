@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 import onnx
 
 from ..errors import UsageError
 from ..files.stored import StoredModel
-from ..graph import dtypes, facts
+from ..graph import facts
 from ..graph.dtypes import Array
 from ..graph.edit import Edit
 from ..graph.region import reads
@@ -22,7 +21,7 @@ from ..rewriter.mend import Rewriter
 from ..rewriter.rule import Meaning, ModelRule, Phase, Problem, Repair
 from ..text import unknown_name
 from . import interface, pinning
-from .shared_sizes import Shared, SharedSize, shared_sizes, spread
+from .shared_sizes import Shared, SharedSize, array_for, shared_sizes, spread
 
 
 def rules_for(rewriter: Rewriter, options: Options) -> list[ModelRule]:
@@ -41,27 +40,6 @@ def require_known_names(model: Model, options: Options) -> None:
         node = next((node for node in model.main if node.name == name and node.outputs), None)
         hint = f"; that is a node, whose output is {node.outputs[0].name!r}" if node else ""
         raise UsageError(unknown_name("value of the main graph", name, values) + hint)
-
-
-def _array_for(info: onnx.ValueInfoProto, given: Any) -> Array:
-    """One number fills an input of a fixed shape. A dynamic axis then has one element."""
-    fact = facts.from_type(info.type, lambda _: -1)
-    problem = f"the input {info.name!r} is {facts.declared_text(info.type)}, and cannot be set to {given!r}"
-    try:
-        array = np.asarray(given)
-        shape = (
-            array.shape
-            if fact.shape is None
-            else np.broadcast_shapes([max(size, 1) for size in fact.shape], array.shape)
-        )
-        is_fitting = fact.shape is None or (
-            len(shape) == fact.rank and all(a in (-1, b) for a, b in zip(fact.shape, shape))
-        )
-        if fact.kind == "tensor" and array.dtype.kind in "biuf" and is_fitting and dtypes.fits(array, fact.dtype):
-            return dtypes.converted(np.broadcast_to(array, shape).copy(), fact.dtype)
-    except ValueError:
-        pass
-    raise UsageError(problem)
 
 
 class Bindings(ModelRule):
@@ -84,7 +62,7 @@ class Bindings(ModelRule):
     def _bind(self, port: Port, edit: Edit) -> None:
         assert port.info is not None
         value, main = port.value, edit.model.main
-        array, sizes = _array_for(port.info, self._bindings[value.name]), self._shared.get(value.name)
+        array, sizes = array_for(port.info, self._bindings[value.name]), self._shared.get(value.name)
         value.fact, edit.changes_facts = facts.UNKNOWN, True
         if sizes:
             inputs = {each.value.name: each.value for each in main.inputs}
@@ -150,7 +128,7 @@ def baseline(stored: StoredModel, rewriter: Rewriter, options: Options) -> onnx.
         return None
     shared = shared_sizes(rewriter, options)
     for info in bound:
-        array = _array_for(info, options.bindings[info.name])
+        array = array_for(info, options.bindings[info.name])
         if shared.get(info.name):
             _compute_input(graph, info, array, shared[info.name])
         else:

@@ -33,6 +33,10 @@ from ..unrolling import unrolled_loop, unrolled_scan
 
 # A branch that holds one of these may stop on the inputs that its condition keeps from it.
 _MAY_STOP = ("Gather", "Scatter", "Loop", "Sequence", "Optional", "TopK", "Random", "OneHot", "Compress", "Reverse")
+_TAKE_EMPTY_AXES = (
+    *("Shape", "Size", "Reduce", "MatMul", "Gemm", "Softmax", "LogSoftmax", "CumSum", "Gather", "Split", "Tile"),
+    *("Trilu", "Sum", "Mean", "Sin", "Cos"),
+)
 
 
 @lowering("If")
@@ -111,8 +115,15 @@ def _needs_elements(node: Node) -> bool:
     if node.is_op("Reshape"):
         sizes = [] if node.inputs[1].fact.value is None else node.inputs[1].fact.value.ravel().tolist()
         return -1 in sizes and _may_be_empty([dim for dim, size in zip(after, sizes) if size != -1])
-    # What reads the cut counts on its elements.
-    return node.is_op("Slice") and any(_may_be_empty([a]) and not _may_be_empty([b]) for a, b in zip(before, after))
+    if node.is_op("Slice"):
+        # What reads the cut counts on its elements.
+        return any(_may_be_empty([a]) and not _may_be_empty([b]) for a, b in zip(before, after))
+    if node.is_op("Pad"):
+        return bool(node.attr("mode") != "constant")
+    if has_trait(node.op, Trait.MOVES_ELEMENTS) or node.op.startswith(_TAKE_EMPTY_AXES):
+        return False
+    # Any other is only known to take an empty batch.
+    return any(_may_be_empty((value.fact.shape or ())[1:]) for value in node.inputs)
 
 
 def _may_be_empty(shape: Sequence[Dim]) -> bool:
