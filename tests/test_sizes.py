@@ -217,3 +217,14 @@ def test_log_softmax_keeps_its_tails_in_tract():
         parse("(float[n,2] x) => (float[n,2] y) { s = Tanh(x) l = Mul(s, x) y = LogSoftmax(l) }"), target="tract"
     )
     assert_close(run_in("tract", result.model, [{"x": np.float32([[0, 300]])}])[0], [np.float32([[-300, 0]])])
+
+
+@pytest.mark.parametrize("turns", [0, 3])
+def test_a_loop_over_a_whole_slice_becomes_a_scan(turns):
+    text = """(float[b,t] x, float[b] start) => (float[b] y) <bool go = {1}, int64 one = {1}, int64[1] zero = {0},
+        int64[1] end = {9223372036854775807}> { s = Shape(x) k = Gather(s, one) y = Loop(k, go, start) <body = b
+        (int64 i, bool c, float[b] sum) => (bool d, float[b] r) { d = Identity(c) all = Slice(x, zero, end, zero)
+        column = Gather<axis = 1>(all, i) r = Add(sum, column) }> }"""
+    x, start = floats(2, turns), floats(2)
+    fixed = fixer.fix(parse(text), without="Loop").model
+    assert_close(in_onnxruntime(fixed, {"x": x, "start": start}), [start + x.sum(1)])

@@ -33,7 +33,11 @@ class Operands:
     """What a rule for one operator sees."""
 
     def __init__(self, node: Node, range_of: RangeOf, largest: Largest) -> None:
-        self.node, self._range_of, self.largest = node, range_of, largest
+        self.node, self._range_of, self._largest = node, range_of, largest
+
+    def size(self, dim: Dim | None) -> float:
+        """How large it may be."""
+        return self._largest(dim)
 
     def __getitem__(self, index: int) -> Range:
         return self._range_of(self.node.inputs[index])
@@ -49,8 +53,8 @@ class Operands:
         """Of an axis of the first input, or of its longest."""
         shape = self.node.inputs[0].fact.shape
         if shape is None:
-            return self.largest(None)
-        return max(map(self.largest, shape if axis is None or not shape else [shape[axis]]), default=1)
+            return self.size(None)
+        return max(map(self.size, shape if axis is None or not shape else [shape[axis]]), default=1)
 
     @property
     def terms(self) -> float:
@@ -61,7 +65,7 @@ class Operands:
         axes = node.integers("axes")
         return max(
             1,
-            self.largest(shape and algebra.product(shape[a] for a in axes or range(len(shape)))) if shape != () else 1,
+            self.size(shape and algebra.product(shape[a] for a in axes or range(len(shape)))) if shape != () else 1,
         )
 
 
@@ -123,7 +127,7 @@ def _scattered(operands: Operands) -> Range | None:
     reduction, shape = operands.node.attr("reduction", "none"), operands.node.inputs[2].fact.shape
     if reduction != "add":
         return None if reduction == "mul" else _chosen(operands)
-    added = _product(operands[2], Range(0, operands.largest(None if shape is None else algebra.product(shape))))
+    added = _product(operands[2], Range(0, operands.size(None if shape is None else algebra.product(shape))))
     return Range(operands[0].low + added.low, operands[0].high + added.high)
 
 
@@ -235,7 +239,7 @@ def _contracted(operands: Operands) -> Range | None:
         return None
     axes = (pair for term, shape in zip(terms.split(","), shapes) for pair in zip(term, shape or ()))
     summed = {letter: dim for letter, dim in axes if letter not in result and dim != 1}
-    count = Range(0, operands.largest(algebra.product(summed.values())))
+    count = Range(0, operands.size(algebra.product(summed.values())))
     return functools.reduce(_product, operands.like_result(), count)
 
 
@@ -251,7 +255,7 @@ def _counted(operands: Operands) -> Range:
 @_bounds("ArgMax ArgMin NonZero NonMaxSuppression Shape")
 def _index(operands: Operands) -> Range:
     node = operands.node
-    return Range(0, operands.largest(None) if node.op == "NonMaxSuppression" else operands.length(node.attr("axis")))
+    return Range(0, operands.size(None) if node.op == "NonMaxSuppression" else operands.length(node.attr("axis")))
 
 
 @_bounds("ConstantOfShape")

@@ -212,20 +212,32 @@ def _read_by_turn(body: Scope) -> dict[Value, int]:
     tables: dict[Value, int] = {}
     for node in (node for scope in body.nested() for node in scope if _may_stop(node)):
         table = node.inputs[0]
+        while (maker := table.producer) is not None and body.holder(maker) is not None and _passes_whole(maker):
+            table = maker.inputs[0]
         is_by_turn = (
             node.is_op("Gather") and _counts_turns(node.inputs[1], body) and table.scope.holder(node) is not node
         )
-        readers = (each for each in table.readers if body.holder(each) is not None)
+        readers = [each for each in table.readers if body.holder(each) is not None]
+        for whole in filter(_passes_whole, readers):
+            readers += whole.outputs[0].readers
         require(
             is_by_turn
             and table.fact.rank
-            and all(each.is_op("Gather") and each.attrs == node.attrs for each in readers),
+            and all(each.is_op("Gather") and each.attrs == node.attrs for each in readers if not _passes_whole(each)),
             "it may take no turn, and its body may stop on the one that a Scan takes",
         )
         axis = node.attr("axis") % (table.fact.rank or 1)
         if not algebra.at_least((table.fact.shape or ())[axis], 1, smallest=0):
             tables[table] = axis
     return tables
+
+
+def _passes_whole(node: Node) -> bool:
+    """torch writes the `:` of `x[:, turn]` as a Slice."""
+    if not node.is_op("Slice") or node.outputs[0].exports or node.outputs[0].fact.shape != node.inputs[0].fact.shape:
+        return False
+    is_constant = all(value.constant is not None for value in node.inputs[1:] if value)
+    return is_constant and set(node.integers("steps") or [1]) == {1}
 
 
 def _counts_turns(value: Value, body: Scope) -> bool:
