@@ -214,6 +214,9 @@ def test_found_places_point_into_their_own_row(nodes, of_rows):
     [
         "new = Gather(w, row)",
         "new = Gather(f, column)",
+        "g = Greater(f, far) n = NonZero(g) t = Transpose(n) before = Sub(t, one) new = GatherND(f, before)",
+        "xt = Transpose(x) rt = Transpose(rare) n = NonZero(rt) t = Transpose(n) new = GatherND(xt, t)",
+        "g = Less(x, far) n = NonZero(g) t = Transpose(n) v = GatherND(x, t) u = Gather(w, column) new = Add(u, v)",
         "g = Greater(f, far) n = NonZero(g) t = Transpose(n) new = GatherND(w, t)",
         "each = Gather<axis = 1>(x, column) t = Transpose(each) new = Reshape(t, flat)",
     ],

@@ -228,3 +228,38 @@ def test_a_loop_over_a_whole_slice_becomes_a_scan(turns):
     x, start = floats(2, turns), floats(2)
     fixed = fixer.fix(parse(text), without="Loop").model
     assert_close(in_onnxruntime(fixed, {"x": x, "start": start}), [start + x.sum(1)])
+
+
+LOOKED_UP_MASK = """(float[b,s] x, float[b,past] cache, float[b,total] mask) => (float[b,?] y) <int64 zero = {0},
+    int64 one = {1}, int64[1] last = {1}, int64[1] flat = {-1}> { k = Concat<axis = 1>(cache, x) sizes = Shape(k)
+    rows = Gather(sizes, zero) length = Gather(sizes, one) own = Shape(mask) stride = Gather(own, one)
+    r = Range(zero, rows, one) u = Unsqueeze(r, last) starts = Mul(u, stride) c = Range(zero, length, one)
+    places = Add(c, starts) f = Reshape(mask, flat) m = Gather(f, places) y = Mul(k, m) }"""
+
+
+def test_a_mask_that_is_read_by_its_places_needs_their_length():
+    result = fixer.fix(parse(LOOKED_UP_MASK))
+    assert (result.changed, result.conditions) == (False, ("total >= past + s",))
+
+
+@pytest.mark.parametrize("past", [0, 4])
+def test_a_bound_mask_is_as_long_as_the_places_that_read_it(past):
+    fixed, x, cache = fixer.fix(parse(LOOKED_UP_MASK), set={"mask": 1}).model, floats(3, 2), floats(3, past)
+    assert_close(in_onnxruntime(fixed, {"x": x, "cache": cache}), [np.hstack([cache, x])])
+
+
+@pytest.mark.parametrize(
+    "asked", [{"pin": {"past": 3}}, {"shape": {"cache": ["b", 3]}}, {"shape": {"cache": ["b", "s"]}}]
+)
+def test_a_bound_input_has_the_sizes_that_are_asked_of_it(asked):
+    text = "(float[b,s] x, float[b,past] cache) => (float[b,?] y) { y = Concat<axis = 1>(cache, x) }"
+    fixed, x = fixer.fix(parse(text), set={"cache": 0}, **asked).model, floats(2, 3)
+    assert_close(in_onnxruntime(fixed, {"x": x}), [np.hstack([0 * x, x])])
+
+
+@pytest.mark.parametrize(("left", "right"), [(4, 4), (1, 3), (3, 1)])
+def test_a_bound_mask_is_as_long_as_two_inputs_broadcast_to(left, right):
+    text = """(float[n] a, float[m] b, float[k] mask) => (float y) { s = Add(a, b) p = Mul(s, mask)
+        total = ReduceSum<keepdims = 0>(p) count = ReduceSum<keepdims = 0>(mask) y = Div(total, count) }"""
+    a, b = floats(left), floats(right)
+    assert_close(in_onnxruntime(fixer.fix(parse(text), set={"mask": 1}).model, {"a": a, "b": b}), [(a + b).mean()])

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
 
 from ..graph.view import Node, Scope, Value
 from ..inference import ranges
@@ -13,8 +12,8 @@ from ..sizes import algebra
 from ..sizes.algebra import Dim, Expr
 from .factors import quotient
 from .row_axes import kept_apart
+from .row_layout import RowLayout, RowsOf, shape_of
 from .row_numbers import RowNumbers
-from .selections import Selections
 
 _SIZE_OPERANDS = {"Reshape": 1, "Expand": 1, "Tile": 1, "Split": 1, "ConstantOfShape": 0, "Range": 1, "Resize": 3}
 _SIZE_OPERANDS |= {"MaxUnpool": 2, "AffineGrid": 1}
@@ -23,25 +22,13 @@ _NOT_BROADCAST = ("GatherElements", "ScatterElements", "Compress")
 _BLIND = ("Shape", "Size", "SequenceLength", "OptionalHasElement")
 
 
-class Rows(NamedTuple):
-    """An axis that holds the batch, the size of that factor, and how many copies of it the axis has, if known."""
-
-    axis: int
-    size: Dim
-    copies: Dim | None
-
-
-RowsOf = Callable[[Value], list[Rows] | None]
-"""None for a value that is not followed."""
-
-
 class Mixing:
     """Its answers rest on the facts that the nodes have at that moment, and on those before them."""
 
     def __init__(self, inference: Inference, batch: Expr, rows_of: RowsOf) -> None:
-        self._inference, self._batch, self._followed = inference, batch, rows_of
-        self._numbers = RowNumbers(batch)
-        self._selections = Selections()
+        self._inference, self._batch = inference, batch
+        self._layout, self._numbers = RowLayout(batch, rows_of), RowNumbers(batch)
+        self._selections = self._layout.selections
 
     def mixer(self, node: Node, patched: Collection[Value] = (), *, is_rewritten: bool = False) -> Node | None:
         """The node, or the first in its bodies or its function, that may mix rows.
@@ -60,23 +47,12 @@ class Mixing:
                 self._inference.infer(inner)
             yield inner
 
-    def _rows(self, value: Value) -> list[Rows]:
-        if value.fact.element is None and (followed := self._followed(value)) is not None:
-            return followed
-        dims = [(a, dim) for a, dim in enumerate(_shape(value)) if self._batch in algebra.symbols_in(dim)]
-        return [Rows(a, self._batch if self._is_once_in(d) else d, 1 if d == self._batch else None) for a, d in dims]
-
-    def _is_once_in(self, dim: Dim) -> bool:
-        copies = quotient(dim, self._batch)
-        return copies is not None and self._batch not in algebra.symbols_in(copies)
-
-    def _selected_axes(self, value: Value) -> list[int]:
-        return self._selections.axes_in(_shape(value))
-
     def _keeps_rows(self, node: Node) -> bool:
         """Whether each result has the batch once, if an operand has it."""
         reads = node.inputs[:1] if node.is_op("CastLike") else node.inputs
-        if node.is_op(*_BLIND) or not any(self._rows(value) or self._selected_axes(value) for value in reads):
+        if node.is_op(*_BLIND) or not any(
+            self._layout.rows(value) or self._layout.selected_axes(value) for value in reads
+        ):
             return True
         return not any(self._loses_rows(value) for value in node.outputs if value.outputs or value.exports)
 
@@ -85,17 +61,17 @@ class Mixing:
         if shape is None:
             return False
         if counts := {s for dim in shape for s in algebra.symbols_in(dim) if not algebra.is_input_symbol(s)}:
-            if not self._rows(value):
+            if not self._layout.rows(value):
                 self._selections.counts |= counts
             # Otherwise each row has what was chosen from all of them.
-            return bool(self._rows(value)) and bool(self._selected_axes(value))
-        return [rows.size for rows in self._rows(value)] != [self._batch]
+            return bool(self._layout.rows(value)) and bool(self._layout.selected_axes(value))
+        return [rows.size for rows in self._layout.rows(value)] != [self._batch]
 
     def counts_all_rows(self, node: Node) -> list[Value]:
         """The operands that tell it how many rows there are, other than to size its result."""
         if node.function or all(_is_followed(value) for value in node.outputs if value) or node.is_op(*_BLIND):
             return []
-        is_cut = node.is_op("Slice") and (bool(self._rows(node.inputs[0])) or self._takes_all_chosen(node))
+        is_cut = node.is_op("Slice") and (bool(self._layout.rows(node.inputs[0])) or self._takes_all_chosen(node))
         data = (
             v for index, v in enumerate(node.inputs) if index != _SIZE_OPERANDS.get(node.op) and not (index and is_cut)
         )
@@ -121,69 +97,76 @@ class Mixing:
         if node.is_op(*_BLIND) or node.function:
             return True
         for index, value in enumerate(node.inputs[:1] if node.is_op("CastLike") else node.inputs):
-            axes = {rows.axis for rows in self._rows(value)} | set(self._selected_axes(value))
-            joined = axes.difference(kept_apart(node, index, len(_shape(value))) if axes else ())
+            axes = {rows.axis for rows in self._layout.rows(value)} | set(self._layout.selected_axes(value))
+            joined = axes.difference(kept_apart(node, index, len(shape_of(value))) if axes else ())
             if joined and value not in patched and not self._takes_whole_rows(node, index, patched):
                 return False
-        return self._are_aligned(node, patched)
+        if node.is_op("Compress"):
+            self._layout.note_mask(node.inputs[1], node.outputs[0])
+        return self._are_aligned(node, patched) and self._pairs_own_choices(node, patched)
 
     def _note_found_places(self, node: Node) -> bool:
         """What a NonZero finds has one coordinate that counts through the batch, or through what was chosen from it."""
         data = node.inputs[0]
-        if any(rows.copies is None for rows in self._rows(data)):
+        if any(rows.copies is None for rows in self._layout.rows(data)):
             return False
         if node.op == "NonZero":
-            self._selections.note_mask(node)
-        steps = tuple(self._step_along(data, axis) or 0 for axis in range(len(_shape(data))))
+            self._layout.note_mask(data, node.outputs[0])
+        steps = tuple(self._layout.step_along(data, axis) or 0 for axis in range(len(shape_of(data))))
         # NonMaxSuppression gives the batch, the class and the box.
         return self._numbers.note(node.outputs[0], steps if node.op == "NonZero" else (*steps[:1], 0, 0))
 
-    def _step_along(self, value: Value, axis: int) -> Dim | None:
-        """By how much a place on this axis grows from row to row. Where that varies, a size stands for the layout."""
-        if axis in self._selected_axes(value):
-            return _shape(value)[axis]
-        length, copies = _shape(value)[axis], next((r.copies for r in self._rows(value) if r.axis == axis), None)
-        return copies and (quotient(length, self._batch) if copies == 1 else algebra.mul(length, copies))
+    def _pairs_own_choices(self, node: Node, patched: Collection[Value]) -> bool:
+        """Whether the elements that were chosen from all rows meet only those of their own row."""
+        chosen = [[shape_of(value)[axis] for axis in self._layout.selected_axes(value)] for value in node.inputs]
+        if not any(chosen) or node.is_op("Concat"):
+            return True
+        if node.is_op("Reshape"):
+            # Where it cuts them into blocks, each row must fill its own.
+            results = (shape_of(node.outputs[0])[axis] for axis in self._layout.selected_axes(node.outputs[0]))
+            is_kept = any(quotient(after, before) for after in results for before in chosen[0])
+            return is_kept or self._layout.is_in_row_order(node.inputs[0])
+        if node.is_op(*_LOOKUPS):
+            if (
+                chosen[1]
+                and self._layout.rows(node.inputs[0])
+                and (node.inputs[1] in patched or not self._reads_own_rows(node))
+            ):
+                return False
+            chosen = chosen[1:]
+        counts = [count for own in chosen for count in own]
+        return all(self._selections.are_equal(count, counts[0]) for count in counts)
 
     def _are_aligned(self, node: Node, patched: Collection[Value]) -> bool:
         """`batch * heads` and `heads * batch` are equal sizes, and a row lies elsewhere in each."""
         if node.is_op(*_NOT_BROADCAST) and not any(value in patched for value in node.inputs[:2]):
             # Shorter indices, or a shorter condition, would reach the first rows alone.
-            data, places = (self._lengths_with_rows(value) for value in node.inputs[:2])
+            data, places = (self._layout.lengths_with_rows(value) for value in node.inputs[:2])
             if data != places and (data or node.op != "GatherElements"):
                 return node.is_op("Compress") and self._compresses_own_rows(node)
         copies: dict[Dim, set[Dim]] = {}
         for value in node.inputs:
-            for rows in (rows for rows in self._rows(value) if rows.copies):
-                copies.setdefault(_shape(value)[rows.axis], set()).add(rows.copies or 1)
+            for rows in (rows for rows in self._layout.rows(value) if rows.copies):
+                copies.setdefault(shape_of(value)[rows.axis], set()).add(rows.copies or 1)
         return node.is_op(*_LOOKUPS) or all(len(each) == 1 for each in copies.values())
-
-    def _lengths_with_rows(self, value: Value) -> dict[int, Dim]:
-        axes = [*(rows.axis for rows in self._rows(value)), *self._selected_axes(value)]
-        return {axis: _shape(value)[axis] for axis in axes}
 
     def _compresses_own_rows(self, node: Node) -> bool:
         """Whether its condition covers the whole axis with the batch, or is the same for all rows on another."""
         data, condition = node.inputs
-        lengths, axis = self._lengths_with_rows(data), node.attr("axis")
+        lengths, axis = self._layout.lengths_with_rows(data), node.attr("axis")
         if axis is None:
-            return _shape(condition) == (algebra.product(_shape(data)),)
-        covered = lengths.get(axis % len(_shape(data)))
-        return not self._lengths_with_rows(condition) if covered is None else _shape(condition) == (covered,)
-
-    def _block(self, value: Value) -> Dim | None:
-        """The length of one copy of the batch on its axis."""
-        rows = next(iter(self._rows(value)), None)
-        return rows and rows.copies and quotient(_shape(value)[rows.axis], rows.copies)
+            return shape_of(condition) == (algebra.product(shape_of(data)),)
+        covered = lengths.get(axis % len(shape_of(data)))
+        return not self._layout.lengths_with_rows(condition) if covered is None else shape_of(condition) == (covered,)
 
     def _takes_whole_rows(self, node: Node, index: int, patched: Collection[Value]) -> bool:
         """For a node that works along the batch's own axis."""
         data = node.inputs[0]
         if node.is_op("Concat"):
-            is_selected = all(map(self._selected_axes, node.inputs))
-            return is_selected or (len(blocks := set(map(self._block, node.inputs))) == 1 and None not in blocks)
+            is_selected = all(map(self._layout.selected_axes, node.inputs))
+            return is_selected or (len(blocks := set(map(self._layout.block, node.inputs))) == 1 and None not in blocks)
         if node.is_op("GatherElements"):
-            return index == 1 and not self._rows(data)
+            return index == 1 and not self._layout.rows(data)
         if index or not node.is_op("Split", "Slice", *_LOOKUPS):
             return False
         if any(value in patched for value in node.inputs[1:3]):
@@ -195,20 +178,25 @@ class Mixing:
     def _takes_all_chosen(self, node: Node) -> bool:
         """torch writes `y[mask] = f(x[mask])` with a Slice to as many elements as the mask has."""
         data = node.inputs[0]
-        if not node.is_op("Slice") or self._selected_axes(data) != [0] or _has_a_step(node) or not node.input("ends"):
+        if (
+            not node.is_op("Slice")
+            or self._layout.selected_axes(data) != [0]
+            or _has_a_step(node)
+            or not node.input("ends")
+        ):
             return False
         is_from_the_start = node.integers("starts") == [0] and (not node.input("axes") or node.integers("axes") == [0])
         ends = sizes_in(node.inputs[2])
-        return is_from_the_start and len(ends) == 1 and self._selections.are_equal(ends[0], _shape(data)[0])
+        return is_from_the_start and len(ends) == 1 and self._selections.are_equal(ends[0], shape_of(data)[0])
 
     def _cuts_between_copies(self, node: Node) -> bool:
-        data, block = node.inputs[0], self._block(node.inputs[0])
+        data, block = node.inputs[0], self._layout.block(node.inputs[0])
         if block is None:
-            return _shape(data) == _shape(node.outputs[0]) and node.is_op("Slice") and not _has_a_step(node)
-        axis = self._rows(data)[0].axis
-        lengths = [_shape(value)[axis] for value in node.outputs if _shape(value)]
+            return shape_of(data) == shape_of(node.outputs[0]) and node.is_op("Slice") and not _has_a_step(node)
+        axis = self._layout.rows(data)[0].axis
+        lengths = [shape_of(value)[axis] for value in node.outputs if shape_of(value)]
         if node.is_op("Slice"):
-            axes = [each % len(_shape(data)) for each in node.integers("axes") or range(len(_shape(data)))]
+            axes = [each % len(shape_of(data)) for each in node.integers("axes") or range(len(shape_of(data)))]
             starts = node.attr("starts") or sizes_in(node.inputs[1])
             if axis not in axes or len(starts) <= axes.index(axis) or _has_a_step(node, axes.index(axis)):
                 return False
@@ -219,21 +207,19 @@ class Mixing:
         """Whether the indices count through the batch just as the data does."""
         data, indices = node.inputs[:2]
         if node.is_op("MaxUnpool"):
-            return bool(self._rows(data))
-        steps, rank = self._numbers.steps(indices), len(_shape(data))
-        if not steps or not self._lengths_with_rows(data):
+            return bool(self._layout.rows(data))
+        steps, rank = self._numbers.steps(indices), len(shape_of(data))
+        if not steps or not self._layout.lengths_with_rows(data):
+            return False
+        if indices.fact.range is not None and ranges.of(indices).low < 0 and not set(steps) <= {0, 1}:
+            # A negative place would count from the end of the row before.
             return False
         if node.is_op("Gather"):
-            step = self._step_along(data, node.attr("axis") % rank)
-            # A negative place would count from the end of the row before.
-            is_negative = indices.fact.range is not None and ranges.of(indices).low < 0 and step != 1
-            return steps == (step,) and not is_negative
+            return steps == (self._layout.step_along(data, node.attr("axis") % rank),)
         axes = range(node.attr("batch_dims", 0), rank)[: len(steps)]
-        return len(steps) == _shape(indices)[-1] and steps == tuple(self._step_along(data, a) or 0 for a in axes)
-
-
-def _shape(value: Value) -> tuple[Dim, ...]:
-    return (value.fact.element or value.fact).shape or ()
+        return len(steps) == shape_of(indices)[-1] and steps == tuple(
+            self._layout.step_along(data, a) or 0 for a in axes
+        )
 
 
 def sizes_in(value: Value) -> list[Dim]:

@@ -21,8 +21,9 @@ from ..sizes.algebra import Dim, Expr
 from ..sizes.conditions import Condition
 from . import patches
 from .factors import Factor, Factors, quotient
-from .mixing import Mixing, Rows, may_slide, slides
+from .mixing import Mixing, may_slide, slides
 from .patches import Patch, Site
+from .row_layout import Rows
 from .row_patches import of_counts, of_rows
 from .row_scales import of_scales
 from .sizes_at_run_time import FormulaWriter

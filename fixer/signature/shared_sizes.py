@@ -15,11 +15,12 @@ from ..files.protos import copied
 from ..graph import dtypes, facts
 from ..graph.build import build
 from ..graph.dtypes import Array
+from ..graph.view import Model
 from ..options import Options
 from ..rewriter.mend import Rewriter
 from ..sizes import algebra
 from ..sizes.algebra import Dim, Expr
-from ..sizes.conditions import Condition
+from ..sizes.conditions import Condition, decide
 from ..sizes.deferred import operations
 from . import interface
 
@@ -80,61 +81,86 @@ def shared_sizes(rewriter: Rewriter, options: Options) -> Shared:
         for axis, dim in enumerate(shapes.get(name, ()))
         if not isinstance(dim, int)
     ]
-    listed = {dim: arrays[name].shape[axis] for name, axis, dim in dynamic if arrays[name].shape[axis] != 1}
-    unknown = list(dict.fromkeys(dim for _, _, dim in dynamic if dim not in listed and dim not in places))
-    solved = _solved_together(unknown, conditions, places.keys(), listed)
-    for name, axis, dim in dynamic:
-        if dim in unknown and not np.ndim(options.bindings[name]):
-            _require_no_open_tie(
-                name, axis, dim, [each for each in conditions if each.symbols.isdisjoint(solved)], places
-            )
+    known = _asked_sizes(model, options, places)
+    known |= {dim: arrays[name].shape[axis] for name, axis, dim in dynamic if arrays[name].shape[axis] != 1}
+    unknown = list(dict.fromkeys(dim for _, _, dim in dynamic if dim not in known and dim not in places))
+    solved = _solved_together(unknown, conditions, places.keys(), known)
+    sizes = {**dict.fromkeys(unknown, 1), **known, **solved}
+    # A tie that gave another bound size is settled with this one at 1.
+    unsettled = [c for c in conditions if c.symbols.isdisjoint(solved) or _with_sizes(c, sizes) is not True]
 
-    sizes = {dim: dim for _, _, dim in dynamic if dim in places} | solved
     shared: dict[str, dict[int, SharedSize]] = {}
     for name, axis, dim in dynamic:
-        size = sizes.get(dim, listed.get(dim, 1))
+        if dim in unknown and dim not in solved and not np.ndim(options.bindings[name]):
+            _require_no_open_tie(name, axis, dim, unsettled, places)
+        size = sizes.get(dim, dim)
         if size != 1 and arrays[name].shape[axis] == 1:
             shared.setdefault(name, {})[axis] = SharedSize(size, places)
     return shared
 
 
+def _asked_sizes(model: Model, options: Options, places: Mapping[Expr, tuple[str, int]]) -> dict[Expr, Dim]:
+    """What `--shape` and `--pin` say of the other dimensions: a number, or the name of one that has a place."""
+    wanted = interface.wanted_shapes(model, options)
+    asked = [pair for port, dims in wanted.items() for pair in zip(port.value.fact.shape or (), dims)]
+    by_name = {algebra.text(dim): dim for dim in places} | {name: dim for dim, name in asked if dim in places and name}
+    own = ((dim, size) for dim, size in asked if not isinstance(dim, int) and dim not in places)
+    return {
+        dim: size if isinstance(size, int) else by_name[size]
+        for dim, size in own
+        if size in by_name or isinstance(size, int)
+    }
+
+
 def _solved_together(
-    unknown: Sequence[Expr], conditions: Sequence[Condition], remaining: Set[Dim], listed: Mapping[Expr, int]
+    unknown: Sequence[Expr], conditions: Sequence[Condition], remaining: Set[Dim], known: Mapping[Expr, Dim]
 ) -> dict[Expr, Dim]:
     """Where two bound sizes depend on each other, the part has one element and the whole follows from it."""
     solved: dict[Expr, Dim] = {}
-    for are_others_one in (False, True):
+    # One that is solved may settle another.
+    for are_others_one in (False, False, True):
         for dim in (dim for dim in unknown if dim not in solved):
-            others = {other: 1 for other in unknown if other != dim and are_others_one}
-            for size in _solutions(dim, conditions, {**others, **listed, **solved}):
+            given = {**{other: 1 for other in unknown if other != dim and are_others_one}, **known, **solved}
+            ties = _ties(dim, conditions)
+            waits = not all(tie.symbols <= {dim, *given, *remaining} for tie in ties)
+            open_ties: dict[Dim, int] = {}
+            for size, is_the_only in (found for tie in ties for found in _solutions(dim, tie, given)):
                 is_a_size = algebra.at_least(size, 0, smallest=0) or not (are_others_one or isinstance(size, int))
-                if is_a_size and algebra.symbols_in(size) <= remaining:
-                    solved[dim] = size
-                    break
+                outcomes = [_with_sizes(tie, {**given, dim: size}) for tie in ties]
+                if is_a_size and all(outcomes) and algebra.symbols_in(size) <= remaining and (is_the_only or not waits):
+                    open_ties[size] = sum(outcome is not True for outcome in outcomes)
+            if open_ties:
+                solved[dim] = min(open_ties, key=open_ties.__getitem__)
     return solved
 
 
+def _with_sizes(tie: Condition, sizes: Mapping[Expr, Dim]) -> Condition | bool:
+    return decide(tie.relation, algebra.substitute(tie.left, sizes), algebra.substitute(tie.right, sizes))
+
+
 def _ties(dim: Expr, conditions: Iterable[Condition]) -> list[Condition]:
-    """Those that make it equal to another size, and then those that ask a least size of it."""
-    own = [each for each in conditions if dim in each.symbols and len(each.symbols) > 1]
+    """Those that make it equal to another size, and then those that bound it by one."""
+    own = [c for c in conditions if dim in algebra.symbols_in(algebra.sub(c.left, c.right)) and len(c.symbols) > 1]
     equal = [each for each in own if each.relation in ("==", "~")]
-    return equal + [each for each in own if each.relation == ">=" and dim in algebra.symbols_in(each.left)]
+    return equal + [each for each in own if each.relation == ">=" and not isinstance(each.left, int)]
 
 
-def _solutions(dim: Expr, conditions: Sequence[Condition], known: Mapping[Expr, Dim]) -> Iterator[Dim]:
-    for tie in _ties(dim, conditions):
-        gap = algebra.substitute(algebra.sub(tie.left, tie.right), known)
-        for case in _cases(gap, dim):
-            at_zero = algebra.substitute(case, {dim: 0})
-            slope = algebra.sub(algebra.substitute(case, {dim: 1}), at_zero)
-            if not isinstance(slope, int) or not slope:
-                continue
-            multiple = algebra.mul(at_zero, -1 if slope > 0 else 1)
-            size = algebra.ceildiv(multiple, abs(slope))
-            # A quotient closes the gap wherever the other size is a multiple, as the model needs it to be.
-            is_linear = gap == algebra.add(algebra.mul(slope, dim), at_zero)
-            if is_linear or algebra.substitute(gap, {dim: size}) == 0:
-                yield size
+def _solutions(dim: Expr, tie: Condition, known: Mapping[Expr, Dim]) -> Iterator[tuple[Dim, bool]]:
+    """Each with whether no other size would do. Where a Slice cuts it, a longer one would."""
+    gap = algebra.substitute(algebra.sub(tie.left, tie.right), known)
+    for case in _cases(gap, dim):
+        at_zero = algebra.substitute(case, {dim: 0})
+        slope = algebra.sub(algebra.substitute(case, {dim: 1}), at_zero)
+        sign = 1 if algebra.at_least(slope, 1) else -1
+        if not algebra.at_least(algebra.mul(slope, sign), 1):
+            continue
+        multiple, factor = algebra.mul(at_zero, -sign), algebra.mul(slope, sign)
+        exact = None if isinstance(factor, int) else algebra.exact_quotient(multiple, factor)
+        size = algebra.ceildiv(multiple, factor) if exact is None else exact
+        # A quotient closes the gap wherever the other size is a multiple, as the model needs it to be.
+        is_linear = gap == algebra.add(algebra.mul(slope, dim), at_zero)
+        if is_linear or algebra.substitute(gap, {dim: size}) == 0:
+            yield size, is_linear
 
 
 def _cases(size: Dim, dim: Expr) -> list[Dim]:
@@ -153,9 +179,11 @@ def _require_no_open_tie(
 ) -> None:
     """One element would be broadcast, or would hold another input to one size."""
     for tie in (tie for tie in _ties(dim, conditions) if not tie.symbols.isdisjoint(places)):
+        if tie.relation == ">=" and _with_sizes(tie, {dim: 1}) is True:
+            continue
         raise UsageError(
             f"one number does not tell how long axis {axis} of {name!r} is, where the model needs {tie}; "
-            "set it to a list, or fix that size with --pin"
+            "set it to a list, or give its sizes with --shape"
         )
 
 
@@ -177,10 +205,19 @@ def spread(
         if size in places:
             name, axis = places[size]
             return add("Gather", add("Shape", inputs(name)), number(axis))
-        parts = [size.base] * int(size.exp) if size.is_Pow else size.args
-        return functools.reduce(functools.partial(joined, size), [written(algebra.plain(p), places) for p in parts])
+        if (denominator := algebra.denominator(size)) > 1:
+            return add("Div", written(algebra.mul(size, denominator), places), number(denominator))
+        operands = [size.base] * int(size.exp) if size.is_Pow else size.args
+        parts = [written(algebra.plain(operand), places) for operand in operands]
+        if isinstance(size, operations.Select):
+            return add("Where", add("Greater", parts[0], number(0)), *parts[1:])
+        if isinstance(size, operations.IsZero):
+            return add("Cast", add("Equal", parts[0], number(0)), to=dtypes.INT64)
+        return functools.reduce(functools.partial(joined, size), parts)
 
     def joined(size: Expr, left: _T, right: _T) -> _T:
+        if isinstance(size, operations.Broadcast):
+            return add("Where", add("Equal", left, number(1)), right, left)
         if isinstance(size, operations.Min | operations.Max):
             # Old opsets have them for floats only.
             return add(

@@ -108,7 +108,7 @@ def _needs_elements(node: Node) -> bool:
     if not any(_may_be_empty(value.fact.shape or ()) for value in node.inputs) or has_trait(node.op, Trait.ELEMENTWISE):
         return False
     if node.scope.guard is not None and not isinstance(node.scope.guard, int):
-        return True
+        return not node.op.startswith("Reduce")
     before, after = node.inputs[0].fact.shape or (), node.outputs[0].fact.shape or ()
     if node.is_op("ArgMax", "ArgMin"):
         return _may_be_empty(before[node.attr("axis") :][:1])

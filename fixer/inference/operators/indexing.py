@@ -11,6 +11,7 @@ from ...sizes.algebra import Dim
 from ..call import Call, infers, replaced, shaped
 from ..traits import Trait, declare
 from . import values
+from .last_index import last_element, last_tuple
 
 # Exporters write "to the end" as any large number.
 _FAR = 1_000_000_000
@@ -72,6 +73,7 @@ def gather(call: Call) -> Fact:
     axis = call.axis(call.attr("axis"), len(shape))
     dims = replaced(shape, axis, *call.shape(1))
     if indices is None:
+        _need_room_for_the_last(call, shape, axis, [last_element(call.node.inputs[1])])
         return shaped(dims)
     if not (call.fact(0).size == 0 and 0 in dims):
         _need_room_for(call, indices, shape, axis)
@@ -99,6 +101,7 @@ def gather_nd(call: Call) -> Fact:
     used = call.attr("batch_dims", 0) + indices[-1]
     call.ranked(0, used)
     _need_room_for_tuples(call, shape, call.attr("batch_dims", 0))
+    _need_room_for_the_last(call, shape, call.attr("batch_dims", 0), last_tuple(call.node.inputs[1]))
     return shaped(indices[:-1] + shape[used:])
 
 
@@ -120,6 +123,15 @@ def _need_room_for(call: Call, indices: Array | None, shape: Shape, axis: int) -
         low, high = int(indices.min()), int(indices.max())
         index = high if high >= -low else low
         call.need(shape[axis], ">=", max(high + 1, -low), f"axis {axis} must be long enough for the index {index}")
+
+
+def _need_room_for_the_last(call: Call, shape: Shape, first: int, last: list[Dim | None]) -> None:
+    """It ties a dynamic axis to those that its indices count along."""
+    for axis, index in enumerate(last, first):
+        if index is None or isinstance(index, int) or isinstance(shape[axis], int):
+            continue
+        if algebra.shape_on_inputs([shape[axis], index]):
+            call.need(shape[axis], ">=", algebra.add(index, 1), f"axis {axis} must be long enough for its indices")
 
 
 def _need_room_for_tuples(call: Call, shape: Shape, first: int) -> None:
