@@ -50,9 +50,7 @@ class Mixing:
     def _keeps_rows(self, node: Node) -> bool:
         """Whether each result has the batch once, if an operand has it."""
         reads = node.inputs[:1] if node.is_op("CastLike") else node.inputs
-        if node.is_op(*_BLIND) or not any(
-            self._layout.rows(value) or self._layout.selected_axes(value) for value in reads
-        ):
+        if node.is_op(*_BLIND) or not any(map(self._layout.lengths_with_rows, reads)):
             return True
         return not any(self._loses_rows(value) for value in node.outputs if value.outputs or value.exports)
 
@@ -97,7 +95,7 @@ class Mixing:
         if node.is_op(*_BLIND) or node.function:
             return True
         for index, value in enumerate(node.inputs[:1] if node.is_op("CastLike") else node.inputs):
-            axes = {rows.axis for rows in self._layout.rows(value)} | set(self._layout.selected_axes(value))
+            axes = set(self._layout.lengths_with_rows(value))
             joined = axes.difference(kept_apart(node, index, len(shape_of(value))) if axes else ())
             if joined and value not in patched and not self._takes_whole_rows(node, index, patched):
                 return False

@@ -57,13 +57,19 @@ def is_only_compared(start: Value) -> bool:
     return True
 
 
+def numbers_of(value: Value) -> Array | None:
+    """Of a constant or a fill."""
+    node = value.producer
+    if node is not None and node.is_op("ConstantOfShape") and "value" in node.attrs:
+        return np.asarray(onnx.numpy_helper.to_array(node.attr("value")))
+    return value.constant
+
+
 def constants_behind(start: Value, *also_through: str) -> Iterator[Array]:
     """The constants and fills of its type whose elements may be moved into it."""
     pending, seen = [start], {start}
     for value in pending:
-        node, array = value.producer, value.constant
-        if node is not None and node.is_op("ConstantOfShape") and "value" in node.attrs:
-            array = onnx.numpy_helper.to_array(node.attr("value"))
+        node, array = value.producer, numbers_of(value)
         if array is not None:
             if (value.fact.dtype in dtypes.FLOATS) == (start.fact.dtype in dtypes.FLOATS) and array.dtype.kind != "b":
                 yield array

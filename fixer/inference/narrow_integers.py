@@ -8,9 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-import onnx
-
 from ..graph import dtypes
 from ..graph.dtypes import Array
 from ..graph.facts import Range
@@ -161,7 +158,7 @@ class Walk:
 
     def _inferred(self, value: Value) -> Range:
         node, items = value.producer, value.fact.value
-        if (array := _numbers(value)) is not None:
+        if (array := extremes.numbers_of(value)) is not None:
             # Each type's end stands in for another's.
             kept = array[~extremes.is_at_an_end(array)] if _stands_for_an_end(value, array) else array
             return Range(int(kept.min()), int(kept.max())) if kept.size else Range(0, 0)
@@ -263,14 +260,6 @@ def _factors(dims: tuple[Dim, ...] | list[Dim]) -> tuple[Expr, ...]:
             own |= Counter(algebra.atoms_of(term))
         found += own
     return tuple(found.elements())
-
-
-def _numbers(value: Value) -> Array | None:
-    """Of a constant or a fill."""
-    node = value.producer
-    if node is not None and node.is_op("ConstantOfShape") and "value" in node.attrs:
-        return np.asarray(onnx.numpy_helper.to_array(node.attr("value")))
-    return value.constant
 
 
 def _stands_for_an_end(value: Value, array: Array) -> bool:

@@ -145,7 +145,7 @@ class Misfits:
                 return None
             reason = f"{dtypes.name(self._new)} would round the integers of {node.inputs[0].name!r} above 2^24"
             return Misfit(node, reason, "state what the inputs hold, with --range; or pass --unsafe")
-        overflows = extremes.adds_two_masks(node) and places.is_of(node.outputs[0], self._old)
+        overflows = any(places.is_of(value, self._old) for value in node.outputs) and extremes.adds_two_masks(node)
         is_fitting = not overflows and all(self._keeps_its_role(*each) for each in self._constants_of(node, self._old))
         return None if is_fitting else self._of_a_constant(node)
 
