@@ -60,3 +60,19 @@ def test_a_clip_whose_bound_is_an_input_is_lowered(bound, wanted):
     model = parse("(float[n] x, float high) => (float[n] y) <float low = {0}> { y = Clip(x, low, high) }")
     feeds = {"x": np.float32([-1, 2, 5]), "high": np.array(bound, np.float32)}
     assert in_onnxruntime(fixer.fix(model, without="Clip").model, feeds)[0].tolist() == wanted
+
+
+def test_only_a_broken_need_excuses_a_difference():
+    model = parse("(int64[n] x) => (int64[n] y) { inner = Mul(x, x) y = Neg(inner) }")
+    within, past = ({"x": np.array([number])} for number in (15, 16))
+    assert not differential._breaks_a_need(model, within, ["inner < 2^8"])
+    assert not differential._breaks_a_need(model, past, ["x < 2^30"])
+    assert differential._breaks_a_need(model, past, ["inner < 2^8"])
+
+
+@pytest.mark.parametrize(
+    ("last", "number", "is_excused"), [("ReduceMax", 1, False), ("ReduceSum", -1, False), ("ReduceMax", -1, True)]
+)
+def test_only_a_nan_in_an_extreme_excuses_a_row(last, number, is_excused):
+    traced = parse(f"(float[1,2] x) => (float[1,1] y) {{ l = Log(x) y = {last}(l) }}")
+    assert differential._is_nan_by_the_spec(traced, {"x": ["n", 2]}, {"x": np.float32([[2, number]])}) == is_excused

@@ -32,6 +32,11 @@ WRONG = {
     "other axis": ("float", "Softmax<axis = 0>(x)", lambda edit, node: edit.set_attr(node, "axis", 1)),
     "negative remainder": ("int32", "Mod(x, seven)", lambda edit, node: edit.set_attr(node, "fmod", 1)),
     "far clip": ("float", "Abs(x)", replaced(lambda e, x: e.add("Min", e.add("Max", x, e.add("Neg", x)), 1e4))),
+    "infinity held at the end": (
+        "float",
+        "Abs(x)",
+        replaced(lambda e, x: e.add("Min", e.add("Abs", x), np.finfo(np.float32).max)),
+    ),
     "lost NaN": ("float", "Abs(x)", replaced(lambda e, x: e.add("Where", e.add("IsNaN", x), 0, e.add("Abs", x)))),
     "flushed tiny numbers": ("float", "Neg(x)", replaced(lambda e, x: e.add("Sub", 1, e.add("Add", x, 1)))),
     "lost tail": ("float", "Exp(x)", replaced(lambda e, x: e.add("Max", e.add("Exp", x), 1e-20))),
