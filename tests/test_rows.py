@@ -186,7 +186,7 @@ def test_a_scale_that_is_not_that_of_one_row_is_refused(traced, nodes):
 
 
 FOUND = """<float far = {1e6}, int64 zero = {0}, int64 one = {1}, int64 six = {6}, int64[1] flat = {-1},
-    float[6] w = {1, 2, 3, 4, 5, 6}>"""
+    int64[2] by_two = {-1, 2}, int64[1] front = {0}, float[6] w = {1, 2, 3, 4, 5, 6}>"""
 
 
 def with_found_places(nodes):
@@ -214,6 +214,11 @@ def test_found_places_point_into_their_own_row(nodes, of_rows):
     [
         "new = Gather(w, row)",
         "new = Gather(f, column)",
+        """v = Gather(w, column) twice = Concat<axis = 0>(v, v) pairs = Reshape(twice, by_two)
+        new = Gather<axis = 1>(pairs, zero)""",
+        """v = Gather(w, column) u = Unsqueeze(v, front) twice = Concat<axis = 0>(u, u) pairs = Reshape(twice, by_two)
+        new = Gather<axis = 1>(pairs, zero)""",
+        "xt = Transpose(x) kept = Greater(f, far) new = Compress(xt, kept)",
         "g = Greater(f, far) n = NonZero(g) t = Transpose(n) before = Sub(t, one) new = GatherND(f, before)",
         "xt = Transpose(x) rt = Transpose(rare) n = NonZero(rt) t = Transpose(n) new = GatherND(xt, t)",
         "g = Less(x, far) n = NonZero(g) t = Transpose(n) v = GatherND(x, t) u = Gather(w, column) new = Add(u, v)",
@@ -256,3 +261,29 @@ def test_a_scatter_into_a_constant_reaches_every_row():
         i = ArgMax<axis = 1>(x) y = ScatterElements<axis = 1>(zeros, i, one) }"""
     result = fixer.fix(parse(text), shape={"x": ["batch", 6]})
     assert_close(in_onnxruntime(result.model, {"x": ROWS}), [np.eye(6, dtype=np.float32)[ROWS.argmax(1)]])
+
+
+def test_constant_indices_that_are_shorter_than_a_row_are_refused():
+    text = """(float[1,6] x) => (y) <int64[2] halves = {-1, 3}, int64[1,1] j = {2}, float[1,1] new = {9}> {
+        f = Reshape(x, halves) y = ScatterElements<axis = 1>(f, j, new) }"""
+    assert "rows" in refusal(text, shape={"x": ["batch", 6]}, verify="static").message
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_place_that_may_be_negative_does_not_count_through_the_batch(dtype):
+    text = f"""(float[1,6] x, {dtype}[1] i) => (float[1] y) <int64 zero = {{0}}, int64 one = {{1}}, int64 six = {{6}},
+        int64[1] flat = {{-1}}> {{ s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) starts = Mul(r, six)
+        f = Reshape(x, flat) wide = Cast<to = 7>(i) places = Add(starts, wide) y = Gather(f, places) }}"""
+    assert "rows" in refusal(text, shape={"x": ["batch", 6], "i": ["batch"]}, verify="static").message
+
+
+def test_masks_of_one_name_in_two_functions_are_not_the_same_mask():
+    functions = " ".join(
+        f"""<domain: "local", opset_import: ["": 18]> {name} (v, k) => (places) {{ mask = {op}(v, k)
+        found = NonZero(mask) places = Transpose(found) }}"""
+        for name, op in (("above", "Greater"), ("below", "Less"))
+    )
+    text = f"""(float[1,6] x) => (float[1,6] y) <float far = {{1e6}}> {{ a = local.above(x, far)
+        b = local.below(x, far) new = GatherND(x, b) y = ScatterND(x, a, new) }} {functions}"""
+    with pytest.raises(fixer.NotMendedError, match="rows"):
+        fixer.fix(parse(text, imports='"": 18, "local": 1'), shape={"x": ["batch", 6]}, verify="static")

@@ -263,3 +263,50 @@ def test_a_bound_mask_is_as_long_as_two_inputs_broadcast_to(left, right):
         total = ReduceSum<keepdims = 0>(p) count = ReduceSum<keepdims = 0>(mask) y = Div(total, count) }"""
     a, b = floats(left), floats(right)
     assert_close(in_onnxruntime(fixer.fix(parse(text), set={"mask": 1}).model, {"a": a, "b": b}), [(a + b).mean()])
+
+
+def test_a_list_that_is_not_as_long_as_its_pin_is_an_error():
+    text = "(float[s] x, float[past] cache) => (float[?] y) { y = Concat<axis = 0>(cache, x) }"
+    with pytest.raises(fixer.UsageError, match="'cache'"):
+        fixer.fix(parse(text), set={"cache": [1, 2]}, pin={"past": 3})
+
+
+def test_a_loop_over_a_part_of_a_table_that_may_be_empty_is_refused():
+    text = """(float[b,t] x, float[b] start) => (float[b] y) <bool go = {1}, int64 one = {1}, int64[1] last = {1},
+        int64[1] zero = {0}, int64[1] back = {-1}> { s = Shape(x) n = Gather(s, one) k = Sub(n, one)
+        y = Loop(k, go, start) <body = b (int64 i, bool c, float[b] sum) => (bool d, float[b] r) { d = Identity(c)
+        part = Slice(x, zero, back, last) column = Gather<axis = 1>(part, i) r = Add(sum, column) }> }"""
+    assert "no turn" in refusal(text, without="Loop", verify="static").message
+
+
+@pytest.mark.parametrize(
+    "taken", ["k = Size(q) r = Range(zero, k, one) g = Gather(table, r)", "k = Shape(q) g = Slice(table, start, k)"]
+)
+def test_a_bound_input_is_not_stretched_to_the_table_that_it_may_not_outgrow(taken):
+    text = f"""(float[n] q, float[t] table) => (float[n] y) <int64 zero = {{0}}, int64 one = {{1}},
+        int64[1] start = {{0}}> {{ {taken} y = Mul(q, g) }}"""
+    table = floats(4)
+    assert_close(in_onnxruntime(fixer.fix(parse(text), set={"q": 2}).model, {"table": table}), [2 * table[:1]])
+
+
+@pytest.mark.parametrize("lookup", ["c = Cast<to = 6>(r) y = Gather(table, c)", "y = GatherElements(table, r)"])
+def test_one_number_for_a_table_of_unknown_length_is_an_error(lookup):
+    text = f"""(float[n] q, float[t] table) => (float[n] y) <int64 zero = {{0}}, int64 one = {{1}}> {{ k = Size(q)
+        r = Range(zero, k, one) {lookup} }}"""
+    with pytest.raises(fixer.UsageError, match="how long axis 0 of 'table' is"):
+        fixer.fix(parse(text), set={"table": 1})
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "a = Unsqueeze(i, zero) z = Add(a, last) part = Slice(x, a, z, last) column = Squeeze(part, last)",
+        "j = ArgMax<axis = 1, keepdims = 0>(x) column = Cast<to = 1>(j)",
+    ],
+)
+def test_a_loop_whose_body_needs_a_turn_is_refused_without_a_run(read):
+    text = f"""(float[2,t] x, float[2] start) => (float[2] y) <bool go = {{1}}, int64 one = {{1}},
+        int64[1] last = {{1}}, int64[1] zero = {{0}}> {{ s = Shape(x) k = Gather(s, one)
+        y = Loop(k, go, start) <body = b (int64 i, bool c,
+        float[2] sum) => (bool d, float[2] r) {{ d = Identity(c) {read} r = Add(sum, column) }}> }}"""
+    assert "no turn" in refusal(text, without="Loop", verify="static").message

@@ -117,13 +117,10 @@ class Mixing:
     def _pairs_own_choices(self, node: Node, patched: Collection[Value]) -> bool:
         """Whether the elements that were chosen from all rows meet only those of their own row."""
         chosen = [[shape_of(value)[axis] for axis in self._layout.selected_axes(value)] for value in node.inputs]
-        if not any(chosen) or node.is_op("Concat"):
+        if not any(chosen):
             return True
-        if node.is_op("Reshape"):
-            # Where it cuts them into blocks, each row must fill its own.
-            results = (shape_of(node.outputs[0])[axis] for axis in self._layout.selected_axes(node.outputs[0]))
-            is_kept = any(quotient(after, before) for after in results for before in chosen[0])
-            return is_kept or self._layout.is_in_row_order(node.inputs[0])
+        if node.is_op("Reshape", "Flatten", "Tile"):
+            return self._keeps_their_order(node)
         if node.is_op(*_LOOKUPS):
             if (
                 chosen[1]
@@ -135,34 +132,52 @@ class Mixing:
         counts = [count for own in chosen for count in own]
         return all(self._selections.are_equal(count, counts[0]) for count in counts)
 
+    def _keeps_their_order(self, node: Node) -> bool:
+        """Whether each chosen element stays beside the others of its row."""
+        data, result = node.inputs[0], node.outputs[0]
+        axes = self._layout.selected_axes(data), self._layout.selected_axes(result)
+        if not axes[1]:
+            return self._layout.is_in_row_order(data)
+        if len(axes[0]) != 1 or len(axes[1]) != 1:
+            return False
+        (old,), (new,) = axes
+        before, after = shape_of(data), shape_of(result)
+        if node.is_op("Tile"):
+            return bool(before[old] == after[new])
+        # Where it cuts them into blocks, each row must fill its own.
+        has_whole_blocks = quotient(after[new], before[old]) is not None or self._layout.is_in_row_order(data)
+        return has_whole_blocks and bool(algebra.product(before[:old]) == algebra.product(after[:new]))
+
     def _are_aligned(self, node: Node, patched: Collection[Value]) -> bool:
         """`batch * heads` and `heads * batch` are equal sizes, and a row lies elsewhere in each."""
-        if node.is_op(*_NOT_BROADCAST) and not any(value in patched for value in node.inputs[:2]):
-            # Shorter indices, or a shorter condition, would reach the first rows alone.
-            data, places = (self._layout.lengths_with_rows(value) for value in node.inputs[:2])
-            if data != places and (data or node.op != "GatherElements"):
-                return node.is_op("Compress") and self._compresses_own_rows(node)
+        is_unpatched = not any(value in patched for value in node.inputs[:2])
+        if node.is_op(*_NOT_BROADCAST) and is_unpatched and not self._reaches_every_row(node):
+            return False
         copies: dict[Dim, set[Dim]] = {}
         for value in node.inputs:
             for rows in (rows for rows in self._layout.rows(value) if rows.copies):
                 copies.setdefault(shape_of(value)[rows.axis], set()).add(rows.copies or 1)
         return node.is_op(*_LOOKUPS) or all(len(each) == 1 for each in copies.values())
 
-    def _compresses_own_rows(self, node: Node) -> bool:
-        """Whether its condition covers the whole axis with the batch, or is the same for all rows on another."""
-        data, condition = node.inputs
-        lengths, axis = self._layout.lengths_with_rows(data), node.attr("axis")
-        if axis is None:
-            return shape_of(condition) == (algebra.product(shape_of(data)),)
+    def _reaches_every_row(self, node: Node) -> bool:
+        """Shorter indices, or a shorter condition, would reach the first rows alone."""
+        data, condition = node.inputs[:2]
+        lengths, own = (self._layout.lengths_with_rows(value) for value in (data, condition))
+        if not node.is_op("Compress"):
+            return lengths == own or (node.is_op("GatherElements") and not lengths)
+        if not lengths and not own:
+            return True
+        if (axis := node.attr("axis")) is None:
+            are_in_order = all(map(self._layout.is_in_row_order, node.inputs))
+            return are_in_order and shape_of(condition) == (algebra.product(shape_of(data)),)
         covered = lengths.get(axis % len(shape_of(data)))
-        return not self._layout.lengths_with_rows(condition) if covered is None else shape_of(condition) == (covered,)
+        return not own if covered is None else shape_of(condition) == (covered,)
 
     def _takes_whole_rows(self, node: Node, index: int, patched: Collection[Value]) -> bool:
         """For a node that works along the batch's own axis."""
         data = node.inputs[0]
         if node.is_op("Concat"):
-            is_selected = all(map(self._layout.selected_axes, node.inputs))
-            return is_selected or (len(blocks := set(map(self._layout.block, node.inputs))) == 1 and None not in blocks)
+            return len(blocks := set(map(self._layout.block, node.inputs))) == 1 and None not in blocks
         if node.is_op("GatherElements"):
             return index == 1 and not self._layout.rows(data)
         if index or not node.is_op("Split", "Slice", *_LOOKUPS):

@@ -82,7 +82,10 @@ def shared_sizes(rewriter: Rewriter, options: Options) -> Shared:
         if not isinstance(dim, int)
     ]
     known = _asked_sizes(model, options, places)
-    known |= {dim: arrays[name].shape[axis] for name, axis, dim in dynamic if arrays[name].shape[axis] != 1}
+    for name, axis, dim in dynamic:
+        listed = arrays[name].shape[axis]
+        if listed != 1 and known.setdefault(dim, listed) != listed:
+            raise UsageError(f"axis {axis} of {name!r} is set to {listed} elements, and is also given as {known[dim]}")
     unknown = list(dict.fromkeys(dim for _, _, dim in dynamic if dim not in known and dim not in places))
     solved = _solved_together(unknown, conditions, places.keys(), known)
     sizes = {**dict.fromkeys(unknown, 1), **known, **solved}
@@ -93,6 +96,7 @@ def shared_sizes(rewriter: Rewriter, options: Options) -> Shared:
     for name, axis, dim in dynamic:
         if dim in unknown and dim not in solved and not np.ndim(options.bindings[name]):
             _require_no_open_tie(name, axis, dim, unsettled, places)
+            _require_no_lookup(name, axis, dim, model)
         size = sizes.get(dim, dim)
         if size != 1 and arrays[name].shape[axis] == 1:
             shared.setdefault(name, {})[axis] = SharedSize(size, places)
@@ -139,15 +143,20 @@ def _with_sizes(tie: Condition, sizes: Mapping[Expr, Dim]) -> Condition | bool:
 
 
 def _ties(dim: Expr, conditions: Iterable[Condition]) -> list[Condition]:
-    """Those that make it equal to another size, and then those that bound it by one."""
+    """Those that make it equal to another size, and then those that ask a least size of it."""
     own = [c for c in conditions if dim in algebra.symbols_in(algebra.sub(c.left, c.right)) and len(c.symbols) > 1]
     equal = [each for each in own if each.relation in ("==", "~")]
-    return equal + [each for each in own if each.relation == ">=" and not isinstance(each.left, int)]
+    return equal + [each for each in own if each.relation == ">=" and dim in algebra.symbols_in(each.left)]
 
 
 def _solutions(dim: Expr, tie: Condition, known: Mapping[Expr, Dim]) -> Iterator[tuple[Dim, bool]]:
     """Each with whether no other size would do. Where a Slice cuts it, a longer one would."""
     gap = algebra.substitute(algebra.sub(tie.left, tie.right), known)
+    at_one = algebra.substitute(gap, {dim: 1})
+    if algebra.at_least(at_one, 0) and algebra.at_least(0, at_one):
+        # The other side is cut to it, so any length would do.
+        yield 1, False
+        return
     for case in _cases(gap, dim):
         at_zero = algebra.substitute(case, {dim: 0})
         slope = algebra.sub(algebra.substitute(case, {dim: 1}), at_zero)
@@ -181,10 +190,23 @@ def _require_no_open_tie(
     for tie in (tie for tie in _ties(dim, conditions) if not tie.symbols.isdisjoint(places)):
         if tie.relation == ">=" and _with_sizes(tie, {dim: 1}) is True:
             continue
-        raise UsageError(
-            f"one number does not tell how long axis {axis} of {name!r} is, where the model needs {tie}; "
-            "set it to a list, or give its sizes with --shape"
-        )
+        raise _unsolved(name, axis, f"the model needs {tie}")
+
+
+def _require_no_lookup(name: str, axis: int, dim: Expr, model: Model) -> None:
+    """Indices that only a run tells would pass the end of one element."""
+    for node in (node for node in model.nodes() if node.is_op("Gather", "GatherElements", "GatherND")):
+        shape = node.inputs[0].fact.shape or ()
+        indexed = shape if node.op == "GatherND" else shape[node.attr("axis") :][:1]
+        if node.inputs[1].constant is None and any(dim in algebra.symbols_in(size) for size in indexed):
+            raise _unsolved(name, axis, f"a {node.op} reads it at places that only a run tells")
+
+
+def _unsolved(name: str, axis: int, cause: str) -> UsageError:
+    return UsageError(
+        f"one number does not tell how long axis {axis} of {name!r} is, where {cause}; "
+        "set it to a list, or give its sizes with --shape"
+    )
 
 
 def spread(

@@ -33,6 +33,7 @@ from ..unrolling import unrolled_loop, unrolled_scan
 
 # A branch that holds one of these may stop on the inputs that its condition keeps from it.
 _MAY_STOP = ("Gather", "Scatter", "Loop", "Sequence", "Optional", "TopK", "Random", "OneHot", "Compress", "Reverse")
+_STOPS_ON_THE_SPARE_TURN = "it may take no turn, and its body may stop on the one that a Scan takes"
 _TAKE_EMPTY_AXES = (
     *("Shape", "Size", "Reduce", "MatMul", "Gemm", "Softmax", "LogSoftmax", "CumSum", "Gather", "Split", "Tile"),
     *("Trilu", "Sum", "Mean", "Sin", "Cos"),
@@ -191,6 +192,7 @@ def loop_as_scan(op: Builder, node: Node) -> list[Value]:
     count = trip_count(op, node)
     if ranges.of(count).low >= 1:
         return _scanned(op, node, count, {})
+    require(not _counts_on_a_turn(body, count), _STOPS_ON_THE_SPARE_TURN)
     padded = {table: _with_a_spare_row(op, table, axis) for table, axis in _read_by_turn(body).items()}
     results, has_turns = _scanned(op, node, op.Max(count, 1), padded), op.Greater(count, 0)
     last = [result and op.Where(has_turns, result, start) for result, start in zip(results, states)]
@@ -205,6 +207,17 @@ def _scanned(op: Builder, loop: Node, count: Value, replaced: Mapping[Value, Val
     )
     scan = onnx.helper.make_graph(graph.node, graph.name, [*carried, turn], graph.output[1:], graph.initializer)
     return op.with_body("Scan", [*loop.inputs[2:], op.Range(0, count, 1)], loop, scan, replaced, num_scan_inputs=1)
+
+
+def _counts_on_a_turn(body: Scope, count: Value) -> bool:
+    """Whether a node needs elements on an axis that is empty where the Loop takes none, as `x[t : t + 1]` is."""
+    turns = frozenset() if count.fact.value is None else algebra.symbols_in(count.fact.value.item() or 0)
+    for node in (node for scope in body.nested() for node in scope if not _may_stop(node)):
+        dims = [dim for value in node.inputs for dim in value.fact.shape or ()]
+        is_tied = any(not algebra.on_inputs(dim) or not turns.isdisjoint(algebra.symbols_in(dim)) for dim in dims)
+        if is_tied and (node.conditions or _needs_elements(node)):
+            return True
+    return False
 
 
 def _read_by_turn(body: Scope) -> dict[Value, int]:
@@ -224,7 +237,7 @@ def _read_by_turn(body: Scope) -> dict[Value, int]:
             is_by_turn
             and table.fact.rank
             and all(each.is_op("Gather") and each.attrs == node.attrs for each in readers if not _passes_whole(each)),
-            "it may take no turn, and its body may stop on the one that a Scan takes",
+            _STOPS_ON_THE_SPARE_TURN,
         )
         axis = node.attr("axis") % (table.fact.rank or 1)
         if not algebra.at_least((table.fact.shape or ())[axis], 1, smallest=0):
