@@ -79,6 +79,7 @@ def fix(
     metric: Metrics = (),
     range: Mapping[str, str | Iterable[float]] | None = None,
     mask: Mapping[str, float] | None = None,
+    prefer: Literal["speed", "size"] = "speed",
 ) -> Result:
     """Mend a model, verify the result, and write it to `destination` if one is given.
 
@@ -100,6 +101,7 @@ def fix(
         tolerance=tolerance,
         time_limit=time_limit,
         metrics=metrics.parsed(metric),
+        prefer=prefer,
         ranges={name: span(name, ends) for name, ends in _by_input("range", range).items()},
         masks={name: masking_number(name, number) for name, number in _by_input("mask", mask).items()},
         **_for_devices(target_option, max_rank, outputs, set),

@@ -18,6 +18,7 @@ from .runtimes import targets as known_targets
 from .text import unknown_name
 
 VERIFY_MODES = ("static", "run")
+PREFERENCES = ("speed", "size")
 FORMATS = ("text", "json", "github", "sarif")
 OLDEST_OPSET = 11
 LOWEST_RANK = 3
@@ -62,6 +63,8 @@ class Options:
     metrics: tuple[Bound, ...] = ()
     has_metrics_from_settings: bool = False
     """They serve many runs, and are only unused where there is nothing to measure against."""
+    prefer: str = "speed"
+    """What decides between the mixes of precisions that meet the metrics."""
     ranges: Mapping[str, Span] = field(default_factory=dict)
     """What inputs hold, from the lowest number to the highest."""
     masks: Mapping[str, float] = field(default_factory=dict)
@@ -77,6 +80,7 @@ class Options:
         for target in self.pythons.keys() - set(self.targets):
             raise UsageError(f"a Python is named for {target!r}, which is no target; add --target {target}")
         require_known("verification", self.verify, (*VERIFY_MODES, "load") if self.verify == "load" else VERIFY_MODES)
+        require_known("preference", self.prefer, PREFERENCES)
         for name, size in (*self.usual_dims.items(), *self.dims.items()):
             if not isinstance(size, str) and not _is_whole(size, 0):
                 raise UsageError(f"the size of the dimension {name!r} must be a whole number, not {size!r}")

@@ -114,6 +114,7 @@ def parser() -> argparse.ArgumentParser:
     add("--expect", action="append", metavar="FILE.npz", help="the outputs that those inputs should give")
     add("--against", metavar="MODEL", help="compare with this model, and name the node that adds an error")
     add("--metric", action="append", metavar="NAME=BOUND", help="what must hold: top1, cosine or relative")
+    add("--prefer", metavar="GOAL", help="of the precision mixes that meet --metric, keep the best in speed or size")
     add(
         "--range",
         action="append",

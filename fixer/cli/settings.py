@@ -51,6 +51,7 @@ _SETTINGS: dict[str, tuple[tuple[type, ...], str]] = {
     "rest": _TEXT,
     "range": ((dict,), "a table, such as { image = [0, 255] }"),
     "mask": ((dict,), "a table, such as { attention_mask = 0 }"),
+    "prefer": _TEXT,
     "metric": ((dict, list, str), "a table, such as { cosine = 0.99 }"),
 }
 
@@ -124,6 +125,7 @@ def merged(flags: argparse.Namespace, settings: dict[str, Any]) -> tuple[Options
         },
         metrics=metrics.parsed(choice("metric", ())),
         has_metrics_from_settings=flags.metric is None,
+        prefer=choice("prefer", "speed"),
         ranges={name: span(name, ends) for name, ends in (settings.get("range", {}) | dict(flags.range or ())).items()},
         masks={
             name: masking_number(name, n) for name, n in (settings.get("mask", {}) | dict(flags.mask or ())).items()
