@@ -99,7 +99,8 @@ def compare(
         return Compared(sample, Seen.DIFFERS, expected[len(got)].name, Mismatch("presence"))
     outputs = [_Output(place, *pair) for place, pair in enumerate(zip(got, expected)) if pair[1].values is not ANY]
     hearing = _Hearing(sample, outputs, witnesses or Witnesses())
-    for explain in (hearing.by_second_opinion, hearing.by_ties, hearing.by_higher_precision, hearing.by_the_input):
+    by_rounding = hearing.by_fewer_digits, hearing.by_higher_precision
+    for explain in (hearing.by_second_opinion, hearing.by_ties, *by_rounding, hearing.by_the_input):
         if hearing.wrong:
             explain()
     return hearing.result()
@@ -220,11 +221,34 @@ class _Hearing:
             self._reorders |= output.seen is Seen.HOLDS and replay.reorders
         return True
 
+    @property
+    def _is_in_float16(self) -> bool:
+        subject = self._witnesses.subject
+        return subject is not None and subject.runtime.target.computes_in_float16
+
+    def by_fewer_digits(self) -> None:
+        """On a flat input the rounding errors do not average out. An overflow or a wrong kernel is never excused."""
+        baseline = self._witnesses.baseline
+        if baseline is None or not self._is_in_float16 or not self._sample.is_flat:
+            return
+        for output in (each for each in self.wrong if is_numeric(each.got, each.wanted)):
+            own, mismatch = output.expected.tolerance, output.found.mismatch
+            twice = dataclasses.replace(own, relative=2 * own.relative, overall=2 * own.overall, parts=())
+            if difference(output.got, output.wanted, twice, Leeway(output.slack)).mismatch is not None:
+                continue
+            rounded = Rounding.of(baseline, self._sample).with_fewer_digits.get(baseline.outputs[output.place])
+            moved = output.against(rounded, output.wanted, output.slack).largest
+            if mismatch is not None and mismatch.largest and moved >= _MOSTLY * mismatch.largest:
+                output.void = Seen.FLAT_INPUT
+
     def by_higher_precision(self) -> None:
         baseline = self._witnesses.baseline
         if baseline is None:
             return
         rounding = Rounding.of(baseline, self._sample)
+        if self._is_in_float16 and not rounding.nudged:
+            # Nothing suggests that the baseline's own rounding comes near that of float16.
+            return
         for output in (each for each in self.wrong if is_numeric(each.got, each.wanted)):
             name = baseline.outputs[output.place]
             exact = rounding.exact.get(name) if _may_be_rounding(output, rounding, name) else None

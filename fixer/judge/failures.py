@@ -41,6 +41,8 @@ class Failure:
     lacks_custom_operator: bool = False
     is_over_limit: bool = False
     """The runtime ran out of time or memory."""
+    is_from_float16: bool = False
+    """Simulated float16 fails too, so no kernel of the device is to blame."""
     seen: Seen = Seen.FAULT
     """Its row of the policy."""
     inner_values: tuple[str, ...] = ()

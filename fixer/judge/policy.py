@@ -56,6 +56,7 @@ POLICY = {  #                     default --strict
     Seen.ROUNDING:               (PASS,   PASS),
     Seen.LEFT_TO_A_METRIC:       (PASS,   PASS),
     Seen.CHAOTIC:                (WARN,   WARN),
+    Seen.FLAT_INPUT:             (WARN,   REFUSE),
     Seen.UNDEFINED:              (WARN,   WARN),
     Seen.NAN_OR_INFINITY:        (WARN,   REFUSE),
     Seen.TOO_LARGE:              (PASS,   PASS),

@@ -44,6 +44,17 @@ def span(sample: Sample, name: str) -> Range:
     )
 
 
+def rounded_hull(samples: Sequence[Sample], name: str) -> Range:
+    """What the input spans on all of these, out to whole numbers."""
+    spans = [span(sample, name) for sample in samples]
+    return Range(math.floor(min(each.low for each in spans)), math.ceil(max(each.high for each in spans)))
+
+
+def lies_in(sample: Sample, name: str, limits: Range) -> bool:
+    own = span(sample, name)
+    return limits.low <= own.low and own.high <= limits.high
+
+
 def outgrows_an_input(candidate: Candidate, sample: Sample) -> bool:
     """Whether it holds integers that an input cannot be given, now that it has a narrower type."""
     inputs = (value for value in fed_values(candidate.outcome) if value.fact.dtype in dtypes.INTEGERS)

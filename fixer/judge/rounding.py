@@ -18,6 +18,7 @@ from ..graph.region import integer_attribute
 from ..inference import extremes
 from ..running.samples import Sample, Values
 from ..running.sides import Arrays, Side
+from ..running.simulation import Simulation
 from ..running.widened import in_double, wide_name
 from ..runtimes.runtime import Feeds
 from .columns import widened
@@ -67,6 +68,13 @@ class Rounding:
             return []
         first, *found = self._side.values(self._names, [feeds, *others])
         return [first, *filter(None, found)] if first else []
+
+    @cached_property
+    def with_fewer_digits(self) -> Arrays:
+        """The outputs where each value keeps as many digits as in float16, at any magnitude."""
+        side = self._side
+        simulation = Simulation(side.runtime, side.region, has_any_range=True)
+        return dataclasses.replace(side, runtime=simulation).values(self._names, [self._sample.feeds])[0] or {}
 
     @cached_property
     def exact(self) -> dict[str, Exact]:

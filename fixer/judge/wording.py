@@ -61,12 +61,22 @@ def summary_of(failure: Failure) -> str:
     return f"{failure.owner} does not {failure.step.value} the result"
 
 
+def of_overflow(magnitude: float) -> str:
+    """What follows the name of a value."""
+    return f"reaches {magnitude:.3g}, and float16 ends at 65504"
+
+
+def of_underflow(magnitude: float) -> str:
+    return f"falls to {magnitude:.3g}, and float16 loses digits below 6.1e-05"
+
+
 def of_node(node: Node) -> str:
     """Its operator, with the types and shapes around it."""
     inputs, outputs = (
         ", ".join(str(value.fact) for value in side[:6] if value) for side in (node.inputs, node.outputs)
     )
-    return f"{node.op}({inputs}) -> {outputs}"
+    ours = f"; {node.made_by} wrote it for this node" if node.made_by and node.origin else ""
+    return f"{node.op}({inputs}) -> {outputs}{ours}"
 
 
 def of_difference(subject: str, baseline: str, sample: Sample, output: str, mismatch: Mismatch) -> str:
@@ -86,6 +96,10 @@ def of_excuse(seen: Seen, subject: str, pair: Pair, compared: Compared) -> str:
         f": {compared.output!r} {of_mismatch(compared.mismatch)}" if compared.mismatch and compared.seen is seen else ""
     )
     return f"{subject} differs from {pair.title} on {pair.sample}{what}; that is {seen.value}"
+
+
+def of_error(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 1 else "100% or more"
 
 
 def of_share(share: float) -> str:

@@ -7,7 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..graph import dtypes
+from ..graph.facts import FED
+from ..graph.region import Region
 from ..graph.view import Node, Value
+from ..running.samples import Sample
+from ..runtimes.runtime import Runtime
 from ..sizes import algebra
 
 _USUAL_SIZE, _LARGER_SIZE = 256, 4096
@@ -51,6 +55,16 @@ def _elements(value: Value, size: int) -> float:
         found = algebra.evaluate(dim, dict.fromkeys(algebra.symbols_in(dim), size))
         count *= size if found is None else max(found, 1)
     return count
+
+
+def seconds_to_emulate(region: Region, runtime: Runtime, sample: Sample | None) -> float:
+    """About what one run takes. It is 0 but for a slow emulator."""
+    each = runtime.target.seconds_per_element(runtime)
+    if not each or sample is None:
+        return 0.0
+    computed = (name for node in region.nodes if node.op_type not in _FREE for name in node.output)
+    facts = (fact for fact in map(region.fact, computed) if fact.marks & FED)
+    return each * sum(math.prod(algebra.evaluate(dim, sample.sizes) or 1 for dim in fact.shape or ()) for fact in facts)
 
 
 def has_doubles(nodes: Iterable[Node]) -> bool:

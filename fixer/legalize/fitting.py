@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 
 from .. import limits
-from ..judge import progress
+from ..judge import policy, progress
 from ..judge.evidence import Seen
 from ..judge.failures import Failure, Step
 from ..running.candidate import Candidate
+from ..verify import floors
 from . import strategies
 from .strategies import Attempt
 from .target_state import TargetState
@@ -18,6 +19,7 @@ _STRATEGIES = (
     strategies.workarounds,
     strategies.declared_limits,
     strategies.fallbacks,
+    strategies.run_rules,
     strategies.failing_nodes,
     strategies.solved_sizes,
     strategies.named_nodes,
@@ -40,7 +42,22 @@ class Fitting:
         for _ in range(limits.NARROWING_ROUNDS):
             if bench.candidate.outcome.is_refused or not self._improve():
                 break
+        for target in bench.targets:
+            if self._loses_a_floor(target) and not bench.has_failed:
+                self._keep_floors(target)
         return bench.candidate
+
+    def _loses_a_floor(self, target: TargetState) -> bool:
+        """The runs may pass all the same, as only an input that they lack reaches the floor."""
+        is_run = target.runtime.target.computes_in_float16 and target.latest is not None and not target.load_only
+        return is_run and policy.refuses(floors.lost_floors(self._bench.candidate, target.runtime))
+
+    def _keep_floors(self, target: TargetState) -> None:
+        bench = self._bench
+        bench.start_probing()
+        restore = bench.savepoint()
+        if bench.apply_run_rules(target) and (self._loses_a_floor(target) or self._failures()):
+            restore()
 
     def _improve(self) -> bool:
         """Whether an attempt was kept."""

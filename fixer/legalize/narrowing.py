@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,11 +26,15 @@ from ..judge.tolerance import Tolerance
 from ..running.candidate import Candidate
 from ..running.samples import Sample, Values
 from ..running.sides import Side
+from ..running.simulation import Simulation
 from ..runtimes.complaints import FailureKind
 from ..runtimes.runtime import Feeds, Runtime
 from ..verify.target_runs import miscomputed, stopped, terms_in
+from . import costs
 
 _GREEDY_NODES = 24
+_SECONDS_OF_A_QUICK_RUN = 1
+_MOSTLY = 0.6
 _AS_FLOAT = "/as float"
 _GROSS = Tolerance(0.25)
 
@@ -57,11 +61,14 @@ class Culprit:
 class Narrowing:
     def __init__(self, candidate: Candidate, runtime: Runtime, failure: Failure) -> None:
         """`failure` is that of the whole model, or of some of its inner values."""
+        runtime = Simulation.of(candidate) if failure.is_from_float16 else runtime
         self._candidate, self._executor, self._runtime, self._failure = candidate, candidate.executor, runtime, failure
         self._whole = candidate.region.part(failure.inner_values) if failure.inner_values else candidate.region
         usual = [sample for sample in candidate.samples if sample.is_usual]
         # A runtime may fail only on the second of two sizes.
         earlier = usual[: 2 if failure.step is Step.LOAD else 1]
+        if failure.sample is not None and not failure.sample.sizes:
+            earlier = []
         self._feeds: list[Feeds] = [sample.feeds for sample in earlier if sample is not failure.sample]
         self._feeds += [failure.sample.feeds] if failure.sample else []
         self._terms, self._is_gross = terms_in(candidate, runtime), False
@@ -76,6 +83,11 @@ class Narrowing:
 
     def fails(self) -> bool:
         return self.failure_on(self._whole, self._feeds) is not None
+
+    def fails_up_to(self, names: Iterable[str]) -> bool:
+        """Whether the target fails on what computes these values."""
+        front = self._for_runtime(self._whole.part(filter(self._is_data, names)))
+        return self.failure_on(front, self._feeds) is not None
 
     @property
     def is_too_dear(self) -> bool:
@@ -99,7 +111,7 @@ class Narrowing:
         if blocker is not None and blocker in self._nodes.values():
             own = self._for_runtime(whole.part(value.name for value in blocker.outputs if value))
             if self.failure_on(own, self._feeds):
-                return self._smallest(own, blocker)
+                return self._smallest(own, self._feeds, blocker)
         if self.is_too_dear:
             return None
         first = self._first(whole)
@@ -112,22 +124,87 @@ class Narrowing:
         return first
 
     def _first(self, whole: Region) -> Culprit | None:
+        whole, feeds = self._failing_stretch(whole, self._feeds)
+        if self._is_slow(whole) and len(self._data_nodes(whole)) > limits.DRIFT_NODES:
+            # Neither half fails alone, so the error adds up over all of them.
+            return self._culprit(whole, feeds, self._nodes[self._data_nodes(whole)[-1].output[0]], self._failure)
         steps = [index for index, node in enumerate(whole.nodes) if node.op_type != "Constant"]
         place = bisect.bisect_left(
-            steps, True, key=lambda index: bool(self.failure_on(self._prefix(whole, index), self._feeds))
+            steps, True, key=lambda index: bool(self.failure_on(self._prefix(whole, index), feeds))
         )
         if place == len(steps):
             return None
         names = list(filter(None, whole.nodes[steps[place]].output))
         own = self._for_runtime(whole.part(names))
-        region = own if self.failure_on(own, self._feeds) else self._prefix(whole, steps[place])
-        return self._smallest(region, self._nodes[names[0]])
+        region = own if self.failure_on(own, feeds) else self._prefix(whole, steps[place])
+        return self._smallest(region, feeds, self._nodes[names[0]])
 
-    def _smallest(self, region: Region, last: Node) -> Culprit:
-        region, feeds = self._without_idle_nodes(*self._without_front(region, self._feeds))
+    def _is_slow(self, region: Region) -> bool:
+        is_run = self._failure.step is not Step.LOAD
+        return is_run and self._seconds(region) > _SECONDS_OF_A_QUICK_RUN
+
+    def _seconds(self, region: Region) -> float:
+        return costs.seconds_to_emulate(region, self._runtime, self._failure.sample)
+
+    def _failing_stretch(self, region: Region, feeds: list[Feeds]) -> tuple[Region, list[Feeds]]:
+        """For a slow emulator: halve the region while one half fails on exact inputs. That costs two runs in all."""
+        while self._is_slow(region) and len(nodes := self._data_nodes(region)) > _GREEDY_NODES:
+            half, quarter = len(nodes) // 2, len(nodes) // 4
+            halves = (self._alone(region, nodes[start:][: half + 1], feeds) for start in (0, half, quarter))
+            failing = next(
+                (each for each in halves if each and self.failure_on(self._for_runtime(each[0]), each[1])), None
+            )
+            if failing is None:
+                break
+            region, feeds = failing
+        return region, feeds
+
+    def _data_nodes(self, region: Region) -> list[onnx.NodeProto]:
+        return [node for node in self._own_nodes(region) if all(map(self._is_data, filter(None, node.output)))]
+
+    def _alone(
+        self, region: Region, kept: Sequence[onnx.NodeProto], feeds: Sequence[Feeds]
+    ) -> tuple[Region, list[Feeds]] | None:
+        """These nodes of the region, with what its others compute for them as inputs."""
+        made = {name: None for node in kept for name in node.output if name}
+        others = [node for node in region.nodes if made.keys().isdisjoint(node.output)]
+        read = {name for node in others for name in reads(node)}.union(region.outputs)
+        given = {name for node in others for name in node.output if name and self._is_data(name)}
+        return self._fed(region, region.part(filter(read.__contains__, made), given), feeds)
+
+    def _fed(self, region: Region, part: Region, feeds: Sequence[Feeds]) -> tuple[Region, list[Feeds]] | None:
+        """A part of the region, with the inputs that it has there."""
+        fresh = [name for name in part.inputs if name not in region.inputs]
+        values = [self._executor.inner_values(region, fresh, each) for each in feeds]
+        if any(found is None for found in values):
+            return None
+        return part, [
+            {name: {**each, **(found or {})}[name] for name in part.inputs} for each, found in zip(feeds, values)
+        ]
+
+    def holds_on_distinct_nodes(self) -> bool:
+        """Whether the target is right on one node of each kind, with its true inputs. False where few nodes repeat."""
+        whole, kinds = self._whole, dict[Hashable, onnx.NodeProto]()
+        makers = {name: node.op_type for node in whole.nodes for name in node.output}
+        for node in self._data_nodes(whole):
+            operands = [(makers.get(name), str(whole.fact(name))) for name in node.input]
+            attributes = [attribute.SerializeToString() for attribute in node.attribute]
+            kinds.setdefault((node.op_type, *operands, *attributes), node)
+        found = self._alone(whole, list(kinds.values()), self._feeds)
+        if found is None or self._seconds(found[0]) > _MOSTLY * self._seconds(whole):
+            return False
+        region, (feeds,) = self._for_runtime(found[0]), found[1]
+        got = self._executor.run_model(self._runtime, region.model(declare_outputs=True), [feeds], optimize=True)
+        return (outputs := got.outputs(0)) is not None and self._wrong_values(region, feeds, outputs) is None
+
+    def _smallest(self, region: Region, feeds: list[Feeds], last: Node) -> Culprit:
+        region, feeds = self._without_idle_nodes(*self._without_front(region, feeds))
+        return self._culprit(region, feeds, last, self.failure_on(region, feeds) or self._failure)
+
+    def _culprit(self, region: Region, feeds: list[Feeds], last: Node, failure: Failure) -> Culprit:
         nodes = [self._nodes[name] for node in region.nodes for name in node.output if name in self._nodes]
         nodes = [node for node in dict.fromkeys(nodes) if node is not last and node.op != "Constant"] + [last]
-        failure = dataclasses.replace(self.failure_on(region, feeds) or self._failure, node=last)
+        failure = dataclasses.replace(failure, node=last)
         return Culprit(
             nodes, region, feeds, failure, wording.of_node(last), tuple(value.name for value in last.outputs if value)
         )
@@ -138,6 +215,10 @@ class Narrowing:
     def _without_front(self, region: Region, feeds: list[Feeds]) -> tuple[Region, list[Feeds]]:
         """Cut off as many of the first nodes as leaves it failing."""
         order = self._own_nodes(region)
+        # Most culprits are short, and a short region is quick to run.
+        for kept in (kept for kept in (1, 2, 4, 8) if kept < len(order)):
+            if found := self._cut(region, order[:-kept], feeds):
+                return found
         count = bisect.bisect_left(range(1, len(order)), True, key=lambda n: not self._cut(region, order[:n], feeds))
         return (count and self._cut(region, order[:count], feeds)) or (region, feeds)
 
@@ -184,16 +265,10 @@ class Narrowing:
         """The region with the results of these nodes as inputs, if it still fails."""
         given = {name for node in nodes for name in node.output if name and self._is_data(name)}
         smaller = region.part(region.outputs, given.difference(region.outputs))
-        fresh = [name for name in smaller.inputs if name in given]
         if len(smaller.nodes) == len(region.nodes):
             return region, list(feeds)
-        values = [self._executor.inner_values(region, fresh, each) for each in feeds]
-        if any(found is None for found in values):
-            return None
-        fed: list[Feeds] = [
-            {n: {**each, **(found or {})}[n] for n in smaller.inputs} for each, found in zip(feeds, values)
-        ]
-        return (smaller, fed) if self.failure_on(smaller, fed) else None
+        found = self._fed(region, smaller, feeds)
+        return found if found and self.failure_on(*found) else None
 
     def failure_on(self, region: Region, feeds: Sequence[Feeds]) -> Failure | None:
         """How the target fails on the region, if it does."""

@@ -64,6 +64,14 @@ def with_workarounds(bench: Workbench, targets: Targets) -> bool:
     return bool(fresh) and bench.mend()
 
 
+def run_rules(bench: Workbench, targets: Targets) -> Iterator[Attempt]:
+    """Wrong values may be due to how large the values inside are, which only runs tell."""
+    for target in targets:
+        failure = bench.result_in(target).failure
+        if failure is not None and failure.kind is FailureKind.WRONG_VALUES:
+            yield Attempt("run rules", [target], partial(bench.apply_run_rules, target))
+
+
 def solved_sizes(bench: Workbench, targets: Targets) -> Iterator[Attempt]:
     fresh = [target for target in targets if not target.has_solved_sizes and _fails_on_sizes(bench, target)]
 

@@ -12,7 +12,6 @@ from ..graph import dtypes
 from ..graph.facts import FED, Range
 from ..graph.view import Node, Value
 from ..inference import narrow_integers
-from ..inference.upstream import upstream
 from ..judge import wording
 from ..judge.claims import IS_VALID, RUNS, runs_in
 from ..judge.evidence import Evidence, InputBound, Seen, place_of
@@ -25,13 +24,14 @@ from ..sizes import algebra
 from ..text import counted
 from ..verify import floors
 from ..verify.target_runs import TargetRun
-from . import reproducer, trials
+from . import causes, reproducer
+from .advice import Adviser
 from .narrowing import Culprit, Narrowing
-from .tail import REST_ADVICE, is_in_the_tail
 from .target_state import Narrowed, TargetState
 from .workbench import Workbench
 
 _PARAMETER_ELEMENTS = 8
+_RUNS_ALL = "--inputs or --strict runs it"
 
 
 def of_a_pass(run: TargetRun, candidate: Candidate) -> Iterator[Evidence]:
@@ -48,11 +48,17 @@ def of_a_pass(run: TargetRun, candidate: Candidate) -> Iterator[Evidence]:
         )
     elif not was_run:
         yield Evidence(claim, Seen.HOLDS, f"loads in {runtime}" if runtime.target.runs else f"{runtime.name} builds")
+    elif run.extent and not run.samples_run:
+        yield Evidence(claim, Seen.RAN, f"loads in {runtime}, {tried}; {run.extent}")
+        yield Evidence(
+            claim, Seen.REMARK, f"the whole model was not run in {runtime}, as emulating it takes minutes; {_RUNS_ALL}"
+        )
     elif not run.samples_run:
         yield Evidence(claim, Seen.RECORDED, f"loads in {runtime}")
     else:
         is_baseline = runtime is candidate.runtimes.baseline
-        how = ", ".join(filter(None, ["with its optimizer off and on" if is_baseline else "", tried]))
+        optimizer = "with its optimizer off and on" if is_baseline else ""
+        how = ", ".join(filter(None, [optimizer, tried, run.extent and f"and {run.extent}"]))
         yield Evidence(
             claim, Seen.RAN, f"runs in {runtime} on {counted(run.samples_run, 'input')}" + (how and f", {how}")
         )
@@ -69,7 +75,6 @@ def of_a_pass(run: TargetRun, candidate: Candidate) -> Iterator[Evidence]:
 
 
 def refusal_by(runtime: Runtime, failure: Failure, advice: str, node: Node | None) -> Evidence:
-    advice = "; ".join(filter(None, [wording.narrower_advice(failure.sample), advice]))
     text, summary = wording.of_failure(failure), wording.summary_of(failure)
     return Evidence(runs_in(runtime.name), failure.seen, text, runtime.target.refusal, advice, place_of(node), summary)
 
@@ -147,7 +152,7 @@ class Verdicts:
         found += of_a_pass(run, candidate)
         if not runtime.target.runs_whole_models(runtime):
             return "builds", found
-        return "runs" if run.samples_run and candidate.options.verify == "run" else "loads", found
+        return "runs" if (run.samples_run or run.extent) and candidate.options.verify == "run" else "loads", found
 
     def _failed(self, target: TargetState, failure: Failure) -> tuple[TargetOutcome, list[Evidence]]:
         runtime, claim = target.runtime, runs_in(target.runtime.name)
@@ -214,51 +219,27 @@ class Verdicts:
         return next((each for each in inner if each in self._bench.legalizer.unresolved), node)
 
     def _refusal(self, target: TargetState, failure: Failure, culprit: Culprit | None, node: Node | None) -> Evidence:
-        refusal = refusal_by(target.runtime, failure, self._advice(target, culprit, node), node)
-        misses_a_bound = failure.seen is Seen.MISSES_A_BOUND
-        message, advice = refusal.text, refusal.advice
-        if culprit is not None and not misses_a_bound:
+        runtime, unresolved = target.runtime, self._bench.legalizer.unresolved.get(node) if node else None
+        message = wording.of_failure(failure)
+        if culprit is not None and failure.seen is not Seen.MISSES_A_BOUND and not culprit.is_drift:
             message = wording.of_failure(dataclasses.replace(culprit.failure, sample=failure.sample))
-        if node is None:
-            return dataclasses.replace(refusal, text=f"{message}; no part of the model fails by itself")
+        if cause := culprit and causes.of_wrong_values(self._candidate, runtime, failure, culprit):
+            message += f"; {cause.text}"
+            node = cause.node if culprit and node is culprit.nodes[-1] else node
         if culprit is not None and culprit.is_drift:
-            message += f"; that takes {len(culprit.nodes)} nodes together, so the model is sensitive to rounding here"
-            advice = "export this part in a form that is less so, or pass --tolerance if the outputs are good enough"
-        message += f" [{culprit.description if culprit and node.removed else wording.of_node(node)}]"
-        unresolved = self._bench.legalizer.unresolved.get(node)
+            message += f"; no node is wrong by itself, and it takes {len(culprit.nodes)} nodes together"
+        if node is None:
+            message += "; no part of the model fails by itself"
+        else:
+            message += f" [{culprit.description if culprit and node.removed else wording.of_node(node)}]"
+        refusal = dataclasses.replace(refusal_by(runtime, failure, "", node), text=message)
         if unresolved and (repair := unresolved.problem.repair) and (by := unresolved.problem.by):
             advice = f"pass --unsafe to {repair.summary}"
-            return dataclasses.replace(refusal, text=message, rule=by.name, advice=advice, caution=repair.unsafe)
+            return dataclasses.replace(refusal, rule=by.name, advice=advice, caution=repair.unsafe)
         if unresolved and unresolved.conflicting_target:
-            message += f"; {wording.of_conflict(target.runtime.name, unresolved.conflicting_target)}"
+            message += f"; {wording.of_conflict(runtime.name, unresolved.conflicting_target)}"
+        advice = Adviser(self._bench, target, failure).advice(culprit, node, has_reproducer=self._folder is not None)
         return dataclasses.replace(refusal, text=message, advice=advice)
-
-    def _advice(self, target: TargetState, culprit: Culprit | None, node: Node | None) -> str:
-        advice = f"export the node in another way, or try a newer {target.runtime.name}"
-        if culprit is not None and target.probe is not None and self._has_dynamic_inputs(culprit):
-            failure = trials.classified(culprit.failure, culprit.region, culprit.feeds[-1], target.probe.takes)
-            if failure.kind is FailureKind.DYNAMIC_SIZE:
-                advice = "give the inputs the sizes that you use, with --pin or --shape: at fixed sizes this part runs"
-        if node is not None and self._falls_back_for_int64(node):
-            advice = "pass --without int64, and feed it int32"
-        elif node is not None and is_in_the_tail(node):
-            advice += f"; {REST_ADVICE}"
-        return advice + ("" if self._folder else "; --reproducer FOLDER writes the smallest model that fails")
-
-    def _falls_back_for_int64(self, node: Node) -> bool:
-        """Whether it reads an int64 input of the model, which no lowering may retype."""
-        unresolved = self._bench.legalizer.unresolved.get(node)
-        falls_back = unresolved is not None and unresolved.failure.kind is FailureKind.FALLBACK
-        sources = [
-            *node.inputs,
-            *(value for each in upstream(node.inputs, _is_int64, set(), 64) for value in each.inputs),
-        ]
-        return falls_back and any(value.is_input and value.weight is None and _is_int64(value) for value in sources)
-
-    def _has_dynamic_inputs(self, culprit: Culprit) -> bool:
-        """Whether pinning the model's inputs would fix every size that the part reads."""
-        shapes = [culprit.region.fact(name).shape for name in culprit.region.inputs]
-        return bool(culprit.feeds) and all(map(algebra.shape_on_inputs, shapes))
 
 
 def _may_be_the_inputs(failure: Failure, node: Node | None) -> bool:
@@ -282,7 +263,3 @@ def _steers(node: Node, index: int, value: Value) -> bool:
     is_small = fact.size is not None and 0 < fact.size <= _PARAMETER_ELEMENTS
     is_parameter = (index > 0 and (fact.dtype in dtypes.INTEGERS or is_small)) or node.is_op("Range", "ConstantOfShape")
     return bool(fact.marks & FED) and fact.value is None and (is_parameter or fact.dtype == dtypes.STRING)
-
-
-def _is_int64(value: Value) -> bool:
-    return value.fact.dtype == dtypes.INT64

@@ -19,13 +19,14 @@ from ..options import Options
 from ..rewriter.banned_types import banned_types
 from ..rewriter.mend import Rewriter
 from ..rewriter.repairs import guarded
-from ..rewriter.rule import BaseRule, ModelRule, Phase, Problem, Rule
+from ..rewriter.rule import BaseRule, ModelRule, Phase, Problem, Rule, RunRule
 from ..running.candidate import Candidate, fed_values
 from ..runtimes.installed import Runtimes
 from ..runtimes.runtime import Runtime
 from ..runtimes.targets import SPEC
-from ..verify.target_runs import TargetRun, run_in_target
-from . import stamps
+from ..verify.observing import Observations
+from ..verify.target_runs import TargetRun
+from . import emulation, stamps
 from .demands import AtOpset, Blamed, Declared, Demand, Insistence, WithinRank, Without, exceeds
 from .legalizer import Legalizer, in_order
 from .misfits import in_ordinary_use
@@ -99,7 +100,7 @@ class Workbench:
         """How the latest version does in the target."""
         if target.latest is None or target.latest[0] is not self.candidate.result:
             earlier = target.latest[1].failure if target.latest else None
-            run = run_in_target(self.candidate, target.runtime, load_only=target.load_only, earlier=earlier)
+            run = emulation.result_in(self.candidate, target.runtime, load_only=target.load_only, earlier=earlier)
             target.latest = self.candidate.result, run
             if run.failure is None:
                 run.failure = next(filter(partial(self.fails_on_inner_values, target), target.miscomputed), None)
@@ -216,6 +217,18 @@ class Workbench:
         model.opset_limits, model.solved_conditions = dict(self._model.opset_limits), []
         options = dataclasses.replace(self._options, verify="static")
         return commit(model) if Rewriter(model, options, self._runtimes).mend(rules).repairs else proto
+
+    def apply_run_rules(self, target: TargetState) -> bool:
+        """The workarounds that need the model's runs. Whether it changed."""
+        ledger, repairs = self._rewriter.ledger, len(self._rewriter.ledger.repaired)
+        for rule in (rule for rule in self._workarounds([target.runtime]) if isinstance(rule, RunRule)):
+            runs = Observations(self.candidate, None, {})
+            problems: list[Problem] = guarded(rule, None, list, guarded(rule, None, rule.observe, runs))
+            for problem in filter(ledger.may_repair, problems):
+                ledger.apply(rule, problem, None)
+            if len(ledger.repaired) > repairs:
+                return self.mend()
+        return False
 
     def _apply(self, problems: Iterable[Problem]) -> None:
         for problem in problems:

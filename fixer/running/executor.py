@@ -247,4 +247,4 @@ def _exact_form_to_run(
     runtime: Runtime, model: onnx.ModelProto, request: Mapping[str, Any], in_exact_form: bool
 ) -> onnx.ModelProto | None:
     """With the optimizer on, a model is run as its users run it, unless `in_exact_form`."""
-    return runtime.target.exact_form(model, runtime) if in_exact_form or not request.get("optimize") else None
+    return runtime.form_to_run(model, exact=in_exact_form or not request.get("optimize"))

@@ -85,6 +85,10 @@ class Sample:
         return self.values in (Values.ZEROS, Values.QUIET)
 
     @property
+    def is_flat(self) -> bool:
+        return self.values in (Values.ZEROS, Values.HIGH, Values.LOW)
+
+    @property
     def must_run(self) -> bool:
         """Whether the report says so if the model stops on it."""
         return self.values in (Values.GIVEN, Values.PLAIN) and self.edge in (Edge.NONE, Edge.SIZE)

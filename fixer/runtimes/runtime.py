@@ -105,6 +105,10 @@ class Target:
         """False where it takes too long on this machine. Single nodes are still run."""
         return self.runs
 
+    def seconds_per_element(self, runtime: Runtime) -> float:
+        """For a slow emulator of float16, about what each computed element takes. It then runs fewer inputs."""
+        return 0.0
+
     def how_it_was_tried(self, runtime: Runtime) -> str:
         """For the report, where that was not on the real thing."""
         return self.unlike_its_users
@@ -225,6 +229,10 @@ class Runtime:
         is_rounded = self.target.computes_in_float16 and node.is_op("Cast", "CastLike")
         becomes_a_float = is_rounded and (kind := node.outputs[0].dtype) is not None and kind.kind == "f"
         return _BITS_OF_FLOAT16 if becomes_a_float else self.target.integer_bits(node, self)
+
+    def form_to_run(self, model: onnx.ModelProto, *, exact: bool) -> onnx.ModelProto | None:
+        """What it is given in the place of the model, if anything."""
+        return self.target.exact_form(model, self) if exact else None
 
     def call(self, function: str, *arguments: object) -> Any:
         """Call a function of the target's runner."""

@@ -10,6 +10,7 @@ from ..graph import dtypes
 from ..graph.facts import FED
 from ..graph.view import Node, Value
 from ..inference.operators import Trait, has_trait
+from ..inference.upstream import upstream
 from ..judge.claims import runs_in
 from ..judge.evidence import Evidence, Seen
 from ..running.candidate import Candidate, fed_values
@@ -26,9 +27,11 @@ def lost_floors(candidate: Candidate, runtime: Runtime) -> Iterator[Evidence]:
     is_stated = is_given or all(value.name in options.ranges for value in fed_values(candidate.outcome))
     said: set[Seen] = set()
     for node in candidate.model.nodes():
-        floor = _vanishing_floor(node)
-        reader = None if floor is None else _magnifier(node.outputs[0], _MOST_STEPS)
-        if reader is None:
+        floor = floor_of(node)
+        if floor is None or floor >= _VANISHES:
+            continue
+        reader = _magnifier(node.outputs[0], _MOST_STEPS)
+        if reader is None or is_guarded(reader):
             continue
         seen = Seen.FLOOR_VANISHES if reader.op == "Log" and not is_stated else Seen.REMARK
         if seen not in said:
@@ -42,7 +45,8 @@ def lost_floors(candidate: Candidate, runtime: Runtime) -> Iterator[Evidence]:
             yield Evidence(runs_in(runtime.name), seen, message, runtime.target.refusal, advice, node.place)
 
 
-def _vanishing_floor(node: Node) -> float | None:
+def floor_of(node: Node) -> float | None:
+    """The one positive number that the node adds to its data, or holds it above."""
     if not node.is_op("Add", "Sum", "Max", "Clip") or not node.outputs[0].fact.marks & FED:
         return None
     if node.outputs[0].fact.dtype not in (dtypes.FLOAT, dtypes.DOUBLE):
@@ -50,7 +54,18 @@ def _vanishing_floor(node: Node) -> float | None:
     operands = node.inputs[1:2] if node.op == "Clip" else node.inputs
     floors = [value.constant for value in operands if value and value.constant is not None]
     floors += [np.asarray(node.attrs["min"])] if isinstance(node.attrs.get("min"), float) else []
-    return next((float(each.max()) for each in floors if each.size and each.min() > 0 and each.max() < _VANISHES), None)
+    return next((float(each.max()) for each in floors if each.size and 0 < each.min() == each.max()), None)
+
+
+def is_guarded(log: Node) -> bool:
+    """Whether a Where takes another number in the place of its result, perhaps after a shift."""
+    readers = log.outputs[0].readers
+    if len(readers) == 1 and readers[0].is_op("Sub"):
+        readers = readers[0].outputs[0].readers
+    if not log.is_op("Log") or len(readers) != 1 or not readers[0].is_op("Where"):
+        return False
+    tests = upstream(readers[0].inputs[:1], lambda value: value is not log.inputs[0], set(), _MOST_STEPS * 2)
+    return any(log.inputs[0] in node.inputs for node in tests)
 
 
 def _magnifier(value: Value, steps: int) -> Node | None:

@@ -35,6 +35,8 @@ class TargetRun:
     matches: list[Match] = field(default_factory=list)
     samples_run: int = 0
     remarks: list[str] = field(default_factory=list)
+    extent: str = ""
+    """What stood in for the runs that an emulator is too slow for."""
 
     @property
     def fails(self) -> bool:
@@ -84,20 +86,20 @@ def run_in_target(
     """`earlier` is how the last version failed."""
     candidate.executor.progress(f"trying it in {runtime.name}")
     if load_only or not runtime.target.runs_whole_models(runtime):
-        return _loaded(candidate, runtime)
+        return loaded_in(candidate, runtime)
     if runtime is candidate.runtimes.baseline:
         return _in_baseline(candidate)
     if earlier is not None and earlier.sample is not None and runtime.target.computes_in_float16:
         # A run on an emulated device is dear, and most attempts fail where the last one did.
         samples = candidate.samples
         count = max(index + 1 for index, each in enumerate(samples) if each.is_usual or each is earlier.sample)
-        failure = (first := _in_other(candidate, runtime, count)).failure
+        failure = (first := on_samples(candidate, runtime, samples[:count])).failure
         if failure is not None and failure.seen in (Seen.DIFFERS, Seen.STOPS):
             return first
-    return _in_other(candidate, runtime)
+    return on_samples(candidate, runtime, candidate.samples)
 
 
-def _loaded(candidate: Candidate, runtime: Runtime) -> TargetRun:
+def loaded_in(candidate: Candidate, runtime: Runtime) -> TargetRun:
     feeds = [sample.feeds for sample in candidate.samples if sample.is_usual]
     version = candidate.parts[0].result if candidate.parts else candidate.result
     error = candidate.run_feeds(runtime, version, feeds, optimize=True, load_only=True).load_error
@@ -134,7 +136,7 @@ def _in_baseline(candidate: Candidate) -> TargetRun:
     if is_asked and candidate.parts is None and runtime.target.exact_form(candidate.result.skeleton, runtime):
         found.failure = _against_its_exact_form(candidate, chosen, optimized)
     if options.metrics and options.has_named_targets and found.failure is None:
-        return dataclasses.replace(_in_other(candidate, runtime), samples_run=len(ran))
+        return dataclasses.replace(on_samples(candidate, runtime, candidate.samples), samples_run=len(ran))
     return found
 
 
@@ -156,9 +158,9 @@ def _against_its_exact_form(candidate: Candidate, samples: Sequence[Sample], run
     return _failure(candidate, runtime, wrong) if wrong else None
 
 
-def _in_other(candidate: Candidate, runtime: Runtime, count: int | None = None) -> TargetRun:
-    """On the first `count` samples, or all."""
-    baselines, samples = Baselines(candidate), candidate.samples[:count]
+def on_samples(candidate: Candidate, runtime: Runtime, samples: Sequence[Sample]) -> TargetRun:
+    """Against the baseline."""
+    baselines = Baselines(candidate)
     wanted = {sample: baselines.pair(sample) for sample in samples if sample.edge is not Edge.EMPTY}
     # Without a baseline, the target's own runs are all that there is to see.
     usable = [sample for sample, pair in wanted.items() if pair] or [sample for sample in wanted if sample.must_run]

@@ -49,6 +49,9 @@ class Qnn(Target):
             return 31
         return 11 if node.is_op("Mod") else 24
 
+    def seconds_per_element(self, runtime: Runtime) -> float:
+        return 3e-7 if runtime.call("is_emulated") else 0.0
+
     def how_it_was_tried(self, runtime: Runtime) -> str:
         return (
             f"{'emulated as' if runtime.call('is_emulated') else 'on the NPU of'} {runtime.options['soc']}, in float16"
