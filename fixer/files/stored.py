@@ -122,10 +122,8 @@ def sha256(pieces: Iterable[Piece]) -> str:
 
 
 def load(source: Source) -> StoredModel:
+    stored = load_without_weights(source)
     try:
-        stored = _load(source)
-        if not stored.proto.HasField("graph"):
-            raise ReadError(f"{stored.label} holds no graph: it is cut short, or no ONNX model")
         for tensor in tensors(stored.proto):
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 location, path = external.locate(tensor, stored.path)
@@ -134,6 +132,17 @@ def load(source: Source) -> StoredModel:
                 raise ReadError(f"{stored.label}: tensor {tensor.name!r} holds less data than its shape needs")
     except OSError as error:
         raise ReadError(f"cannot read {error.filename}: {error.strerror}") from error
+    return stored
+
+
+def load_without_weights(source: Source) -> StoredModel:
+    """Also where weights are missing or cut short. Such a model can be described, and no more."""
+    try:
+        stored = _load(source)
+    except OSError as error:
+        raise ReadError(f"cannot read {error.filename}: {error.strerror}") from error
+    if not stored.proto.HasField("graph"):
+        raise ReadError(f"{stored.label} holds no graph: it is cut short, or no ONNX model")
     return stored
 
 
