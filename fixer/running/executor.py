@@ -111,10 +111,10 @@ class Executor:
         if not is_over and (missing or not record.is_loaded):
             self.progress(f"running in {runtime.name}")
             feeds = [sample.feeds for sample in missing]
-            is_timed = not optimize and any(sample.is_usual for sample in missing)
+            timed = [index for index, sample in enumerate(missing) if sample.is_usual]
             budget = dataclasses.replace(self.budget, run_seconds=seconds)
             runs = self.run_feeds(
-                process or runtime, version, feeds, seeds=seeds, optimize=optimize, timed=is_timed, budget=budget
+                process or runtime, version, feeds, seeds=seeds, optimize=optimize, timed_turns=timed, budget=budget
             )
             record.seconds.update({missing[index]: taken for index, taken in runs.seconds.items()})
             record.load_error, record.is_loaded, record.printed = runs.load_error, True, runs.printed
@@ -125,9 +125,9 @@ class Executor:
         """For what else is found out about a version."""
         return self._memories.setdefault(version, {})
 
-    def seconds(self, runtime: Runtime, version: Version) -> Mapping[Sample, float]:
-        """How long the runs took that were made so far, with the optimizer off."""
-        return self._records.get(version, {}).get((runtime, False), _Record()).seconds
+    def seconds(self, runtime: Runtime, version: Version, *, optimize: bool = False) -> Mapping[Sample, float]:
+        """How long the runs on usual samples took that were made so far."""
+        return self._records.get(version, {}).get((runtime, optimize), _Record()).seconds
 
     def run_feeds(
         self,

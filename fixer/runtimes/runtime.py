@@ -6,6 +6,7 @@ import contextlib
 import importlib.util
 import inspect
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -105,6 +106,10 @@ class Target:
         """False where it takes too long on this machine. Single nodes are still run."""
         return self.runs
 
+    def is_emulated(self, runtime: Runtime) -> bool:
+        """Then the time of a run says nothing about the device."""
+        return False
+
     def how_it_was_tried(self, runtime: Runtime) -> str:
         """For the report, where that was not on the real thing."""
         return self.unlike_its_users
@@ -202,6 +207,7 @@ class Runtime:
         self._loaded: tuple[Path, bool] | None = None
         self.answers = self.worker.answers
         """What was learnt about it."""
+        self.asked_at = float("-inf")
 
     @cached_property
     def is_installed(self) -> bool:
@@ -297,7 +303,7 @@ class Runtime:
                 break
             is_loaded = True
             try:
-                if each is not None and request.get("timed"):
+                if each is not None and (request.get("timed") or len(runs.results) in request.get("timed_turns", ())):
                     outputs, runs.seconds[len(runs.results)] = self._ask("timed_run", each, seconds=budget.of_a_run)
                     runs.results.append(outputs)
                 elif each is not None:
@@ -311,6 +317,7 @@ class Runtime:
         return runs
 
     def _ask(self, method: str, *arguments: object, seconds: float = limits.RUN_SECONDS) -> Any:
+        self.asked_at = time.monotonic()
         self.deadline.check()
         try:
             return self.worker.ask(method, *arguments, seconds=min(seconds, self.deadline.remaining))

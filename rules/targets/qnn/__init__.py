@@ -49,6 +49,9 @@ class Qnn(Target):
             return 31
         return 11 if node.is_op("Mod") else 24
 
+    def is_emulated(self, runtime: Runtime) -> bool:
+        return bool(runtime.call("is_emulated"))
+
     def how_it_was_tried(self, runtime: Runtime) -> str:
         return (
             f"{'emulated as' if runtime.call('is_emulated') else 'on the NPU of'} {runtime.options['soc']}, in float16"

@@ -74,6 +74,9 @@ class Rknn(Target):
         is_fraction = wanted.dtype.kind in "biu" and got.dtype.kind == "f" and (got % 1).any()
         return got.reshape(wanted.shape).astype(got.dtype if is_fraction else wanted.dtype)
 
+    def is_emulated(self, runtime: Runtime) -> bool:
+        return True
+
     def how_it_was_tried(self, runtime: Runtime) -> str:
         return f"simulated as {runtime.options['platform']}, in float16"
 
