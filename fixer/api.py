@@ -19,8 +19,10 @@ from .judge.inputs import given as arrays
 from .judge.inputs.given import Arrays
 from .metrics import Metrics
 from .options import (
+    CHECK_MODES,
     VERIFY_MODES,
     Options,
+    check_mode,
     constant,
     default_targets,
     dimensions,
@@ -30,16 +32,12 @@ from .options import (
     require_known,
     span,
 )
-from .pipeline import driver
+from .pipeline import checking, driver, reading
 from .pipeline.work import Job
 from .report.result import NotMendedError, Result, VerificationError
 from .results import Inferred, ValueType
-from .rewriter import registry
-from .rewriter.mend import Rewriter
-from .rewriter.rule import BaseRule, ModelRule, Rule
 from .runtimes.installed import Runtimes
 from .sizes import algebra
-from .sizes.algebra import Dim
 
 Names = str | Iterable[str]
 Shapes = Mapping[str, str | Iterable[int | str]]
@@ -97,13 +95,9 @@ def fix(
         annotate=annotate,
         verify=verify,
         strict=strict,
-        dims=dims or {},
-        tolerance=tolerance,
         time_limit=time_limit,
-        metrics=metrics.parsed(metric),
         prefer=prefer,
-        ranges={name: span(name, ends) for name, ends in _by_input("range", range).items()},
-        masks={name: masking_number(name, number) for name, number in _by_input("mask", mask).items()},
+        **_for_runs(dims, tolerance, metric, range, mask),
         **_for_devices(target_option, max_rank, outputs, set),
     )
     job = Job(
@@ -131,7 +125,7 @@ def check(
     extend_select: Names = (),
     ignore: Names = (),
     unsafe: bool = False,
-    verify: Literal["static", "load"] = "load",
+    verify: Literal["static", "load", "run"] | None = None,
     strict: bool = False,
     opset: int | None = None,
     without: Names = (),
@@ -144,22 +138,32 @@ def check(
     max_rank: int | None = None,
     outputs: Names = (),
     set: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int | str] | None = None,
+    tolerance: float | None = None,
+    metric: Metrics = (),
+    range: Mapping[str, str | Iterable[float]] | None = None,
+    mask: Mapping[str, float] | None = None,
 ) -> Result:
-    """Find what `fix` would repair or refuse, and load it in the targets. `result.sound` is the verdict."""
-    require_known("verification", verify, ("static", "load"))
+    """Find what `fix` would repair or refuse. `result.sound` is the verdict, and `target_checks` has one by target.
+
+    The model is run in the targets that are named, and only loaded in the default one, unless `verify` says otherwise.
+    """
     options = _options(
         target, select, extend_select, ignore, opset, without, only_operators, shape, pin, runtime_python
     )
+    mode = check_mode(options.targets if options.has_named_targets else ()) if verify is None else verify
+    require_known("verification", mode, CHECK_MODES)
     options = dataclasses.replace(
         options,
         unsafe=unsafe,
-        verify=verify,
+        verify=mode,
         strict=strict,
         time_limit=time_limit,
+        **_for_runs(dims, tolerance, metric, range, mask),
         **_for_devices(target_option, max_rank, outputs, set),
     )
     with Runtimes(options.pythons, options.target_options) as runtimes:
-        return driver.run(Job(source, options, checking=True), runtimes)
+        return checking.check(Job(source, options), runtimes)
 
 
 def _options(
@@ -189,6 +193,22 @@ def _options(
     )
 
 
+def _for_runs(
+    dims: Mapping[str, int | str] | None,
+    tolerance: float | None,
+    metric: Metrics,
+    ranges: Mapping[str, str | Iterable[float]] | None,
+    masks: Mapping[str, float] | None,
+) -> dict[str, Any]:
+    return {
+        "dims": dims or {},
+        "tolerance": tolerance,
+        "metrics": metrics.parsed(metric),
+        "ranges": {name: span(name, ends) for name, ends in _by_input("range", ranges).items()},
+        "masks": {name: masking_number(name, number) for name, number in _by_input("mask", masks).items()},
+    }
+
+
 def _by_input(keyword: str, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
     if given is not None and not isinstance(given, Mapping):
         raise UsageError(f"{keyword} takes a mapping by the names of inputs, not {given!r}")
@@ -211,12 +231,11 @@ def infer(source: Source) -> Inferred:
 
     A broken node that `fix` can repair is read as repaired, and `notes` says so.
     """
-    stored, options = storage.load(source), Options(("spec",), verify="static")
+    stored = storage.load(source)
     with driver.bounded_work(), Runtimes() as runtimes:
         model = build(stored.proto, stored.filled)
         own = {value for scope in model.scopes() for value in scope.definitions()}
-        rules = list(filter(_only_makes_readable, registry.chosen(options)))
-        outcome = Rewriter(model, options, runtimes, trust_defaults=False).mend(rules)
+        outcome = reading.inferred(model, runtimes, trust_defaults=False)
     facts = _facts(model.main, own)
 
     def shape_at(name: str, sizes: Mapping[str, int]) -> tuple[int | None, ...] | None:
@@ -224,23 +243,14 @@ def infer(source: Source) -> Inferred:
         shape = facts[name].shape
         return None if shape is None else tuple(algebra.evaluate(dim, known) for dim in shape)
 
-    notes = [f"{node.op} {node.label!r}: {node.fault.message}" for node in outcome.faulty if node.fault]
-    notes += [f"{f.operator} {f.node!r}: {f.message}; read as repaired" for f in outcome.repairs if f.operator]
-    notes += [f"{n.op} {n.label!r} is unknown, so its outputs are as declared" for n in model.nodes() if n.is_opaque]
     inner = (scope for scope in model.scopes() if scope is not model.main and len(scope.visits) < 2)
     return Inferred(
         _public(facts),
         {scope.path: _public(_facts(scope, own)) for scope in inner},
         outcome.needs,
-        tuple(notes),
+        tuple(reading.notes_on(outcome)),
         shape_at,
     )
-
-
-def _only_makes_readable(rule: BaseRule) -> bool:
-    if isinstance(rule, Rule):
-        return bool(rule.faults) and None not in rule.faults
-    return isinstance(rule, ModelRule) and rule.stage == "structure"
 
 
 def _facts(scope: Scope, own: set[Value]) -> dict[str, Fact]:
@@ -248,12 +258,7 @@ def _facts(scope: Scope, own: set[Value]) -> dict[str, Fact]:
 
 
 def _public(facts: Mapping[str, Fact]) -> dict[str, ValueType]:
-    def text(dim: Dim) -> int | str | None:
-        if isinstance(dim, int):
-            return dim
-        return str(dim) if algebra.on_inputs(dim) else None
-
     return {
-        name: ValueType(f.type_name, None if f.shape is None else tuple(map(text, f.shape)))
+        name: ValueType(f.type_name, None if f.shape is None else tuple(map(reading.public_size, f.shape)))
         for name, f in facts.items()
     }

@@ -18,6 +18,7 @@ from .runtimes import targets as known_targets
 from .text import unknown_name
 
 VERIFY_MODES = ("static", "run")
+CHECK_MODES = ("static", "load", "run")
 PREFERENCES = ("speed", "size")
 FORMATS = ("text", "json", "github", "sarif")
 OLDEST_OPSET = 11
@@ -30,6 +31,11 @@ def default_targets() -> tuple[str, ...]:
     return (known_targets.baseline().name,)
 
 
+def check_mode(named_targets: Iterable[str]) -> str:
+    """Unless it is told otherwise, a check runs the model in the targets that the user names, and else loads it."""
+    return "run" if set(named_targets) - {known_targets.SPEC} else "load"
+
+
 @dataclass(frozen=True)
 class Options:
     targets: tuple[str, ...] = field(default_factory=default_targets)
@@ -39,7 +45,7 @@ class Options:
     unsafe: bool = False
     annotate: bool = False
     verify: str = "run"
-    """Besides the modes that a user names, `load`: what `--check` does."""
+    """Only a check takes `load`."""
     dims: Mapping[str, int | str] = field(default_factory=dict)
     usual_dims: Mapping[str, int | str] = field(default_factory=dict)
     """Sizes from the settings, which serve many models and so may name dimensions that one lacks."""
@@ -79,7 +85,7 @@ class Options:
             require_known("target", target, known_targets.names())
         for target in self.pythons.keys() - set(self.targets):
             raise UsageError(f"a Python is named for {target!r}, which is no target; add --target {target}")
-        require_known("verification", self.verify, (*VERIFY_MODES, "load") if self.verify == "load" else VERIFY_MODES)
+        require_known("verification", self.verify, CHECK_MODES)
         require_known("preference", self.prefer, PREFERENCES)
         for name, size in (*self.usual_dims.items(), *self.dims.items()):
             if not isinstance(size, str) and not _is_whole(size, 0):

@@ -16,7 +16,17 @@ if TYPE_CHECKING:
 
 Status = Literal["repaired", "refused", "unsafe", "note"]
 TargetOutcome = Literal["runs", "builds", "loads", "fails", "not tried"]
+TargetVerdict = Literal["sound", "repairable", "refused", "unfinished"]
 Assurance = Literal["compared", "checked", "run", "not run"]
+
+
+@dataclass(frozen=True)
+class ShownChange:
+    """A change as text, which can leave the process that holds its graph."""
+
+    before: tuple[str, ...]
+    after: tuple[str, ...]
+    pictures: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ class Finding:
     caution: str = ""
     """How an unsafe repair changes results."""
     _change: Change | None = field(default=None, repr=False, compare=False)
+    _shown: ShownChange | None = field(default=None, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, object]:
         """The changed nodes belong to a graph that stays in its process."""
@@ -118,6 +129,41 @@ class TargetStatus:
 
 
 @dataclass(frozen=True)
+class TargetCheck:
+    """What `fix` would do with the model for one target alone: a cell of the table of `--check`."""
+
+    name: str
+    version: str
+    verdict: TargetVerdict
+    """`sound` means that it would be written unchanged, and `unfinished` that a limit ended the check."""
+    outcome: TargetOutcome
+    """How far the model came in the target, after any repairs."""
+    mode: str
+    """What was asked for: `static`, `load` or `run`."""
+    causes: tuple[str, ...]
+    """The faults that remain, or else the repairs that are due, or else the checks that passed."""
+    unchecked: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the two models of `--rest`. A share is None where neither has any."""
+
+    role: Literal["front", "rest"]
+    path: str
+    nodes: int
+    operations: int
+    """Of arithmetic, in one run. A multiply-add counts as two."""
+    arithmetic_share: float | None
+    weight_bytes: int
+    weights_share: float | None
+    sizes: Mapping[str, int]
+    """Of the dynamic dimensions, at which the operations were counted."""
+    is_guessed: bool
+    """The count rests on a size or a number of turns that only a run tells."""
+
+
+@dataclass(frozen=True)
 class ValueDrift:
     """How far one value is from its twin in the reference model."""
 
@@ -153,8 +199,12 @@ class Cost:
     bytes_before: int
     bytes_after: int
     seconds_before: float | None
-    """Of one run in the baseline's runtime, with its optimizer off. None where it did not run."""
+    """Of one run in `runtime`, with its optimizer on. None where it does not run there, or was not timed."""
     seconds_after: float | None
+    runtime: str | None = None
+    """A target that really runs on this machine, or else the baseline's runtime."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Of the dynamic dimensions in that run."""
 
 
 @dataclass(frozen=True)
@@ -205,6 +255,10 @@ class Record:
     """Each input or output whose type or rank is not as it was declared."""
     cost: Cost | None = field(default=None, compare=False)
     """None unless the model changed and passed."""
+    target_checks: tuple[TargetCheck, ...] = ()
+    """Of a check: one for each target."""
+    parts: tuple[Part, ...] = ()
+    """With `--rest`: the front and the rest."""
 
     @cached_property
     def model(self) -> onnx.ModelProto:

@@ -59,6 +59,7 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument(
         "--check", action="store_true", help="only report, and load in the targets; search folders for *.onnx"
     )
+    top.add_argument("--info", action="store_true")
     top.add_argument("--config", metavar="FILE", help="read the settings from this TOML file")
     top.add_argument("--version", action="version", version=f"onnx-fixer {VERSION}")
 

@@ -8,13 +8,14 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from ..errors import FixerError
 from ..runtimes.installed import Runtimes
-from . import arguments, settings
+from . import arguments, paths, settings
+from .settings_file import SettingsFile
 
 _INTERRUPTED = 130
+_NO_MODEL = "while no model was being worked on"
 _OBJECTS_PER_COLLECTION = 500_000
 
 
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     parser = arguments.parser()
     flags = parser.parse_intermixed_args(argv)
-    flags.check |= flags.diff and len(flags.paths) == 1
+    flags.check |= flags.diff and len(flags.paths) == 1 and not flags.info
     if not (flags.list_rules or flags.explain is not None):
         _check_usage(parser, flags)
     from . import terminal
@@ -52,8 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except FixerError as error:
         terminal.show_error(error)
         return 2
-    except KeyboardInterrupt:
-        terminal.show_error("interrupted")
+    except KeyboardInterrupt as interrupt:
+        terminal.show_error(f"interrupted {'; and '.join(getattr(interrupt, '__notes__', [_NO_MODEL]))}")
         return _INTERRUPTED
     finally:
         for number, handler in previous.items():
@@ -61,16 +62,51 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _check_usage(parser: argparse.ArgumentParser, flags: argparse.Namespace) -> None:
+    if flags.info:
+        _check_usage_of_info(parser, flags)
+        return
     if flags.check and not flags.paths:
         parser.error("--check needs a file or a folder")
     if not flags.check and len(flags.paths) != 2:
         parser.error("name the model and the file to write, or pass --check to only look")
-    if flags.check and (flags.inputs or flags.expect or flags.against or flags.verify == "run"):
-        parser.error("--check does not run the models, so it takes no --inputs, --expect, --against or --verify run")
+    if flags.check and (flags.inputs or flags.expect or flags.against):
+        parser.error("--inputs, --expect and --against belong to one model: use `fix IN OUT`, and not --check")
     if flags.check and flags.rest:
         parser.error("--check writes nothing, so it takes no --rest")
     if flags.quiet and flags.verbose:
         parser.error("--quiet and --verbose exclude each other")
+
+
+def _check_usage_of_info(parser: argparse.ArgumentParser, flags: argparse.Namespace) -> None:
+    if len(flags.paths) != 1:
+        parser.error("--info takes one model")
+    if flags.format not in (None, "text", "json"):
+        parser.error("--info prints --format text or json")
+    for name, value in vars(flags).items():
+        if name not in ("paths", "info", "format", "verbose") and value != parser.get_default(name):
+            parser.error(f"--info describes the file as it is, so it takes no --{name.replace('_', '-')}")
+
+
+def _show_info(flags: argparse.Namespace) -> None:
+    from ..pipeline import reading
+    from ..report import info
+    from . import terminal
+
+    found = reading.info(flags.paths[0])
+    if flags.format == "json":
+        terminal.write(info.as_json(found))
+    else:
+        terminal.show(info.lines(found, verbose=flags.verbose))
+
+
+def _show_how_settings_apply(flags: argparse.Namespace, file: SettingsFile, models: Sequence[str]) -> None:
+    from . import terminal
+
+    warnings = [*settings.overridden(flags), *(each for model in models for each in file.near_misses(model))]
+    terminal.show(([("warning: ", "yellow"), (warning, "")] for warning in warnings), stderr=True)
+    for model in models if flags.verbose and file.models else ():
+        globs = ", ".join(map(repr, file.matching(model))) or "no glob"
+        terminal.show([[("settings: ", "dim"), (f"{model} matches {globs} of {file.path}", "")]], stderr=True)
 
 
 def _run(flags: argparse.Namespace) -> int:
@@ -85,11 +121,15 @@ def _run(flags: argparse.Namespace) -> int:
             catalogue.listing(rules) if flags.list_rules else catalogue.explanation(registry.named(flags.explain))
         )
         return 0
-    stored = settings.read(Path.cwd(), flags.config)
-    options, output_format = settings.merged(flags, stored)
-    flags.rest = flags.rest or stored.get("rest")
-    for warning in settings.overridden(flags):
-        terminal.show([[("warning: ", "yellow"), (warning, "")]], stderr=True)
+    if flags.info:
+        _show_info(flags)
+        return 0
+    file = settings.read(flags.config)
+    found = list(paths.found(flags.paths)) if flags.check else [paths.Found(flags.paths[0])]
+    models = [each.path for each in found]
+    chosen = settings.for_models(flags, file, models)
+    _show_how_settings_apply(flags, file, models)
+    options = chosen[0].options
     with Runtimes(options.pythons, options.target_options) as runtimes:
         if options.runtime_targets and runtimes.baseline.is_installed:
             # The runtime then loads on another core while this process imports onnx.
@@ -97,6 +137,9 @@ def _run(flags: argparse.Namespace) -> int:
             for runtime in map(runtimes.of, options.runtime_targets if options.verify != "static" else ()):
                 if runtime.python is None and runtime.is_installed:
                     runtime.worker.start()
-        from .batch import run_files
+        from . import batch
 
-        return run_files(flags, options, output_format, runtimes)
+        if flags.check:
+            return batch.check_files(flags, found, chosen, runtimes)
+        flags.rest = chosen[0].rest
+        return batch.fix_file(flags, options, chosen[0].output_format, runtimes)

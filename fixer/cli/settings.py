@@ -1,19 +1,21 @@
-"""Merges the flags with `[tool.onnx-fixer]` of the nearest pyproject.toml that has it, or with `--config`."""
+"""Merges the flags with the settings of each model."""
 
 from __future__ import annotations
 
 import argparse
-import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .. import metrics
 from ..errors import UsageError
 from ..options import (
+    CHECK_MODES,
     FORMATS,
     VERIFY_MODES,
     Options,
+    check_mode,
     constant,
     default_targets,
     dimensions,
@@ -22,88 +24,60 @@ from ..options import (
     require_known,
     span,
 )
-from ..text import unknown_name
-
-_NAMES, _SWITCH, _TEXT = ((list, str), "a list of names"), ((bool,), "true or false"), ((str,), "a text")
-_SETTINGS: dict[str, tuple[tuple[type, ...], str]] = {
-    "target": _NAMES,
-    "select": _NAMES,
-    "extend-select": _NAMES,
-    "ignore": _NAMES,
-    "unsafe": _SWITCH,
-    "annotate": _SWITCH,
-    "verify": _TEXT,
-    "format": _TEXT,
-    "dim": ((dict,), "a table, such as { batch = 4 }"),
-    "pin": ((dict,), "a table, such as { batch = 1 }"),
-    "shape": ((dict,), 'a table, such as { x = ["batch", 3] }'),
-    "runtime-python": ((dict,), 'a table, such as { TARGET = "old/bin/python" }'),
-    "strict": _SWITCH,
-    "tolerance": ((float, int), "a number"),
-    "time-limit": ((float, int), "a number of seconds"),
-    "opset": ((int,), "a whole number"),
-    "without": _NAMES,
-    "only-operators": _NAMES,
-    "target-option": ((dict,), 'a table, such as { TARGET.KEY = "VALUE" }'),
-    "max-rank": ((int,), "a whole number"),
-    "outputs": _NAMES,
-    "set": ((dict,), "a table, such as { use_cache_branch = true }"),
-    "rest": _TEXT,
-    "range": ((dict,), "a table, such as { image = [0, 255] }"),
-    "mask": ((dict,), "a table, such as { attention_mask = 0 }"),
-    "prefer": _TEXT,
-    "metric": ((dict, list, str), "a table, such as { cosine = 0.99 }"),
-}
+from . import arguments, settings_file
+from .settings_file import SettingsFile, Table
 
 
-def read(folder: Path, config: str | None = None) -> dict[str, Any]:
-    """Those of the file `config`, or else of the nearest pyproject.toml that has any."""
-    if config is not None:
-        document = _document(Path(config))
-        table = _own_table(document, Path(config))
-        return _validated(document if table is None else table, Path(config))
-    for path in (parent / "pyproject.toml" for parent in (folder, *folder.parents)):
-        if path.is_file() and (table := _own_table(_document(path), path)) is not None:
-            return _validated(table, path)
-    return {}
+@dataclass(frozen=True)
+class Chosen:
+    """What the flags and the settings ask of one model."""
+
+    options: Options
+    output_format: str
+    rest: str | None
 
 
-def _document(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read the settings in {path}: {getattr(error, 'strerror', error)}") from error
+def read(config: str | None) -> SettingsFile:
+    """A wrong value in a table for some models is an error for all, so that it does not wait for its model."""
+    file = settings_file.read(Path.cwd(), config)
+    for glob, table in file.models.items():
+        try:
+            merged(arguments.parser().parse_args([]), table)
+        except UsageError as error:
+            raise UsageError(f"{settings_file.place_of(file.path, glob)}: {error}") from error
+    return file
 
 
-def _own_table(document: dict[str, Any], path: Path) -> object:
-    tools = document.get("tool")
-    if isinstance(tools, dict) and "onnx_fixer" in tools:
-        raise UsageError(f"{path}: the table is [tool.onnx-fixer], with a hyphen")
-    return tools.get("onnx-fixer") if isinstance(tools, dict) else None
+def for_models(flags: argparse.Namespace, file: SettingsFile, models: Sequence[str]) -> list[Chosen]:
+    tables = [file.for_model(model) for model in models]
+    all_targets = {target for table in tables for target in _targets(flags, table)}
+    chosen = [merged(flags, table, all_targets) for table in tables]
+    for model, each in zip(models, chosen):
+        if each.output_format != chosen[0].output_format:
+            raise UsageError(
+                f"{file.path}: the format is {chosen[0].output_format} for {models[0]}, and {each.output_format} "
+                f"for {model}; one call prints one report, so pass --format"
+            )
+    return chosen
 
 
-def _validated(table: object, path: Path) -> dict[str, Any]:
-    if not isinstance(table, dict):
-        raise UsageError(f"{path}: [tool.onnx-fixer] must be a table")
-    for key, value in table.items():
-        if key not in _SETTINGS:
-            raise UsageError(f"{path}: {unknown_name('setting', key, _SETTINGS)}")
-        if not isinstance(value, _SETTINGS[key][0]):
-            raise UsageError(f"{path}: the setting {key!r} must be {_SETTINGS[key][1]}")
-    # A path in the settings starts at their folder.
-    pythons = {name: str(path.parent / str(python)) for name, python in table.get("runtime-python", {}).items()}
-    return table | {"runtime-python": pythons} | ({"rest": str(path.parent / table["rest"])} if "rest" in table else {})
+def _targets(flags: argparse.Namespace, settings: Table) -> tuple[str, ...]:
+    return names(flags.target or settings.get("target") or default_targets())
 
 
-def merged(flags: argparse.Namespace, settings: dict[str, Any]) -> tuple[Options, str]:
-    """The options and the output format. Flags win."""
+def merged(flags: argparse.Namespace, settings: Table, all_targets: Collection[str] = ()) -> Chosen:
+    """Flags win. A flag may be for one of `all_targets` that only other models of the call have."""
 
     def choice(key: str, default: Any = None) -> Any:
         flag = getattr(flags, key.replace("-", "_"), None)
         return settings.get(key, default) if flag is None else flag
 
-    targets, only = names(choice("target") or default_targets()), choice("only-operators")
-    pythons = {name: path for name, path in settings.get("runtime-python", {}).items() if name in targets}
+    def by_target(stored: Mapping[str, str], flagged: Iterable[tuple[str, str]] | None) -> dict[str, str]:
+        own = {name: value for name, value in stored.items() if name.partition(".")[0] in targets}
+        of_others = set(all_targets) - set(targets)
+        return own | {name: value for name, value in flagged or () if name.partition(".")[0] not in of_others}
+
+    targets, only = _targets(flags, settings), choice("only-operators")
     options = Options(
         targets=targets,
         has_named_targets=bool(choice("target")),
@@ -116,8 +90,8 @@ def merged(flags: argparse.Namespace, settings: dict[str, Any]) -> tuple[Options
         opset=choice("opset"),
         without=names(choice("without", ())),
         only_operators=None if only is None else names(only),
-        pythons=pythons | dict(flags.runtime_python or ()),
-        target_options=_target_options(settings, targets) | dict(flags.target_option or ()),
+        pythons=by_target(settings.get("runtime-python", {}), flags.runtime_python),
+        target_options=by_target(settings.get("target-option", {}), flags.target_option),
         max_rank=choice("max-rank"),
         outputs=names(choice("outputs", ())),
         bindings={
@@ -134,19 +108,7 @@ def merged(flags: argparse.Namespace, settings: dict[str, Any]) -> tuple[Options
         **_sizes(flags, settings),
     )
     require_known("format", choice("format", "text"), FORMATS)
-    return options, choice("format", "text")
-
-
-def _target_options(settings: dict[str, Any], targets: Sequence[str]) -> dict[str, str]:
-    """TOML reads `TARGET.KEY` as a table within the table. Those of other targets are left out."""
-    found: dict[str, str] = {}
-    for name, value in settings.get("target-option", {}).items():
-        found |= (
-            {f"{name}.{key}": str(each) for key, each in value.items()}
-            if isinstance(value, dict)
-            else {name: str(value)}
-        )
-    return {name: value for name, value in found.items() if name.partition(".")[0] in targets}
+    return Chosen(options, choice("format", "text"), choice("rest") or None)
 
 
 def overridden(flags: argparse.Namespace) -> Iterator[str]:
@@ -158,14 +120,16 @@ def overridden(flags: argparse.Namespace) -> Iterator[str]:
                 yield f"--{flag} names {name!r} more than once; the last holds, {name}={last}"
 
 
-def _verify_mode(flags: argparse.Namespace, settings: dict[str, Any]) -> str:
+def _verify_mode(flags: argparse.Namespace, settings: Table) -> str:
     needs_runs = flags.inputs or flags.expect or flags.against
     mode: str = flags.verify or ("run" if needs_runs else settings.get("verify", "run"))
-    require_known("verification", mode, VERIFY_MODES)
-    return "load" if flags.check and mode == "run" else mode
+    require_known("verification", mode, CHECK_MODES if flags.check and flags.verify else VERIFY_MODES)
+    if flags.check and not flags.verify and mode == "run":
+        return check_mode(names(flags.target or settings.get("target", ())))
+    return mode
 
 
-def _rules(flags: argparse.Namespace, settings: dict[str, Any]) -> dict[str, Any]:
+def _rules(flags: argparse.Namespace, settings: Table) -> dict[str, Any]:
     """A rule that a flag asks for is used even if the settings ignore it."""
     select, added = settings.get("select") if flags.select is None else flags.select, names(flags.extend_select or ())
     asked = {*names(flags.select or ()), *added}
@@ -177,7 +141,7 @@ def _rules(flags: argparse.Namespace, settings: dict[str, Any]) -> dict[str, Any
     }
 
 
-def _sizes(flags: argparse.Namespace, settings: dict[str, Any]) -> dict[str, Any]:
+def _sizes(flags: argparse.Namespace, settings: Table) -> dict[str, Any]:
     shapes, pins = dict(flags.shape or ()), dict(flags.pin or ())
     return {
         "dims": dict(flags.dim or ()),

@@ -104,13 +104,14 @@ def through(phases: Sequence[Phase], work: Work, candidate: Candidate) -> Candid
     for phase in phases:
         if phase.needs not in reached or (is_over and not phase.explains):
             continue
-        outcome = phase.step(work, candidate)
-        work.evidence += tuple(outcome.evidence)
-        if isinstance(outcome, Done):
-            candidate = outcome.candidate
-        is_over = is_over or is_refused(work, candidate)
-        if isinstance(outcome, Done) and not is_over:
-            if not _HOLDS[phase.ensures](work, candidate):
-                raise InternalError(f"the phase {phase.name!r} did not ensure that {phase.ensures.value}")
-            reached.add(phase.ensures)
+        with work.position.phase(phase.name):
+            outcome = phase.step(work, candidate)
+            work.evidence += tuple(outcome.evidence)
+            if isinstance(outcome, Done):
+                candidate = outcome.candidate
+            is_over = is_over or is_refused(work, candidate)
+            if isinstance(outcome, Done) and not is_over:
+                if not _HOLDS[phase.ensures](work, candidate):
+                    raise InternalError(f"the phase {phase.name!r} did not ensure that {phase.ensures.value}")
+                reached.add(phase.ensures)
     return candidate

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import os
 from collections.abc import Iterator, Sequence
 
 import onnx
@@ -24,6 +25,7 @@ from ..judge.evidence import Evidence, Seen
 from ..judge.inputs import given
 from ..legalize.verdicts import Verdicts
 from ..options import default_targets
+from ..report import cells, html
 from ..report.rendering import Rendering
 from ..report.result import Result
 from ..results import Finding, Verification
@@ -37,49 +39,81 @@ from ..signature import cutting, interface
 from ..verify import cost
 from . import phases, splitting
 from .contracts import is_refused, through
+from .position import Position
 from .reference import opened
 from .work import Job, Work
 
 PHASES = (*phases.REPAIR, *phases.PREPARE, *phases.FIT, splitting.SPLIT, *phases.COMPARE)
 """The list on the architecture page."""
+# What the runs that are made only for the `cost` line may take: this long, or this share of the work so far.
+_SPARE_SECONDS, _SPARE_SHARE = 0.15, 0.05
 
 
 def run(job: Job, runtimes: Runtimes) -> Result:
+    """An interrupt leaves with a note on where it came."""
+    position = Position([runtimes.of(name) for name in job.options.runtime_targets], job.progress)
+    try:
+        return _run(dataclasses.replace(job, progress=position.report), runtimes, position)
+    except KeyboardInterrupt as interrupt:
+        _note_once(interrupt, job, position)
+        raise
+
+
+def _note_once(interrupt: KeyboardInterrupt, job: Job, position: Position) -> None:
+    if not hasattr(interrupt, "__notes__"):
+        subject = os.fspath(job.source) if isinstance(job.source, str | os.PathLike) else "the model"
+        interrupt.add_note(f"after {position.seconds:.0f} s on {subject}, {position}")
+
+
+def _run(job: Job, runtimes: Runtimes, position: Position) -> Result:
+    with bounded_work(), staged(job.destination or "a temporary file") as staging:
+        with position.phase("load"):
+            _require_runs(job)
+            asked = claims.asked_for(
+                job.options, runtimes, has_expected=bool(job.expect), has_reference=job.against is not None
+            )
+            work, original, rest_files = _loaded(job, runtimes, position, staging)
+            declared = interface.declared(work.rewriter.model)
+        try:
+            with runtimes.deadline.after(job.options.time_limit):
+                candidate = through(PHASES, work, original)
+        except OutOfTime:
+            reason = f"the time limit of {job.options.time_limit:g} s was reached {position}"
+            return _unfinished(work, original, "time-limit", reason, "allow more time with --time-limit")
+        except KeyboardInterrupt as interrupt:
+            _note_once(interrupt, job, position)
+            _unfinished(work, original, "interrupted", f"it was interrupted {position}", "run it again")
+            raise
+        if not is_refused(work, candidate):
+            work.evidence += tuple(policy.without_evidence(asked, work.evidence))
+        interface_changes = tuple(interface.changes(declared, *(part.model for part in candidate.parts or [candidate])))
+        with position.phase("write"):
+            return _saved(work, candidate, interface_changes, rest_files)
+
+
+def _loaded(
+    job: Job, runtimes: Runtimes, position: Position, staging: Staging
+) -> tuple[Work, Candidate, ModelFiles | None]:
+    """What the first phase starts from, and the files of the rest."""
     options = job.options
     if job.rest is not None:
         # The tail runs on the CPU, so the whole is mended for that too.
         options = dataclasses.replace(options, targets=tuple(dict.fromkeys([*options.targets, *default_targets()])))
     rules = registry.chosen(options)
-    _require_runs(job)
-    asked = claims.asked_for(
-        job.options, runtimes, has_expected=bool(job.expect), has_reference=job.against is not None
-    )
     job.progress("loading")
     stored = storage.load(job.source)
-    with bounded_work(), staged(job.destination or "a temporary file") as staging:
-        _protect_inputs(staging, job, stored)
-        reference = None if job.against is None else opened(job.against, options, staging, runtimes, job.progress)
-        files, rest_files = _claimed(staging, job, stored)
-        executor = Executor(stored, files, runtimes, job.progress)
-        if options.verify == "run":
-            side_by_side.preload_original(executor)
-        rewriter = Rewriter(build(stored.proto, stored.filled), options, runtimes, job.progress)
-        declared, outcome = interface.declared(rewriter.model), rewriter.outcome(rewriter.context())
-        own_options = dataclasses.replace(job.options, is_split=job.rest is not None)
-        original = Candidate.of_original(own_options, executor, outcome, cutting.baseline(stored, rewriter, options))
-        work = Work(job, staging, rewriter, rules, reference, frozenset(name for _, name in declared))
-        try:
-            with runtimes.deadline.after(options.time_limit):
-                candidate = through(PHASES, work, original)
-        except OutOfTime:
-            return _unfinished(work, original, "time-limit", f"the limit of {options.time_limit:g} s is reached")
-        except KeyboardInterrupt:
-            _unfinished(work, original, "interrupted", "it was interrupted")
-            raise
-        if not is_refused(work, candidate):
-            work.evidence += tuple(policy.without_evidence(asked, work.evidence))
-        interface_changes = tuple(interface.changes(declared, *(part.model for part in candidate.parts or [candidate])))
-        return _saved(work, candidate, interface_changes, rest_files)
+    _protect_inputs(staging, job, stored)
+    reference = None if job.against is None else opened(job.against, options, staging, runtimes, job.progress)
+    files, rest_files = _claimed(staging, job, stored)
+    executor = Executor(stored, files, runtimes, job.progress)
+    if options.verify == "run":
+        side_by_side.preload_original(executor)
+    rewriter = Rewriter(build(stored.proto, stored.filled), options, runtimes, job.progress)
+    names = frozenset(name for _, name in interface.declared(rewriter.model))
+    own_options = dataclasses.replace(job.options, is_split=job.rest is not None)
+    outcome = rewriter.outcome(rewriter.context())
+    original = Candidate.of_original(own_options, executor, outcome, cutting.baseline(stored, rewriter, options))
+    return Work(job, position, staging, rewriter, rules, reference, names), original, rest_files
 
 
 def _require_runs(job: Job) -> None:
@@ -107,13 +141,13 @@ def _claimed(staging: Staging, job: Job, stored: StoredModel) -> tuple[ModelFile
     return ModelFiles(stored, staging, destination), ModelFiles(stored, staging, rest) if rest else None
 
 
-def _unfinished(work: Work, original: Candidate, rule: str, reason: str) -> Result:
+def _unfinished(work: Work, original: Candidate, rule: str, reason: str, advice: str) -> Result:
     """What is known so far. The graph may be halfway through an edit, so only finished versions are used."""
     candidate = work.bench.candidate if work.bench else original
     if work.bench is not None:
         work.evidence += tuple(Verdicts(work.bench, work.staging, work.job.reproducer).unfinished())
-    message = f"{reason} before the model was verified"
-    work.evidence += (Evidence(RUNS, Seen.UNFINISHED, message, rule, "allow more time", summary=reason),)
+    message = f"{reason}, so the model is not verified"
+    work.evidence += (Evidence(RUNS, Seen.UNFINISHED, message, rule, advice, summary=reason),)
     outcome = work.rewriter.outcome(candidate.outcome.context)
     return _saved(work, dataclasses.replace(candidate, outcome=outcome), (), None)
 
@@ -134,6 +168,7 @@ def _saved(
     notes = dict.fromkeys([*candidate.executor.files.notes, *(rest_files.notes if rest_files else ())])
     findings += [Finding("external-data", "note", note, "keep the data beside the model") for note in notes]
     is_verified = not any(finding.remains for finding in findings)
+    spare_seconds = 0 if job.checking else max(_SPARE_SECONDS, _SPARE_SHARE * work.position.seconds)
     result = Result(
         stored.label,
         None if pieces is None else job.destination,
@@ -147,8 +182,17 @@ def _saved(
         functools.cache(functools.partial(_hashes, stored, pieces)),
         job.checking,
         interface_changes,
-        cost.measured(candidate) if has_passed else None,
+        cost.measured(candidate, spare_seconds) if has_passed else None,
+        parts=tuple(cost.of_parts(candidate, (str(job.destination), str(job.rest)))) if has_passed else (),
     )
+    if job.checking:
+        is_unfinished = any(each.seen is Seen.UNFINISHED for each in work.evidence)
+        options = candidate.options
+        checks = (
+            cells.target_check(result, name, options.verify, is_unfinished=is_unfinished)
+            for name in options.runtime_targets
+        )
+        result = dataclasses.replace(result, target_checks=tuple(checks))
     job.before_saving(result)
     if pieces is not None:
         # On Windows a file that a runtime still maps cannot be renamed.
@@ -178,8 +222,11 @@ def bounded_work() -> Iterator[None]:
             gc.enable()
 
 
-def released(result: Result, *, hashes: bool, changes: bool) -> Result:
-    """The result without its hold on the model's file and memory."""
+def released(result: Result, *, hashes: bool, changes: bool, pictures: bool) -> Result:
+    """The result without its hold on the model's file and memory. It keeps what the reports will ask for."""
     known = result._hashes() if hashes else (None, None)
-    findings = result.findings if changes else tuple(dataclasses.replace(f, _change=None) for f in result.findings)
+    findings = tuple(
+        dataclasses.replace(each, _change=None, _shown=html.shown_change(each, pictures=pictures) if changes else None)
+        for each in result.findings
+    )
     return dataclasses.replace(result, findings=findings, _model=onnx.ModelProto, _hashes=lambda: known)

@@ -81,7 +81,7 @@ def _through_the_phases(
     executor = whole.executor
     job = dataclasses.replace(work.job, options=options, rest=None, reproducer=None)
     rewriter = Rewriter(build(copied(proto), executor.stored.filled), options, whole.runtimes, job.progress)
-    own = Work(job, work.staging, rewriter, registry.chosen(options))
+    own = Work(job, work.position, work.staging, rewriter, registry.chosen(options))
     outcome = rewriter.outcome(rewriter.context())
     candidate = Candidate(
         options, executor, outcome, baseline, baseline, baseline, tuple(samples), whole.baseline_runtimes

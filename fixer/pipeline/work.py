@@ -22,6 +22,7 @@ from ..rewriter.rule import BaseRule
 from ..running.candidate import Candidate
 from ..running.samples import Sample
 from ..signature import cutting, shaping
+from .position import Position
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Job:
 @dataclass
 class Work:
     job: Job
+    position: Position
     staging: Staging
     rewriter: Rewriter
     rules: Sequence[BaseRule]

@@ -51,6 +51,8 @@ def node_text(node: Snapshot) -> str:
 
 def changed_lines(finding: Finding) -> tuple[list[str], list[str]]:
     """What the repair took out and what it put in."""
+    if finding._shown is not None:
+        return list(finding._shown.before), list(finding._shown.after)
     change = finding._change
     if change is None:
         return [], []

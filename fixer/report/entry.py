@@ -23,6 +23,10 @@ class Entry:
     error: str = ""
     checking: bool = False
 
+    @classmethod
+    def failed(cls, path: str, error: Exception, *, checking: bool) -> Entry:
+        return cls(path, None, str(error) if path in str(error) else f"{path}: {error}", checking)
+
     @property
     def verdict(self) -> Verdict:
         if self.result is None:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import html
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
 from ..graph.facts import declared_text
 from ..judge import wording
-from ..results import Divergence, Finding, MendingStep, Record, Verification
-from ..text import counted, printable
-from . import picture, plot, steps
+from ..results import Divergence, Finding, MendingStep, Record, ShownChange, Verification
+from ..text import counted
+from . import overview, picture, plot, steps
 from .diff import changed_lines
 from .entry import Entry, closing, place_of
-from .text import figure
+from .markup import safe
+from .text import figure, of_cost, of_part
 
 _PER_FOLD = 100
 _OPEN_UP_TO = 5
@@ -22,23 +22,32 @@ _NOTEBOOK_ROWS = 20
 _SHOWN_LINES = 40
 
 
-def _safe(text: object) -> str:
-    return html.escape(printable(str(text)))
-
-
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    body = "".join(f"<tr>{''.join(f'<td>{_safe(cell)}</td>' for cell in row)}</tr>" for row in rows)
+    body = "".join(f"<tr>{''.join(f'<td>{safe(cell)}</td>' for cell in row)}</tr>" for row in rows)
     return body and f"<table><tr>{''.join(f'<th>{name}</th>' for name in head)}</tr>{body}</table>"
 
 
 def page(entries: Sequence[Entry]) -> str:
     style = resources.files(__package__).joinpath("page.css").read_text()
+    if entries[0].checking and len(entries) > 1:
+        title, parts = "models and targets", [*overview.parts(entries), *_folded(entries)]
+    else:
+        has_cells = entries[0].result is not None and len(entries[0].result.target_checks) > 1
+        title, parts = entries[0].source, [*(overview.parts(entries) if has_cells else ()), *_section(entries[0])]
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-        f"<title>onnx-fixer: {_safe(entries[0].source)}</title><style>{style}</style>"
-        f"<body>{''.join(part for entry in entries for part in _section(entry))}</body></html>"
+        f"<title>onnx-fixer: {safe(title)}</title><style>{style}</style>"
+        f"<body>{''.join(parts)}</body></html>"
     )
+
+
+def _folded(entries: Sequence[Entry]) -> Iterator[str]:
+    yield "<h2>The report on each model</h2>"
+    for entry in entries:
+        yield f'<details class="model"><summary>{safe(entry.source)}: {entry.verdict}</summary>'
+        yield from _section(entry)
+        yield "</details>"
 
 
 def fragment(result: Record) -> str:
@@ -49,17 +58,20 @@ def fragment(result: Record) -> str:
         len(result.findings) > len(rows)
     )
     findings = _table(("status", "rule", "place", "found", "action"), rows)
-    head = f"<p><b>{_safe(result.source)}</b>: {_safe(closing(entry))}</p>"
+    head = f"<p><b>{safe(result.source)}</b>: {safe(closing(entry))}</p>"
     return head + findings + more + _verification(result.verification)
 
 
 def _section(entry: Entry) -> Iterator[str]:
-    yield f'<h1>{_safe(entry.source)}</h1><p class="{"bad" if entry.exit_code else "good"}">{_safe(closing(entry))}</p>'
+    yield f'<h1>{safe(entry.source)}</h1><p class="{"bad" if entry.exit_code else "good"}">{safe(closing(entry))}</p>'
     result = entry.result
     if result is None:
         return
     counts = Counter((entry.status_of(finding), finding.rule) for finding in result.findings)
     yield _table(("status", "rule", "places"), ((*key, count) for key, count in counts.items()))
+    if result.cost is not None and not entry.checking:
+        items = "".join(f"<li><b>{part.role}</b>: {safe(of_part(part))}</li>" for part in result.parts)
+        yield f"<h2>Cost</h2><ul><li>{safe(of_cost(result.cost))}</li>{items}</ul>"
     if result.verification.mode != "none":
         yield f"<h2>Verification</h2>{_verification(result.verification)}"
     if result.verification.mending:
@@ -67,11 +79,11 @@ def _section(entry: Entry) -> Iterator[str]:
     if result.verification.divergence is not None:
         yield from _divergence(result.verification.divergence)
     if result.conditions:
-        items = "".join(f"<li><code>{_safe(condition)}</code></li>" for condition in result.conditions)
+        items = "".join(f"<li><code>{safe(condition)}</code></li>" for condition in result.conditions)
         yield f"<h2>The model needs</h2><ul>{items}</ul>"
     for status, rule in sorted(counts, key=lambda key: key[0] not in ("refused", "unsafe")):
         group = [finding for finding in result.findings if (entry.status_of(finding), finding.rule) == (status, rule)]
-        yield f"<h2>{_safe(rule)}: {counted(len(group), 'place')}, {status}</h2>"
+        yield f"<h2>{safe(rule)}: {counted(len(group), 'place')}, {status}</h2>"
         folded = len(group) > _PER_FOLD
         # A browser lays out nothing inside a closed fold, which keeps thousands of pictures quick.
         for start in range(0, len(group), _PER_FOLD):
@@ -97,7 +109,7 @@ def _verification(verification: Verification) -> str:
     ]
     notes.append(("excused", tuple(map(wording.of_used_excuse, verification.excuses))))
     notes.append(("measured", tuple(map(wording.of_measurement, verification.measurements))))
-    items = "".join(f"<li><b>{kind}</b>: {_safe(text)}</li>" for kind, texts in notes for text in texts)
+    items = "".join(f"<li><b>{kind}</b>: {safe(text)}</li>" for kind, texts in notes for text in texts)
     targets = _table(("runtime", "version", "outcome"), ((t.name, t.version, t.outcome) for t in verification.targets))
     return f"<ul>{items}</ul>{targets}" + _table(
         ("compared", "with", "sizes", "largest difference", "of the values", "outcome"), rows
@@ -122,7 +134,7 @@ def _mending(tried: Sequence[MendingStep]) -> Iterator[str]:
 
 
 def _divergence(divergence: Divergence) -> Iterator[str]:
-    yield f"<h2>Against {_safe(divergence.reference)}</h2>"
+    yield f"<h2>Against {safe(divergence.reference)}</h2>"
     rows = (
         (d.value, figure(d.largest_difference), figure(d.relative_error), figure(d.cosine, ".6f"))
         for d in divergence.outputs
@@ -133,23 +145,33 @@ def _divergence(divergence: Divergence) -> Iterator[str]:
     yield _table(("node", "operator", "adds", "relative error after it"), nodes)
 
 
-def _finding(finding: Finding, *, is_open: bool) -> str:
-    caution = finding.caution and f"<br><b>Unsafe:</b> {_safe(finding.caution)}"
-    body = f"<p><b>Found:</b> {_safe(finding.message)}<br><b>Action:</b> {_safe(finding.action)}{caution}</p>"
-    change, pictures = finding._change, []
+def shown_change(finding: Finding, *, pictures: bool) -> ShownChange:
+    before, after = changed_lines(finding)
+    return ShownChange(tuple(before), tuple(after), tuple(_pictures(finding)) if pictures else ())
+
+
+def _pictures(finding: Finding) -> list[str]:
+    change = finding._change
     if change is not None and (change.before or change.after):
         known = {(node.op, node.proto.name) for node in change.before}
         new = frozenset(n.outputs[0].name for n in change.after if n.outputs and (n.op, n.proto.name) not in known)
-        pictures = [picture.draw(change.before), picture.draw(change.after, new)]
-    elif change is not None and change.declarations:
+        return [picture.draw(change.before), picture.draw(change.after, new)]
+    if change is not None and change.declarations:
         name, *types = change.declarations[0]
-        pictures = [picture.draw_declaration(name, declared_text(declared)) for declared in types]
+        return [picture.draw_declaration(name, declared_text(declared)) for declared in types]
+    return []
+
+
+def _finding(finding: Finding, *, is_open: bool) -> str:
+    caution = finding.caution and f"<br><b>Unsafe:</b> {safe(finding.caution)}"
+    body = f"<p><b>Found:</b> {safe(finding.message)}<br><b>Action:</b> {safe(finding.action)}{caution}</p>"
+    shown = finding._shown or shown_change(finding, pictures=True)
     figures = "".join(
-        f"<figure><figcaption>{when}</figcaption>{svg}</figure>" for when, svg in zip(("Before", "After"), pictures)
+        f"<figure><figcaption>{when}</figcaption>{svg}</figure>"
+        for when, svg in zip(("Before", "After"), shown.pictures)
     )
-    before, after = changed_lines(finding)
-    text = [f"<del>- {_safe(line)}</del>" for line in before[:_SHOWN_LINES]]
-    text += [f"<ins>+ {_safe(line)}</ins>" for line in after[:_SHOWN_LINES]]
+    text = [f"<del>- {safe(line)}</del>" for line in shown.before[:_SHOWN_LINES]]
+    text += [f"<ins>+ {safe(line)}</ins>" for line in shown.after[:_SHOWN_LINES]]
     listing = "<pre>{}</pre>".format("\n".join(text)) if text else ""
-    summary = f"<summary>{_safe(place_of(finding))}</summary>"
+    summary = f"<summary>{safe(place_of(finding))}</summary>"
     return f'<details{" open" * is_open}>{summary}{body}<div class="pair">{figures}</div>{listing}</details>'

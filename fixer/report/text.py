@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from ..inference.arithmetic import GUESSED_SIZE
 from ..judge import wording
-from ..results import Comparison, Divergence, Finding, Record, TargetStatus, Verification
-from ..text import printable
+from ..results import Comparison, Cost, Divergence, Finding, Part, Record, Verification
+from ..text import counted, printable
+from .cells import Grid
 from .entry import Entry, closing, place_of
 
 Line = list[tuple[str, str]]
@@ -16,6 +18,7 @@ _SHOWN_OF_A_KIND = 3
 _SHOWN_OUTPUTS = 20
 _SHOWN_CONDITIONS = 6
 _STYLES = {"repaired": "green", "repairable": "yellow", "refused": "red", "unsafe": "red", "note": "cyan"}
+_TONES = {"good": "green", "weak": "", "due": "yellow", "bad": "red", "none": "dim"}
 _NEXT = {"repaired": "done", "repairable": "repair"}
 
 
@@ -30,7 +33,9 @@ def lines(entry: Entry, *, verbose: bool = False, quiet: bool = False) -> Iterat
             yield [("needs      ", "cyan"), ("; ".join(shown) + (f"; and {more} more" if more else ""), "")]
         yield from _verification(result.verification, brief=entry.checking and not verbose)
         if result.cost is not None and not entry.checking:
-            yield [("cost       ", "dim"), (wording.of_cost(result.cost), "")]
+            yield [("cost       ", "dim"), (of_cost(result.cost), "")]
+        for part in result.parts:
+            yield [(f"{part.role:<11}", "dim"), (of_part(part), "")]
     if not quiet or entry.exit_code:
         yield [(f"{entry.source}: ", "bold"), (closing(entry), "red" if entry.exit_code else "green")]
 
@@ -56,8 +61,8 @@ def _findings(entry: Entry, result: Record, *, verbose: bool) -> Iterator[Line]:
 def _verification(verification: Verification, *, brief: bool) -> Iterator[Line]:
     if verification.checks and not brief:
         yield [("passed     ", "green"), ("; ".join(verification.checks), "")]
-    yield from _comparisons(verification.comparisons)
-    for excuse in verification.excuses:
+    yield from _comparisons([each for each in verification.comparisons if not (brief and each.matches)])
+    for excuse in () if brief else verification.excuses:
         yield [("excused    ", "yellow"), (wording.of_used_excuse(excuse), "")]
     for step in verification.mending:
         yield [("chosen     ", "green") if step.is_chosen else ("tried      ", "dim"), (wording.of_step(step), "")]
@@ -112,26 +117,47 @@ def _divergence(divergence: Divergence) -> Iterator[Line]:
         yield [("first      " if place == 0 else "then       ", "red"), (adds, "")]
 
 
-def target_table(entries: Sequence[Entry]) -> Iterator[Line]:
-    """Models against runtimes, where there are several runtimes."""
-    statuses = [{t.name: t for t in entry.result.verification.targets} if entry.result else {} for entry in entries]
-    titles = {name: f"{name} {status.version}".strip() for each in statuses for name, status in each.items()}
-    rows = [["model", *titles.values()]]
-    for entry, each in zip(entries, statuses):
-        needs_fix = entry.verdict != "sound" and not any(
-            s.needed_repairs or s.outcome == "fails" for s in each.values()
+def of_cost(cost: Cost) -> str:
+    return wording.of_cost(cost) + (f" in {cost.runtime}{_at(cost.sizes)}" if cost.runtime else "")
+
+
+def of_part(part: Part) -> str:
+    arithmetic = "no arithmetic"
+    if part.arithmetic_share is not None:
+        arithmetic = (
+            f"{_percent(part.arithmetic_share)} of the arithmetic ({part.operations:,} operations{_at(part.sizes)})"
         )
-        rows.append([printable(entry.source), *(_cell(each.get(name), entry, needs_fix=needs_fix) for name in titles)])
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    for row in rows if len(titles) > 1 else ():
-        yield [("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip(), "bold" * (row is rows[0]))]
+    weights = "no weights"
+    if part.weights_share is not None:
+        weights = f"{_percent(part.weights_share)} of the weights ({part.weight_bytes:,} bytes)"
+    guess = f"; a size that only a run tells counts as {GUESSED_SIZE}" if part.is_guessed else ""
+    return f"{part.path} has {counted(part.nodes, 'node')}, {arithmetic} and {weights}{guess}"
 
 
-def _cell(status: TargetStatus | None, entry: Entry, *, needs_fix: bool) -> str:
-    if status is None:
-        return "unreadable" if entry.result is None else "refused"
-    is_after = status.outcome not in ("fails", "not tried") and (status.needed_repairs or needs_fix)
-    return status.outcome + " after fix" * is_after
+def _at(sizes: Mapping[str, int]) -> str:
+    return f" at {', '.join(f'{name}={size}' for name, size in sizes.items())}" if sizes else ""
+
+
+def _percent(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    return "over 99.9%" if 0.999 < share < 1 else f"{share * 100:.3g}%"
+
+
+def target_table(entries: Sequence[Entry]) -> Iterator[Line]:
+    """Models against targets, and what it means where a cell shows little."""
+    grid = Grid.of(entries)
+    if not grid.titles:
+        return
+    rows = [[(title, "bold") for title in ("model", *grid.titles)]]
+    for entry, cells in zip(entries, grid.rows):
+        rows.append([(printable(entry.source), ""), *((cell.text, _TONES[cell.tone]) for cell in cells)])
+    widths = [max(len(text) for text, _ in column) + 2 for column in zip(*rows)]
+    for *row, last in rows:
+        yield [*((text.ljust(width), style) for (text, style), width in zip(row, widths)), last]
+    for word, meaning in grid.legend("weak"):
+        yield [(f"({word}: {meaning})", "dim")]
 
 
 def plain_text(result: Record) -> str:

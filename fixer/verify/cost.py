@@ -1,28 +1,121 @@
-"""What the changes cost: nodes, bytes and run time, before and after."""
+"""What the changes cost: nodes, bytes and run time before and after, and what each part of `--rest` is left with."""
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from ..files import weights
 from ..graph.region import nested_nodes
-from ..results import Cost
+from ..inference import arithmetic
+from ..results import Cost, Part
 from ..running.candidate import Candidate
 from ..running.executor import Version
+from ..running.samples import Sample
+from ..runtimes.runtime import Runtime
+
+# About what the baseline's runtime takes to load a model with its optimizer on.
+_LOADED_BYTES_A_SECOND, _LOADED_NODES_A_SECOND = 200e6, 5000
+_SECONDS_FOR_ANY_RUN = 5.0
 
 
-def measured(candidate: Candidate) -> Cost | None:
-    """None for a model that did not change. The two parts of `--rest` count together."""
-    before, after = candidate.original, candidate.result
-    parts = after.parts or (after,)
-    if after is before:
+def measured(candidate: Candidate, spare_seconds: float) -> Cost | None:
+    """None for a model that did not change. The two parts of `--rest` count together.
+
+    The times come from the runs that verified the model. One that is missing is made up for within `spare_seconds`.
+    """
+    stored, after = candidate.executor.stored, candidate.result
+    if after is candidate.original:
         return None
+    parts = after.parts or (after,)
+    size = sum(stored.size_of(part.proto) for part in parts)
+    cost = Cost(_nodes(Version(stored, None)), sum(map(_nodes, parts)), stored.size, size, None, None)
+    runtime = _runtime_to_time(candidate)
+    sample = _sample_to_time(candidate, runtime)
+    if sample is None:
+        return cost
+    if runtime is candidate.runtimes.baseline:
+        _make_up_for_runs(candidate, sample, cost, spare_seconds)
+    timed = (candidate.executor.seconds(runtime, version, optimize=True) for version in (candidate.original, after))
+    seconds_before, seconds_after = (seconds.get(sample) for seconds in timed)
+    if seconds_after is None:
+        return cost
+    return dataclasses.replace(
+        cost, seconds_before=seconds_before, seconds_after=seconds_after, runtime=runtime.name, sizes=_sizes(sample)
+    )
+
+
+def _runtime_to_time(candidate: Candidate) -> Runtime:
+    """The first other target that ran the result on this machine's own hardware, or else the baseline's runtime."""
+    runtimes = candidate.runtimes
+    for runtime in map(runtimes.of, candidate.options.runtime_targets):
+        has_run = bool(candidate.executor.seconds(runtime, candidate.result, optimize=True))
+        if has_run and runtime is not runtimes.baseline and not runtime.target.is_emulated(runtime):
+            return runtime
+    return runtimes.baseline
+
+
+def _sample_to_time(candidate: Candidate, runtime: Runtime) -> Sample | None:
+    """One that needs no further run, and the user's if possible. A later one finds the runtime warm."""
+    executor = candidate.executor
+    before, after = (executor.seconds(runtime, each, optimize=True) for each in (candidate.original, candidate.result))
+    ran = dict.fromkeys([*executor.seconds(runtime, candidate.result), *after])
+    return max(reversed(ran), key=lambda each: (each in after, each in before, each.given), default=None)
+
+
+def _make_up_for_runs(candidate: Candidate, sample: Sample, cost: Cost, spare_seconds: float) -> None:
+    """Only for a version that ran with the optimizer off, which also tells how long it takes at most."""
     executor, runtime = candidate.executor, candidate.runtimes.baseline
-    timed = [executor.seconds(runtime, version) for version in (before, after)]
-    samples = [sample for sample in timed[1] if sample.is_usual]
-    shared = [sample for sample in samples if sample in timed[0]]
-    seconds = [sum(each[sample] for sample in shared) / len(shared) if shared else None for each in timed]
-    if samples and not shared:
-        seconds[1] = sum(timed[1][sample] for sample in samples) / len(samples)
-    sizes = executor.stored.size, sum(executor.stored.size_of(part.proto) for part in parts)
-    return Cost(_nodes(Version(executor.stored, None)), sum(map(_nodes, parts)), *sizes, seconds[0], seconds[1])
+    load = cost.bytes_after / _LOADED_BYTES_A_SECOND + cost.nodes_after / _LOADED_NODES_A_SECOND
+    for version in (candidate.result, candidate.original):
+        plain = executor.seconds(runtime, version).get(sample)
+        if plain is None or sample in executor.seconds(runtime, version, optimize=True):
+            continue
+        spare_seconds -= load + plain
+        if spare_seconds < 0:
+            return
+        candidate.runs(runtime, version, [sample], optimize=True, seconds=_SECONDS_FOR_ANY_RUN + plain)
+
+
+def of_parts(candidate: Candidate, paths: Sequence[str]) -> Iterator[Part]:
+    """`paths` are those of the front and the rest."""
+    if candidate.parts is None:
+        return
+    sample = next((each for each in candidate.samples if each.is_usual), None)
+    counts = [_arithmetic(part) for part in candidate.parts]
+    sizes = [sum(each.bytes for each in weights.by_type(part.result.skeleton).values()) for part in candidate.parts]
+    operations = sum(count.operations for count in counts)
+    roles: tuple[Literal["front", "rest"], ...] = ("front", "rest")
+    for role, path, part, count, size in zip(roles, paths, candidate.parts, counts, sizes):
+        yield Part(
+            role,
+            path,
+            _nodes(part.result),
+            count.operations,
+            count.operations / operations if operations else None,
+            size,
+            size / sum(sizes) if sum(sizes) else None,
+            _sizes(sample) if sample else {},
+            count.is_guessed,
+        )
+
+
+def _arithmetic(part: Candidate) -> arithmetic.Arithmetic:
+    """The rest has dimensions of its own, so the sizes are read from what each part was fed."""
+    feeds = next((sample.feeds for sample in part.samples if sample.is_usual), {})
+    sizes = {
+        dim: size
+        for port in part.model.main.inputs
+        for dim, size in zip(port.value.fact.shape or (), getattr(feeds.get(port.value.name), "shape", ()))
+        if not isinstance(dim, int)
+    }
+    known = next((sample.sizes for sample in part.samples if sample.is_usual), {})
+    return arithmetic.count(part.model.main, {**known, **sizes})
+
+
+def _sizes(sample: Sample) -> dict[str, int]:
+    return {str(symbol): size for symbol, size in sample.sizes.items()}
 
 
 def _nodes(version: Version) -> int:
