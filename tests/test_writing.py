@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -96,7 +97,8 @@ def test_no_runtime_outlives_an_interrupted_run(tmp_path, how):
         process.send_signal(how)
         errors = process.stderr.read()
     _wait_for(lambda: not any(map(_is_running, seen)))
-    assert how == signal.SIGKILL or (process.returncode, errors) == (130, b"error: interrupted\n")
+    assert how == signal.SIGKILL or process.returncode == 130
+    assert how == signal.SIGKILL or re.fullmatch(rb"error: interrupted [^\n]+\n", errors)
     assert fixed.read_bytes() == b"earlier" and len(list(tmp_path.iterdir())) == 2
 
 
