@@ -7,7 +7,11 @@ from pathlib import Path
 import onnx
 import pytest
 
+from fixer.deadline import OutOfTime
+from fixer.runtimes.worker import Worker
+
 from .support import BROKEN, MENDABLE, SOUND, parse, save
+from .test_limits import ENDLESS
 
 
 def test_repair_is_printed_and_written(fix):
@@ -118,3 +122,32 @@ def test_a_terminal_gets_progress_and_colour(tmp_path, no_color):
     os.close(theirs)
     assert b"running in onnxruntime" in shown
     assert (b"\x1b[32m" in shown) == (not no_color)
+
+
+@pytest.mark.parametrize(("ending", "code"), [(KeyboardInterrupt, 130), (OutOfTime, 1)])
+def test_an_early_end_says_its_phase_and_target(fix, flawed_targets, monkeypatch, ending, code):
+    ask = Worker.ask
+
+    def ends_in_the_device(worker, method, *arguments, **options):
+        if method == "load" and arguments[1]["options"] == {"flaw": "device"}:
+            raise ending
+        return ask(worker, method, *arguments, **options)
+
+    monkeypatch.setattr(Worker, "ask", ends_in_the_device)
+    flags = ["--target", "flawed,flawed-device", "--target-option", "flawed-device.flaw=device", "--time-limit", "600"]
+    for arguments in ([save(SOUND, Path("in.onnx")), "out.onnx"], ["--check", "in.onnx"]):
+        ended = fix(*arguments, *flags)
+        said = ended.err if ending is KeyboardInterrupt else ended.out
+        assert ended.code == code and "in the phase 'legalize' for the target flawed-device (" in said
+
+
+@pytest.mark.skipif(sys.platform != "linux" or (os.cpu_count() or 1) < 2, reason="needs signals and two cores")
+def test_an_interrupt_ends_the_checks_in_other_processes(tmp_path):
+    for number in range(8):
+        save(parse(ENDLESS), tmp_path / f"{number}.onnx")
+    arguments = [sys.executable, "-m", "fixer", "--check", tmp_path, "--target", "onnxruntime"]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+        assert "1 of 8" in process.stderr.readline()
+        process.terminate()
+        last = process.stderr.read().splitlines()[-1]
+    assert process.returncode == 130 and "0.onnx, in the phase" in last and "1.onnx, in the phase" in last

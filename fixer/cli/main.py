@@ -15,7 +15,7 @@ from . import arguments, paths, settings
 from .settings_file import SettingsFile
 
 _INTERRUPTED = 130
-_NO_MODEL = "while no model was being worked on"
+_OUTSIDE_THE_PHASES = "while starting up or printing the report"
 _OBJECTS_PER_COLLECTION = 500_000
 
 
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         terminal.show_error(error)
         return 2
     except KeyboardInterrupt as interrupt:
-        terminal.show_error(f"interrupted {'; and '.join(getattr(interrupt, '__notes__', [_NO_MODEL]))}")
+        terminal.show_error(f"interrupted {'; and '.join(getattr(interrupt, '__notes__', [_OUTSIDE_THE_PHASES]))}")
         return _INTERRUPTED
     finally:
         for number, handler in previous.items():

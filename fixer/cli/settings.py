@@ -42,10 +42,18 @@ def read(config: str | None) -> SettingsFile:
     file = settings_file.read(Path.cwd(), config)
     for glob, table in file.models.items():
         try:
-            merged(arguments.parser().parse_args([]), table)
+            _require_known_rules(merged(arguments.parser().parse_args([]), table).options)
         except UsageError as error:
             raise UsageError(f"{settings_file.place_of(file.path, glob)}: {error}") from error
     return file
+
+
+def _require_known_rules(options: Options) -> None:
+    for name in (*(options.select or ()), *options.extend_select, *options.ignore):
+        # It imports onnx, which the runtimes should not wait for.
+        from ..rewriter import registry
+
+        registry.named(name)
 
 
 def for_models(flags: argparse.Namespace, file: SettingsFile, models: Sequence[str]) -> list[Chosen]:

@@ -16,7 +16,9 @@ def check(job: Job, runtimes: Runtimes) -> Result:
     """The findings and the verdict are those for all targets together."""
     job = dataclasses.replace(job, checking=True)
     together, targets = driver.run(job, runtimes), job.options.runtime_targets
-    if together.sound or len(targets) < 2:
+    # Devices in float16 get inputs of their own, so only among like targets do the runs for all stand for each.
+    are_alike = len({runtimes.of(name).target.computes_in_float16 for name in targets}) == 1
+    if len(targets) < 2 or (together.sound and are_alike):
         return together
     # A repair or a refusal for one target says nothing about another.
     jobs = (dataclasses.replace(job, options=_for_one(job.options, name), reproducer=None) for name in targets)

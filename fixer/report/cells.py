@@ -13,18 +13,21 @@ from .entry import Entry, sentence
 Tone = Literal["good", "weak", "due", "bad", "none"]
 
 _SHOWN_CAUSES = 8
-_UNCHANGED = "`fix` would write it unchanged for that target"
+_UNCHANGED = "fix would write it unchanged for that target"
 _AFTER_FIX = "after fix"
-_MEANINGS = {
-    "runs": f"it ran there and gave the right values; {_UNCHANGED}",
-    "builds": f"the target compiled it, and cannot run it on this machine; {_UNCHANGED}",
+WEAK_WORDS = {
     "only loads": "the target loaded it, and it was not run, so it may still stop or give wrong values",
     "static check only": "it passed the ONNX check and the target's known limits, and no runtime loaded or ran it",
     "not tried": "the runtime is not installed, or lacks a custom operator",
+}
+"""For cells that show less than a run, with their meanings."""
+_MEANINGS = {
+    "runs": f"it ran there and passed verification; {_UNCHANGED}",
+    "builds": f"the target compiled it, and cannot run it on this machine; {_UNCHANGED}",
+    **WEAK_WORDS,
     "fails": "the target rejects it or gives wrong values, and no repair helps",
-    "refused": "a fault remains, which `fix` cannot repair with these flags",
+    "refused": "a fault remains, which fix cannot repair with these flags",
     "unfinished": "a limit ended the check",
-    "error": "the file could not be read or checked",
 }
 _PASSED: dict[TargetOutcome, str] = {"runs": "runs", "builds": "builds", "loads": "only loads"}
 
@@ -68,7 +71,9 @@ class Cell:
 
     @property
     def text(self) -> str:
-        return f"{self.word} {_AFTER_FIX}" if self.tone == "due" else self.word
+        if self.tone != "due":
+            return self.word
+        return f"{_AFTER_FIX}: {self.word}" if self.word in WEAK_WORDS else f"{self.word} {_AFTER_FIX}"
 
 
 @dataclass(frozen=True)
@@ -86,19 +91,19 @@ class Grid:
         titles = [f"{name} {' or '.join(filter(None, found))}".strip() for name, found in versions.items()]
         return cls(titles, [[_cell(entry, row.get(name)) for name in versions] for entry, row in zip(entries, checks)])
 
-    def legend(self, *tones: Tone) -> Iterator[tuple[str, str]]:
-        """The words in cells of these tones, with their meanings."""
-        cells = [cell for row in self.rows for cell in row if cell.tone in tones]
+    def legend(self) -> Iterator[tuple[str, str]]:
+        """The words in its cells, with their meanings."""
+        cells = [cell for row in self.rows for cell in row]
         yield from ((word, meaning) for word, meaning in _MEANINGS.items() if any(c.word == word for c in cells))
         if any(cell.tone == "due" for cell in cells):
-            yield _AFTER_FIX, "that holds of the model that `fix IN OUT` writes, and not of this one"
+            yield _AFTER_FIX, "that holds of the model that fix writes, and not of this one"
         if any(cell.tone == "none" for cell in cells):
-            yield "-", "that is no target of this model"
+            yield "-", "the settings do not name that target for this model"
 
 
 def _cell(entry: Entry, check: TargetCheck | None) -> Cell:
     if entry.result is None:
-        return Cell("error", "bad", (entry.error,))
+        return Cell("unreadable", "bad")
     if check is None:
         return Cell("-", "none")
     word: str
@@ -107,6 +112,7 @@ def _cell(entry: Entry, check: TargetCheck | None) -> Cell:
         word, tone = "fails" if check.outcome == "fails" else check.verdict, "bad"
     else:
         word = "static check only" if check.mode == "static" else _PASSED.get(check.outcome, "not tried")
-        is_shown = check.mode == "run" and check.outcome in ("runs", "builds")
-        tone = "due" if check.verdict == "repairable" else "good" if is_shown else "weak"
+        if check.mode == "load" and word not in WEAK_WORDS:
+            word = "only loads"
+        tone = "due" if check.verdict == "repairable" else "weak" if word in WEAK_WORDS else "good"
     return Cell(word, tone, check.causes, check.unchecked)

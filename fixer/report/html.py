@@ -29,11 +29,12 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def page(entries: Sequence[Entry]) -> str:
     style = resources.files(__package__).joinpath("page.css").read_text()
-    if entries[0].checking and len(entries) > 1:
-        title, parts = "models and targets", [*overview.parts(entries), *_folded(entries)]
+    if not entries[0].checking:
+        title, parts = entries[0].source, list(_section(entries[0]))
+    elif len(entries) == 1:
+        title, parts = entries[0].source, [*overview.parts(entries), *_section(entries[0])]
     else:
-        has_cells = entries[0].result is not None and len(entries[0].result.target_checks) > 1
-        title, parts = entries[0].source, [*(overview.parts(entries) if has_cells else ()), *_section(entries[0])]
+        title, parts = "models and targets", [*overview.parts(entries), *_folded(entries)]
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""

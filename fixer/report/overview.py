@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from .cells import Cell, Grid
-from .entry import Entry, closing, summary
+from .entry import Entry, summary
 from .markup import safe
 
 
@@ -16,17 +16,19 @@ def parts(entries: Sequence[Entry]) -> Iterator[str]:
     yield f'<div class="wide"><table class="overview"><tr>{heads}</tr>'
     for entry, cells in zip(entries, grid.rows):
         yield f'<tr><th scope="row">{safe(entry.source)}<small>{safe(_verdict(entry))}</small></th>'
-        yield f"{''.join(map(_cell, cells))}</tr>"
+        if entry.result is None:
+            yield f'<td class="bad" colspan="{len(cells) or 1}">{safe(entry.error)}</td></tr>'
+        else:
+            yield f"{''.join(map(_cell, cells))}</tr>"
     yield '</table></div><dl class="legend">'
-    for word, meaning in grid.legend("good", "weak", "due", "bad", "none"):
+    for word, meaning in grid.legend():
         yield f"<dt>{safe(word)}</dt><dd>{safe(meaning)}</dd>"
     yield "</dl>"
 
 
 def _verdict(entry: Entry) -> str:
-    if entry.result is not None and len(entry.result.target_checks) > 1:
-        return f"for all its targets at once: {entry.verdict}"
-    return "error" if entry.result is None else closing(entry)
+    has_several = entry.result is not None and len(entry.result.target_checks) > 1
+    return f"all targets together: {entry.verdict}" if has_several else entry.verdict
 
 
 def _cell(cell: Cell) -> str:

@@ -8,7 +8,7 @@ from ..inference.arithmetic import GUESSED_SIZE
 from ..judge import wording
 from ..results import Comparison, Cost, Divergence, Finding, Part, Record, Verification
 from ..text import counted, printable
-from .cells import Grid
+from .cells import WEAK_WORDS, Grid
 from .entry import Entry, closing, place_of
 
 Line = list[tuple[str, str]]
@@ -156,8 +156,9 @@ def target_table(entries: Sequence[Entry]) -> Iterator[Line]:
     widths = [max(len(text) for text, _ in column) + 2 for column in zip(*rows)]
     for *row, last in rows:
         yield [*((text.ljust(width), style) for (text, style), width in zip(row, widths)), last]
-    for word, meaning in grid.legend("weak"):
-        yield [(f"({word}: {meaning})", "dim")]
+    for word, meaning in grid.legend():
+        if word in WEAK_WORDS:
+            yield [(f"({word}: {meaning})", "dim")]
 
 
 def plain_text(result: Record) -> str:

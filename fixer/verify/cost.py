@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from ..deadline import OutOfTime
 from ..files import weights
 from ..graph.region import nested_nodes
 from ..inference import arithmetic
@@ -17,7 +19,9 @@ from ..runtimes.runtime import Runtime
 
 # About what the baseline's runtime takes to load a model with its optimizer on.
 _LOADED_BYTES_A_SECOND, _LOADED_NODES_A_SECOND = 200e6, 5000
-_SECONDS_FOR_ANY_RUN = 5.0
+_SLOWER_LOADS_ELSEWHERE = 5
+# A run that takes this much longer than it should is given up.
+_SECONDS_OF_GRACE = 1.0
 
 
 def measured(candidate: Candidate, spare_seconds: float) -> Cost | None:
@@ -35,8 +39,7 @@ def measured(candidate: Candidate, spare_seconds: float) -> Cost | None:
     sample = _sample_to_time(candidate, runtime)
     if sample is None:
         return cost
-    if runtime is candidate.runtimes.baseline:
-        _make_up_for_runs(candidate, sample, cost, spare_seconds)
+    _make_up_for_runs(candidate, runtime, sample, cost, spare_seconds)
     timed = (candidate.executor.seconds(runtime, version, optimize=True) for version in (candidate.original, after))
     seconds_before, seconds_after = (seconds.get(sample) for seconds in timed)
     if seconds_after is None:
@@ -64,18 +67,21 @@ def _sample_to_time(candidate: Candidate, runtime: Runtime) -> Sample | None:
     return max(reversed(ran), key=lambda each: (each in after, each in before, each.given), default=None)
 
 
-def _make_up_for_runs(candidate: Candidate, sample: Sample, cost: Cost, spare_seconds: float) -> None:
-    """Only for a version that ran with the optimizer off, which also tells how long it takes at most."""
-    executor, runtime = candidate.executor, candidate.runtimes.baseline
+def _make_up_for_runs(candidate: Candidate, runtime: Runtime, sample: Sample, cost: Cost, spare_seconds: float) -> None:
+    """Only for a version that ran in the baseline's runtime, which also tells about how long it takes."""
+    executor, baseline = candidate.executor, candidate.runtimes.baseline
     load = cost.bytes_after / _LOADED_BYTES_A_SECOND + cost.nodes_after / _LOADED_NODES_A_SECOND
-    for version in (candidate.result, candidate.original):
-        plain = executor.seconds(runtime, version).get(sample)
-        if plain is None or sample in executor.seconds(runtime, version, optimize=True):
-            continue
-        spare_seconds -= load + plain
-        if spare_seconds < 0:
-            return
-        candidate.runs(runtime, version, [sample], optimize=True, seconds=_SECONDS_FOR_ANY_RUN + plain)
+    if runtime is not baseline:
+        load *= _SLOWER_LOADS_ELSEWHERE
+    with contextlib.suppress(OutOfTime), candidate.runtimes.deadline.after(spare_seconds + _SECONDS_OF_GRACE):
+        for version in (candidate.result, candidate.original):
+            plain = executor.seconds(baseline, version).get(sample)
+            if plain is None or sample in executor.seconds(runtime, version, optimize=True):
+                continue
+            spare_seconds -= load + plain
+            if spare_seconds < 0:
+                return
+            candidate.runs(runtime, version, [sample], optimize=True)
 
 
 def of_parts(candidate: Candidate, paths: Sequence[str]) -> Iterator[Part]:
