@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
+from benchmarks import fuzz
+
 from .support import BROKEN, SOUND, STFT_EXPORT, parse, save, weighted
 from .test_reports import HOSTILE_NAME, hostile_model
 
@@ -55,6 +57,14 @@ def test_it_gives_conditions_and_the_sizes_of_outputs(info):
 def test_a_broken_model_is_described_with_its_fault(info):
     found = info(save(BROKEN, Path("in.onnx")))
     assert found["outputs"][0]["text"] == "float[n, 3]" and "MatMul 'product'" in found["notes"][0]
+
+
+def test_damaged_models_are_described_or_unreadable(fix):
+    codes = set()
+    for seed in range(300):
+        Path("in.onnx").write_bytes(fuzz.mutant(seed)[0])
+        codes.add(fix("--info", "in.onnx").code)
+    assert codes == {0, 2}
 
 
 def test_the_weights_need_not_be_there(info):

@@ -9,25 +9,36 @@ from functools import partial
 from ..runtimes import targets
 from ..version import VERSION
 
+_Add = Callable[..., object]
+
 _USAGE = """fix IN OUT [options]
        fix --check PATH... [options]
+       fix --info MODEL [--format json]
        fix --list-rules | --explain RULE"""
-_DESCRIPTION = """Mend an ONNX model that breaks the spec, verify the result, and write it to OUT.
-A sound model comes out byte for byte. OUT may be IN."""
+_DESCRIPTION = """Repair an ONNX model that is invalid, or that a runtime cannot load or computes wrongly.
+The result is verified before it is written to OUT, which may be IN.
+A model that needs no repair is copied byte for byte."""
 _EPILOG = """examples:
-  fix model.onnx fixed.onnx                  mend for the ONNX checker and the default target
-  fix model.onnx fixed.onnx --target NAME    mend for that runtime
-  fix model.onnx fixed.onnx --opset 13       write it at opset 13
-  fix model.onnx fixed.onnx --pin batch=1    fix a dynamic size
-  fix --check models/                        a gate for CI: writes nothing
+  fix --info model.onnx                            show inputs, outputs, opsets, operators and weights
+  fix model.onnx fixed.onnx                        pass the ONNX checker and run in the default target
+  fix model.onnx fixed.onnx --target NAME          replace the operators that this runtime does not support
+  fix model.onnx fixed.onnx --opset 13             upgrade or downgrade the opset
+  fix model.onnx fixed.onnx --pin batch=1          make a dynamic dimension static
+  fix model.onnx fixed.onnx --shape x=n,3,224,224  make the batch dimension dynamic
+  fix model.onnx fixed.onnx --without int64        convert int64 to int32
+  fix int8.onnx fixed.onnx --against float.onnx --inputs samples --metric top1=0.99
+                                                   restore the accuracy of a quantized model
+  fix --check models/ --target A,B --report r.html test which models run in which runtimes
 
 exit codes:
-  0  written and verified; with --check, all is sound
-  1  a fault remains or verification failed; with --check, also where a repair is due
-  2  bad usage, a named target that is not installed, a file that cannot be read or written,
-     or a failure of our own
-With 1 and 2 no model is written. Flags that take names or files may be repeated.
-Defaults come from [tool.onnx-fixer] in pyproject.toml."""
+  0    the model was verified and written; with --check, no model needs a repair
+  1    the model cannot be repaired or failed verification; with --check, also if it needs a repair
+  2    a wrong flag or setting, a target that is not installed, a file that cannot be read or written,
+       or an internal error
+  130  interrupted
+Only exit code 0 writes a model. Flags that take names or files may be repeated.
+Defaults come from [tool.onnx-fixer] in pyproject.toml, or from --config.
+A table [models."GLOB"] in there holds the settings of the models that match."""
 
 
 def _pair(form: str) -> Callable[[str], tuple[str, str]]:
@@ -54,96 +65,123 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         "fix", _USAGE, _DESCRIPTION, _EPILOG, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
     )
-    switch = argparse.BooleanOptionalAction
-    top.add_argument("paths", nargs="*", metavar="PATH", help="IN and OUT, or with --check any files and folders")
-    top.add_argument(
-        "--check", action="store_true", help="only report, and load in the targets; search folders for *.onnx"
+    add = top.add_argument
+    add("paths", nargs="*", metavar="PATH", help="IN and OUT; with --check, any files and folders")
+    add("--check", action="store_true", help="report what fix would do, and write no model; runs it in each --target")
+    add(
+        "--info",
+        action="store_true",
+        help="show a model's inputs, outputs, opsets, operators and weights; runs nothing",
     )
-    top.add_argument("--info", action="store_true")
-    top.add_argument("--config", metavar="FILE", help="read the settings from this TOML file")
-    top.add_argument("--version", action="version", version=f"onnx-fixer {VERSION}")
+    add("--config", metavar="FILE", help="read the settings from this TOML file, and not from pyproject.toml")
+    add("--version", action="version", version=f"onnx-fixer {VERSION}")
+    _add_targets(top.add_argument_group("runtimes, opsets and unsupported operators").add_argument)
+    _add_interface(top.add_argument_group("inputs and outputs").add_argument)
+    _add_rules(top.add_argument_group("repair rules").add_argument)
+    _add_verification(top.add_argument_group("verification and accuracy").add_argument)
+    _add_reports(top.add_argument_group("reports").add_argument)
+    return top
 
-    add = top.add_argument_group("what the model must fit").add_argument
+
+def _add_pairs(add: _Add, flag: str, form: str, text: str) -> None:
+    add(flag, action="append", type=_pair(form), metavar=form, help=text)
+
+
+def _add_targets(add: _Add) -> None:
     default = targets.baseline().name
     others = ", ".join(name for name in targets.names() if name != default)
-    add("--target", action="append", help=f"{default} (the default), {others}")
+    add("--target", action="append", help=f"the runtime that must run the model: {default} (the default), {others}")
+    _add_pairs(add, "--runtime-python", "TARGET=PATH", "use the version of that runtime which this Python has")
+    _add_pairs(add, "--target-option", "TARGET.KEY=VALUE", "an option of a target, such as the NPU's chip")
+    add("--opset", type=int, metavar="N", help="upgrade or downgrade the model to this opset, 11 or later")
     add(
-        "--runtime-python",
+        "--without",
         action="append",
-        type=_pair("TARGET=PATH"),
-        metavar="TARGET=PATH",
-        help="the Python that holds that runtime",
+        metavar="NAMES",
+        help="replace unsupported operators, domains or data types, as in Einsum,com.microsoft,int64",
     )
-    add(
-        "--target-option",
-        action="append",
-        type=_pair("TARGET.KEY=VALUE"),
-        metavar="TARGET.KEY=VALUE",
-        help="such as the chip",
-    )
-    add("--opset", type=int, metavar="N", help="write the model at this opset, from 11 on")
-    add("--without", action="append", metavar="NAMES", help="replace these operators, domains or types")
-    add("--only-operators", action="append", metavar="NAMES", help="replace all other operators")
+    add("--only-operators", action="append", metavar="NAMES", help="the supported operators; all others are replaced")
     add("--max-rank", type=int, metavar="N", help="rewrite so that no tensor has a rank above N")
-    add = top.add_argument_group("inputs and outputs").add_argument
-    add(
+
+
+def _add_interface(add: _Add) -> None:
+    _add_pairs(
+        add,
         "--shape",
-        action="append",
-        type=_pair("NAME=D1,D2,..."),
-        metavar="NAME=DIMS",
-        help="an input's shape, as x=batch,3,224,224",
+        "NAME=D1,D2,...",
+        "change an input's shape, as in x=batch,3,224,224: a number makes a dimension static, and a name dynamic",
     )
-    add("--pin", action="append", type=_size, metavar="NAME=SIZE", help="fix a named dimension on all inputs")
-
-    add("--set", action="append", type=_pair("NAME=VALUE"), metavar="NAME=VALUE", help="bind an input to a constant")
-    add("--outputs", action="append", metavar="NAMES", help="keep only these values, and what computes them")
+    add("--pin", action="append", type=_size, metavar="NAME=SIZE", help="make a dynamic dimension static in all inputs")
+    _add_pairs(
+        add, "--set", "NAME=VALUE", "replace an input by a constant, and remove the If branches that it rules out"
+    )
+    add("--outputs", action="append", metavar="NAMES", help="extract the subgraph that computes these tensors")
     add("--rest", metavar="FILE", help="split the model: OUT runs on the target, and FILE holds the unsupported tail")
-    add = top.add_argument_group("rules").add_argument
-    add("--unsafe", action=switch, help="also apply repairs that lose precision or override the graph")
-    add("--annotate", action=switch, help="also write the type and shape of every value that has none")
-    add("--select", action="append", metavar="RULES", help="use only these rules, separated by commas")
-    add("--extend-select", action="append", metavar="RULES", help="use these rules too")
-    add("--ignore", action="append", metavar="RULES", help="do not use these rules")
-    add("--list-rules", action="store_true", help="list all rules")
-    add("--explain", metavar="RULE", help="print a rule's manual page")
 
-    add = top.add_argument_group("verification").add_argument
-    add("--verify", metavar="MODE", help="static: the ONNX check and inference; run (the default): also run the model")
-    add("--strict", action=switch, help="also fail where nothing ran, a target only builds, or a rewrite is unchecked")
-    add("--time-limit", type=float, metavar="SECONDS", help="then stop, report what is known, and exit with 1")
-    add("--inputs", action="append", metavar="FILE.npz", help="real inputs to run on, or a folder of such files")
-    add("--expect", action="append", metavar="FILE.npz", help="the outputs that those inputs should give")
-    add("--against", metavar="MODEL", help="compare with this model, and name the node that adds an error")
-    add("--metric", action="append", metavar="NAME=BOUND", help="what must hold: top1, cosine or relative")
-    add("--prefer", metavar="GOAL", help="of the precision mixes that meet --metric, keep the best in speed or size")
+
+def _add_rules(add: _Add) -> None:
+    switch = argparse.BooleanOptionalAction
+    add("--unsafe", action=switch, help="also apply repairs that lose precision or change what the model computes")
+    add("--annotate", action=switch, help="run shape inference, and write the missing value_info")
+    add("--select", action="append", metavar="RULES", help="use only these rules, separated by commas")
+    add("--extend-select", action="append", metavar="RULES", help="also use these rules, which are off by default")
+    add("--ignore", action="append", metavar="RULES", help="turn these rules off")
+    add("--list-rules", action="store_true", help="list all rules")
+    add("--explain", metavar="RULE", help="show what a rule finds, with an example of its repair")
+
+
+def _add_verification(add: _Add) -> None:
     add(
-        "--range",
-        action="append",
-        type=_pair("NAME=LOW:HIGH"),
-        metavar="NAME=LOW:HIGH",
-        help="what an input holds, as image=0:255",
+        "--verify",
+        metavar="MODE",
+        help="run: run the model and compare its outputs (the default); static: only the ONNX checker and shape "
+        "inference; load: for --check, also load it (the default there without a --target)",
     )
     add(
-        "--mask",
-        action="append",
-        type=_pair("NAME=VALUE"),
-        metavar="NAME=VALUE",
-        help="do not compare where that input holds this, as attention_mask=0",
+        "--strict",
+        action=argparse.BooleanOptionalAction,
+        help="fail if anything stays unverified, such as a model that was only compiled",
     )
-    add("--tolerance", type=float, metavar="X", help="the error that each element may have, as a share")
+    add("--time-limit", type=float, metavar="SECONDS", help="a timeout: report how far it got, and exit with 1")
+    add("--inputs", action="append", metavar="FILE.npz", help="real test inputs, or a folder of such files")
+    add("--expect", action="append", metavar="FILE.npz", help="the expected outputs for --inputs")
+    add(
+        "--against",
+        metavar="MODEL",
+        help="compare with a reference, such as the float32 model, and find the first node that diverges",
+    )
+    add(
+        "--metric",
+        action="append",
+        metavar="NAME=BOUND",
+        help="the accuracy to keep: top1, cosine or relative, as in cosine=0.99; with --against, layers get more "
+        "precision until it is met",
+    )
+    add(
+        "--prefer",
+        metavar="GOAL",
+        help="of the mixed-precision models that meet --metric, keep the best in speed or size",
+    )
+    _add_pairs(add, "--range", "NAME=LOW:HIGH", "the range of an input's values, as in image=0:255")
+    _add_pairs(add, "--mask", "NAME=VALUE", "ignore padding when comparing outputs, as in attention_mask=0")
+    add("--tolerance", type=float, metavar="X", help="the relative error that each element of an output may have")
     add(
         "--dim",
         action="append",
         type=partial(_size, may_be_sum=True),
         metavar="NAME=SIZE",
-        help="the size of a dynamic dimension in the runs, or a sum as in total=past+seq",
+        help="test at this size, or at a sum as in total=past+seq; the dimension stays dynamic",
     )
 
-    add = top.add_argument_group("output").add_argument
+
+def _add_reports(add: _Add) -> None:
     add("--format", help="text (the default), json, github or sarif")
-    add("--diff", action="store_true", help="print the changed nodes and annotations; without OUT, implies --check")
-    add("--report", metavar="FILE.html", help="write a page with a picture of each repair")
-    add("--reproducer", metavar="FOLDER", help="write the smallest model on which a target fails")
-    add("-v", "--verbose", action="store_true", help="list every finding")
+    add("--diff", action="store_true", help="print the changed nodes and value_info; without OUT, implies --check")
+    add(
+        "--report",
+        metavar="FILE.html",
+        help="write an HTML page with a picture of each repair; with --check, also a table of models and targets",
+    )
+    add("--reproducer", metavar="FOLDER", help="for a bug report: write a minimal model on which the target fails")
+    add("-v", "--verbose", action="store_true", help="list every finding, and the settings tables that match")
     add("-q", "--quiet", action="store_true", help="list no findings")
-    return top

@@ -72,7 +72,8 @@ def info(path: str) -> ModelInfo:
             # Inference would start a runtime to ask about the operators that it adds to the spec.
             runtimes.baseline.is_installed = runtimes.reference.is_installed = False
             outcome = inferred(build(stored.proto, stored.filled), runtimes, trust_defaults=True)
-            ranges = dict(_index_ranges(outcome))
+            # Following an input through the graph takes valid nodes.
+            ranges = {} if outcome.faulty else dict(_index_ranges(outcome))
     except FixerError as error:
         return dataclasses.replace(declared, notes=(*notes, f"the shapes could not be inferred: {error}"))
     main = outcome.model.main
