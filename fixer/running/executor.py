@@ -111,7 +111,7 @@ class Executor:
         if not is_over and (missing or not record.is_loaded):
             self.progress(f"running in {runtime.name}")
             feeds = [sample.feeds for sample in missing]
-            timed = [index for index, sample in enumerate(missing) if sample.is_usual]
+            timed = [index for index, sample in enumerate(missing) if sample.must_run]
             budget = dataclasses.replace(self.budget, run_seconds=seconds)
             runs = self.run_feeds(
                 process or runtime, version, feeds, seeds=seeds, optimize=optimize, timed_turns=timed, budget=budget
@@ -126,7 +126,7 @@ class Executor:
         return self._memories.setdefault(version, {})
 
     def seconds(self, runtime: Runtime, version: Version, *, optimize: bool = False) -> Mapping[Sample, float]:
-        """How long the runs on usual samples took that were made so far."""
+        """How long the runs took that were made so far, on the samples that must run."""
         return self._records.get(version, {}).get((runtime, optimize), _Record()).seconds
 
     def run_feeds(
