@@ -72,8 +72,7 @@ def info(path: str) -> ModelInfo:
             # Inference would start a runtime to ask about the operators that it adds to the spec.
             runtimes.baseline.is_installed = runtimes.reference.is_installed = False
             outcome = inferred(build(stored.proto, stored.filled), runtimes, trust_defaults=True)
-            # Following an input through the graph takes valid nodes.
-            ranges = {} if outcome.faulty else dict(_index_ranges(outcome))
+            ranges = dict(_index_ranges(outcome))
     except FixerError as error:
         return dataclasses.replace(declared, notes=(*notes, f"the shapes could not be inferred: {error}"))
     main = outcome.model.main
@@ -145,6 +144,9 @@ def _with_fact(port: PortInfo, value: Value | None, equal: Mapping[Expr, Dim]) -
 
 
 def _index_ranges(outcome: Outcome) -> Iterator[tuple[str, tuple[int, int]]]:
+    # Following an input through the graph takes valid nodes.
+    if outcome.faulty or not all(node.outputs for node in outcome.model.nodes()):
+        return
     for port in ports_of(fed_values(outcome), _OPTIONS, ()):
         rows = [rows for role, _ in port.uses.tables for rows in role.bounds]
         if port.is_integer and rows and all(isinstance(each, int) for each in rows) and (span := port.span({})):

@@ -64,7 +64,7 @@ def _sample_to_time(candidate: Candidate, runtime: Runtime) -> Sample | None:
     executor = candidate.executor
     before, after = (executor.seconds(runtime, each, optimize=True) for each in (candidate.original, candidate.result))
     ran = dict.fromkeys([*executor.seconds(runtime, candidate.result), *after])
-    return max(reversed(ran), key=lambda each: (each in after, each in before, each.given), default=None)
+    return max(reversed(ran), key=lambda each: (each in after, each in before, each.given, each.is_usual), default=None)
 
 
 def _make_up_for_runs(candidate: Candidate, runtime: Runtime, sample: Sample, cost: Cost, spare_seconds: float) -> None:
