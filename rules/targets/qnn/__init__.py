@@ -50,7 +50,10 @@ class Qnn(Target):
         return 11 if node.is_op("Mod") else 24
 
     def seconds_per_element(self, runtime: Runtime) -> float:
-        return 3e-7 if runtime.call("is_emulated") else 0.0
+        return 3e-7 if self.is_emulated(runtime) else 0.0
+
+    def is_emulated(self, runtime: Runtime) -> bool:
+        return bool(runtime.call("is_emulated"))
 
     def how_it_was_tried(self, runtime: Runtime) -> str:
         return (
