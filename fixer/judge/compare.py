@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,11 +25,20 @@ from .tolerance import Tolerance
 # Another run rounds otherwise, and may be this much further from the exact value than the baseline's worst.
 _OTHER_ROUNDING = 4
 _MOSTLY = 0.5
+_LIKE_ROUNDING = 1.5
+_DYNAMIC_QUANTIZERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 _CHAOTIC_SHARE = 0.25
 # A gate that should be shut lets this much through, in a runtime that approximates Sigmoid.
 _LEAK_OF_A_GATE = 2.0**-19
 _MASK, _SHRUNK_MASK, _FEW_MASKS = -1e9, -1e3, 4
-_STILL_COMPARED = (Seen.SMALL_PROBABILITY, Seen.TIE, Seen.ROUNDING, Seen.LEFT_TO_A_METRIC, Seen.SHRUNK_MASK)
+_STILL_COMPARED = (
+    Seen.SMALL_PROBABILITY,
+    Seen.TIE,
+    Seen.ROUNDING,
+    Seen.LEFT_TO_A_METRIC,
+    Seen.SHRUNK_MASK,
+    Seen.QUANTIZATION_NOISE,
+)
 
 
 @dataclass(frozen=True)
@@ -227,19 +237,22 @@ class _Hearing:
         return subject is not None and subject.runtime.target.computes_in_float16
 
     def by_fewer_digits(self) -> None:
-        """On a flat input the rounding errors do not average out. An overflow or a wrong kernel is never excused."""
+        """Where the baseline moves as much once its values have the digits of float16. That excuses no overflow."""
         baseline = self._witnesses.baseline
-        if baseline is None or not self._is_in_float16 or not self._sample.is_flat:
+        if baseline is None or not self._is_in_float16:
             return
         for output in (each for each in self.wrong if is_numeric(each.got, each.wanted)):
-            own, mismatch = output.expected.tolerance, output.found.mismatch
-            twice = dataclasses.replace(own, relative=2 * own.relative, overall=2 * own.overall, parts=())
-            if difference(output.got, output.wanted, twice, Leeway(output.slack)).mismatch is not None:
+            own = output.expected.tolerance
+            is_noisy = own.is_quantized and not _DYNAMIC_QUANTIZERS.isdisjoint(baseline.region.operators)
+            if math.isinf(own.overall) or (self._sample.given and not is_noisy):
+                continue
+            # On a flat input all elements round alike, so their errors do not average out.
+            wider = _on_the_whole(own, 2 if is_noisy or self._sample.is_flat else 1)
+            if difference(output.got, output.wanted, wider, Leeway(output.slack)).mismatch is not None:
                 continue
             rounded = Rounding.of(baseline, self._sample).with_fewer_digits.get(baseline.outputs[output.place])
-            moved = output.against(rounded, output.wanted, output.slack).largest
-            if mismatch is not None and mismatch.largest and moved >= _MOSTLY * mismatch.largest:
-                output.void = Seen.FLAT_INPUT
+            if is_numeric(rounded, output.wanted) and _moves_as_much(rounded, output, by_elements=not is_noisy):
+                output.void = Seen.QUANTIZATION_NOISE if is_noisy else Seen.AMPLIFIED
 
     def by_higher_precision(self) -> None:
         baseline = self._witnesses.baseline
@@ -324,6 +337,20 @@ def _may_be_rounding(output: _Output, rounding: Rounding, name: str) -> bool:
     with np.errstate(all="ignore"):
         moved = max(float(np.nan_to_num(np.abs(widened(run) - widened(runs[0]))).max(initial=0)) for run in runs[1:])
     return not moved or moved * 100 >= mismatch.largest
+
+
+def _on_the_whole(tolerance: Tolerance, factor: float) -> Tolerance:
+    """Single elements may stray, and each part of the output must still be near."""
+    parts = tuple((size, _on_the_whole(part, factor)) for size, part in tolerance.parts)
+    return dataclasses.replace(tolerance, relative=math.inf, overall=factor * tolerance.overall, parts=parts)
+
+
+def _moves_as_much(rounded: Any, output: _Output, *, by_elements: bool) -> bool:
+    """In the norm, and `by_elements` in the worst element too."""
+    is_counted = np.isfinite(output.wanted) & (True if output.slack is None else np.isfinite(output.slack))
+    moved, off = (np.abs(widened(each) - widened(output.wanted))[is_counted] for each in (rounded, output.got))
+    is_worst_alike = not by_elements or off.max(initial=0) <= 2 * moved.max(initial=0)
+    return bool(is_worst_alike and np.linalg.norm(off) <= _LIKE_ROUNDING * np.linalg.norm(moved))
 
 
 def _is_mostly_rounding(output: _Output, exact: Array, spread: Array) -> bool:

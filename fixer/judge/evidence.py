@@ -48,7 +48,10 @@ class Seen(enum.Enum):
     ROUNDING = "the baseline's own rounding, as a run in higher precision shows it"
     LEFT_TO_A_METRIC = "a difference in an output that a metric judges"
     CHAOTIC = "a generated input on which the baseline is chaotic"
-    FLAT_INPUT = "a flat generated input, on which float16 rounds all elements alike and the model amplifies that"
+    AMPLIFIED = "a generated input on which the model amplifies the rounding of float16"
+    QUANTIZATION_NOISE = (
+        "the noise of dynamic quantization, by which the baseline moves as much when it rounds otherwise"
+    )
     UNDEFINED = "a generated input on which the baseline casts a number that does not fit"
     NAN_OR_INFINITY = "a generated input that is or gives NaN or infinity in the baseline"
     TOO_LARGE = "a generated input past what a needs line states, or what its type now holds"

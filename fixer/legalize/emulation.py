@@ -35,16 +35,19 @@ def result_in(candidate: Candidate, runtime: Runtime, *, load_only: bool, earlie
     if load_only or usual is None or is_affordable or candidate.parts or not Simulation.of(candidate).is_installed:
         return run_in_target(candidate, runtime, load_only=load_only, earlier=earlier)
     candidate.executor.progress(f"trying it in {runtime.name}")
-    if (loaded := loaded_in(candidate, runtime)).fails:
-        return loaded
+    memory, key = candidate.executor.memory(candidate.result), (loaded_in, runtime)
+    if key not in memory:
+        memory[key] = loaded_in(candidate, runtime).failure
+    if memory[key] is not None:
+        return TargetRun(runtime, memory[key])
     simulated = on_samples(candidate, Simulation.of(candidate), candidate.samples)
     if simulated.failure is not None and simulated.failure.kind is FailureKind.WRONG_VALUES:
         simulated.failure = dataclasses.replace(simulated.failure, is_from_float16=True)
     is_too_slow = seconds > _SECONDS_FOR_THE_WHOLE and not usual.given
     if _stands_for_the_device(simulated.failure, earlier, is_too_slow=is_too_slow):
         return dataclasses.replace(simulated, runtime=runtime)
-    if is_too_slow and simulated.failure is None and _distinct_nodes_hold(candidate, runtime, usual):
-        extent = f"one of each repeated layer ran there, and the whole model {_simulated_on(simulated)}"
+    if is_too_slow and simulated.failure is None and _excerpt_holds(candidate, runtime, usual):
+        extent = f"one node of each kind ran there, and the whole model {_simulated_on(simulated)}"
         return dataclasses.replace(simulated, runtime=runtime, samples_run=0, extent=extent)
     count = 1 if is_too_slow else max(int(_SECONDS_FOR_THE_WHOLE / seconds), _FEWEST_INPUTS)
     suspects = [failure.sample for failure in (simulated.failure, earlier) if failure and failure.sample]
@@ -69,8 +72,9 @@ def _on_the_device(
     if not run.fails:
         # Where the device does better than the simulation, that says nothing of the other inputs.
         run = on_samples(candidate, runtime, [each for each in samples if each in chosen or simulated.fails])
-    if run.failure is not None and simulated.failure is not None and simulated.failure.is_from_float16:
-        run.failure = dataclasses.replace(run.failure, is_from_float16=run.failure.step is Step.COMPARE)
+    own, other = run.failure, simulated.failure
+    if own is not None and other is not None and other.is_from_float16 and own.sample is other.sample:
+        run.failure = dataclasses.replace(own, is_from_float16=own.step is Step.COMPARE)
     if run.fails or simulated.fails:
         return run
     return dataclasses.replace(run, matches=[*run.matches, *simulated.matches], extent=_simulated_on(simulated))
@@ -85,6 +89,6 @@ def _simulated_on(simulated: TargetRun) -> str:
     return f"in {simulated.runtime} on {counted(simulated.samples_run, 'input')}"
 
 
-def _distinct_nodes_hold(candidate: Candidate, runtime: Runtime, sample: Sample) -> bool:
+def _excerpt_holds(candidate: Candidate, runtime: Runtime, sample: Sample) -> bool:
     comparison = Failure(FailureKind.WRONG_VALUES, str(runtime), "", Step.COMPARE, sample=sample)
-    return Narrowing(candidate, runtime, comparison).holds_on_distinct_nodes()
+    return Narrowing(candidate, runtime, comparison).holds_on_an_excerpt()

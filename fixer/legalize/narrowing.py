@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,7 @@ from ..running.simulation import Simulation
 from ..runtimes.complaints import FailureKind
 from ..runtimes.runtime import Feeds, Runtime
 from ..verify.target_runs import miscomputed, stopped, terms_in
-from . import costs
+from . import costs, excerpt
 
 _GREEDY_NODES = 24
 _SECONDS_OF_A_QUICK_RUN = 1
@@ -51,11 +51,13 @@ class Culprit:
     """Of the last node, which a lowering may replace later."""
     results: tuple[str, ...]
     """The outputs of the last node, which keep their names."""
+    has_no_failing_half: bool = False
 
     @property
     def is_drift(self) -> bool:
         """Wrong values that no short run of nodes shows are rounding that adds up, and no lowering cures them."""
-        return self.failure.kind is FailureKind.WRONG_VALUES and len(self.nodes) > limits.DRIFT_NODES
+        is_long = self.has_no_failing_half or len(self.nodes) > limits.DRIFT_NODES
+        return self.failure.kind is FailureKind.WRONG_VALUES and is_long
 
 
 class Narrowing:
@@ -125,9 +127,9 @@ class Narrowing:
 
     def _first(self, whole: Region) -> Culprit | None:
         whole, feeds = self._failing_stretch(whole, self._feeds)
-        if self._is_slow(whole) and len(self._data_nodes(whole)) > limits.DRIFT_NODES:
-            # Neither half fails alone, so the error adds up over all of them.
-            return self._culprit(whole, feeds, self._nodes[self._data_nodes(whole)[-1].output[0]], self._failure)
+        if self._is_slow(whole) and len(nodes := self._data_nodes(whole)) > 2 * _GREEDY_NODES:
+            culprit = self._culprit(whole, feeds, self._nodes[nodes[-1].output[0]], self._failure)
+            return dataclasses.replace(culprit, has_no_failing_half=True)
         steps = [index for index, node in enumerate(whole.nodes) if node.op_type != "Constant"]
         place = bisect.bisect_left(
             steps, True, key=lambda index: bool(self.failure_on(self._prefix(whole, index), feeds))
@@ -140,8 +142,8 @@ class Narrowing:
         return self._smallest(region, feeds, self._nodes[names[0]])
 
     def _is_slow(self, region: Region) -> bool:
-        is_run = self._failure.step is not Step.LOAD
-        return is_run and self._seconds(region) > _SECONDS_OF_A_QUICK_RUN
+        is_compared = self._failure.step is Step.COMPARE
+        return is_compared and self._seconds(region) > _SECONDS_OF_A_QUICK_RUN
 
     def _seconds(self, region: Region) -> float:
         return costs.seconds_to_emulate(region, self._runtime, self._failure.sample)
@@ -182,20 +184,20 @@ class Narrowing:
             {name: {**each, **(found or {})}[name] for name in part.inputs} for each, found in zip(feeds, values)
         ]
 
-    def holds_on_distinct_nodes(self) -> bool:
-        """Whether the target is right on one node of each kind, with its true inputs. False where few nodes repeat."""
-        whole, kinds = self._whole, dict[Hashable, onnx.NodeProto]()
-        makers = {name: node.op_type for node in whole.nodes for name in node.output}
-        for node in self._data_nodes(whole):
-            operands = [(makers.get(name), str(whole.fact(name))) for name in node.input]
-            attributes = [attribute.SerializeToString() for attribute in node.attribute]
-            kinds.setdefault((node.op_type, *operands, *attributes), node)
-        found = self._alone(whole, list(kinds.values()), self._feeds)
-        if found is None or self._seconds(found[0]) > _MOSTLY * self._seconds(whole):
-            return False
-        region, (feeds,) = self._for_runtime(found[0]), found[1]
-        got = self._executor.run_model(self._runtime, region.model(declare_outputs=True), [feeds], optimize=True)
-        return (outputs := got.outputs(0)) is not None and self._wrong_values(region, feeds, outputs) is None
+    def holds_on_an_excerpt(self) -> bool:
+        """Whether the target is right on one node of each kind, with its true inputs. False where that saves little."""
+        whole = self._whole
+        for long in (excerpt.lengths(whole), set[int]()):
+            found = self._alone(whole, excerpt.distinct(whole, self._data_nodes(whole), long), self._feeds)
+            if found is None or (not long and self._seconds(found[0]) > _MOSTLY * self._seconds(whole)):
+                return False
+            region, feeds = excerpt.shortened(self._for_runtime(found[0]), found[1][-1], long)
+            if self._executor.run_region(self._executor.runtimes.baseline, region, [feeds]).ran:
+                runs = self._executor.run_model(
+                    self._runtime, region.model(declare_outputs=True), [feeds], optimize=True
+                )
+                return (got := runs.outputs(0)) is not None and self._wrong_values(region, feeds, got) is None
+        return False
 
     def _smallest(self, region: Region, feeds: list[Feeds], last: Node) -> Culprit:
         region, feeds = self._without_idle_nodes(*self._without_front(region, feeds))

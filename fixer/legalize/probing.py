@@ -32,10 +32,11 @@ from ..runtimes.worker import RunError
 from ..sizes.conditions import Condition
 from ..sizes.solving import Solution
 from ..verify.target_runs import miscomputed, stopped
-from . import trials
+from . import costs, trials
 from .demands import Demand, Insistence
 
 _CONTEXT_NODES = 200
+_SECONDS_OF_A_PROBE = 0.03
 _TELLING_ELEMENTS = 64
 
 Prepare = Callable[[onnx.ModelProto], onnx.ModelProto]
@@ -129,12 +130,17 @@ class Probe(Demand):
             )
             if self._runtime.target.computes_in_float16:
                 cases = list(map(_in_steps_of_float16, cases))
-            failure = self._failure(region, cases, is_suspect=is_suspect) if cases else None
+            failure = self._failure(region, self._affordable(region, cases), is_suspect=is_suspect) if cases else None
             self._answers[key] = failure and trials.classified(failure, region, cases[0].feeds, self.takes)
         failure = self._answers[key]
         if failure is None:
             self._passed |= {node: tuple(node.inputs) for node in nodes}
         return failure and dataclasses.replace(failure, node=nodes[-1])
+
+    def _affordable(self, region: Region, cases: Sequence[Sample]) -> Sequence[Sample]:
+        """A slow emulator only loads what is large. The runs of the whole model then tell its values."""
+        seconds = costs.seconds_to_emulate(region, self._runtime, cases[0])
+        return cases[: int(_SECONDS_OF_A_PROBE / seconds)] if seconds else cases
 
     def _context(self, nodes: Sequence[Node]) -> list[Node]:
         read = [value for node in nodes for value in (*node.inputs, *node.captured)]

@@ -235,6 +235,8 @@ def every_kernel(bench: Workbench, targets: Targets) -> Iterator[Attempt]:
 
 def _fails_on_a_kernel(bench: Workbench, target: TargetState) -> bool:
     narrowed, failure = target.narrowed, bench.result_in(target).failure
+    if failure is not None and failure.is_from_float16:
+        return False
     if narrowed is None or (narrowed.culprit is None and not narrowed.narrowing.is_too_dear):
         return True
     failure = narrowed.culprit.failure if narrowed.culprit else failure

@@ -50,6 +50,7 @@ def of_a_pass(run: TargetRun, candidate: Candidate) -> Iterator[Evidence]:
         yield Evidence(claim, Seen.HOLDS, f"loads in {runtime}" if runtime.target.runs else f"{runtime.name} builds")
     elif run.extent and not run.samples_run:
         yield Evidence(claim, Seen.RAN, f"loads in {runtime}, {tried}; {run.extent}")
+        yield Evidence(claim, Seen.HOLDS)
         yield Evidence(
             claim, Seen.REMARK, f"the whole model was not run in {runtime}, as emulating it takes minutes; {_RUNS_ALL}"
         )
@@ -227,7 +228,7 @@ class Verdicts:
             message += f"; {cause.text}"
             node = cause.node if culprit and node is culprit.nodes[-1] else node
         if culprit is not None and culprit.is_drift:
-            message += f"; no node is wrong by itself, and it takes {len(culprit.nodes)} nodes together"
+            message += f"; that takes {len(culprit.nodes)} nodes together, so the model is sensitive to rounding"
         if node is None:
             message += "; no part of the model fails by itself"
         else:

@@ -17,8 +17,7 @@ from ..runtimes.runtime import Feeds, Runs, Runtime, Target
 from .candidate import Candidate
 
 _LARGEST = float(np.finfo(np.float16).max)
-_ENDS = {"float16/lowest": -_LARGEST, "float16/highest": _LARGEST}
-_NUMBERS = {**_ENDS, "float16/splitter": 2.0**13 + 1}
+_SPLITTER, _LARGEST_TO_SPLIT = 2.0**13 + 1, 1e34
 _CLIP_TAKES_INPUTS = 11
 # They give only what they were given, which is rounded already.
 _EXACT = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Slice", "Split", "Identity", "Relu")
@@ -28,6 +27,9 @@ class _SimulatedFloat16(Target):
     name = "simulated float16"
     computes_in_float16 = True
     only_reads = True
+
+    def seconds_per_element(self, runtime: Runtime) -> float:
+        return 1e-8
 
 
 class Simulation(Runtime):
@@ -65,10 +67,9 @@ class Simulation(Runtime):
             node.output[:] = [f"{name}/exact" if name in due else name for name in node.output]
             nodes += [node, *(step for name in due for step in self._steps(f"{name}/exact", name, opset))]
         del graph.node[:]
-        for name, number in _NUMBERS.items():
-            graph.node.append(
-                make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(np.array(number, np.float32)))
-            )
+        for number in (_LARGEST, -_LARGEST, _LARGEST_TO_SPLIT, -_LARGEST_TO_SPLIT, _SPLITTER):
+            tensor = onnx.numpy_helper.from_array(np.array(number, np.float32))
+            graph.node.append(make_node("Constant", [], [_name(number)], value=tensor))
         graph.node.extend(nodes)
         return rounded
 
@@ -77,18 +78,25 @@ class Simulation(Runtime):
         return dataclasses.replace(self._host.run(model, feeds, **{**request, "optimize": False}), runtime=self)
 
 
-def _to_float16(source: str, result: str, opset: int) -> Iterator[onnx.NodeProto]:
-    clipped, half = f"{source}/clipped", f"{source}/half"
+def _clipped(source: str, end: float, opset: int) -> onnx.NodeProto:
     if opset >= _CLIP_TAKES_INPUTS:
-        yield make_node("Clip", [source, *_ENDS], [clipped])
-    else:
-        yield make_node("Clip", [source], [clipped], min=-_LARGEST, max=_LARGEST)
-    yield make_node("Cast", [clipped], [half], to=dtypes.FLOAT16)
-    yield make_node("Cast", [half], [result], to=dtypes.FLOAT)
+        return make_node("Clip", [source, _name(-end), _name(end)], [f"{source}/clipped"])
+    return make_node("Clip", [source], [f"{source}/clipped"], min=-end, max=end)
 
 
-def _to_fewer_digits(source: str, result: str, _: int) -> Iterator[onnx.NodeProto]:
+def _name(number: float) -> str:
+    return f"simulated/{number}"
+
+
+def _to_float16(source: str, result: str, opset: int) -> Iterator[onnx.NodeProto]:
+    yield (clip := _clipped(source, _LARGEST, opset))
+    yield make_node("Cast", clip.output, [f"{source}/half"], to=dtypes.FLOAT16)
+    yield make_node("Cast", [f"{source}/half"], [result], to=dtypes.FLOAT)
+
+
+def _to_fewer_digits(source: str, result: str, opset: int) -> Iterator[onnx.NodeProto]:
     """Veltkamp's splitting, which keeps the 11 leading bits of 24."""
-    yield make_node("Mul", [source, "float16/splitter"], [f"{source}/split"])
-    yield make_node("Sub", [f"{source}/split", source], [f"{source}/rest"])
+    yield (clip := _clipped(source, _LARGEST_TO_SPLIT, opset))
+    yield make_node("Mul", [*clip.output, _name(_SPLITTER)], [f"{source}/split"])
+    yield make_node("Sub", [f"{source}/split", *clip.output], [f"{source}/rest"])
     yield make_node("Sub", [f"{source}/split", f"{source}/rest"], [result])

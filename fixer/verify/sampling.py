@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..inference import arithmetic
 from ..judge import reach
 from ..judge.claims import RUNS
 from ..judge.elements import shows_something
 from ..judge.evidence import Evidence, Seen
 from ..judge.inputs import signals
 from ..judge.inputs.ports import NoInput
-from ..judge.inputs.whole import LARGE_INPUT, ModelInputs
+from ..judge.inputs.whole import LARGE_INPUT, LARGE_SCALES, ModelInputs
 from ..running.candidate import Candidate
 from ..running.samples import Edge, Sample
 from ..running.side_by_side import run_ahead
 from ..runtimes.worker import RunLimit
 
 _SMALL_MODEL = 1 << 26
+_OPERATIONS_OF_A_HEAVY_RUN = 5e9
 _BRANCHES_RETRIED = 4
 _ROUNDED = 1.001
 # An unusual number may ask for a size or a loop without end. The model is then taken to fail on it.
@@ -111,8 +113,13 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
     if not (others or has_reference or is_half or is_rewritten or (options.metrics and options.has_named_targets)):
         return
     yield from inputs.switched(base)
+    is_heavy = arithmetic.count(candidate.model.main, base.sizes).operations > _OPERATIONS_OF_A_HEAVY_RUN
     in_float16 = [candidate.runtimes.of(name).target.computes_in_float16 for name in others]
-    varied = list(inputs.varied(base, is_thorough=is_small, is_for_a_device=bool(others) and all(in_float16)))
+    is_for_a_device = bool(others) and all(in_float16)
+    varied = list(inputs.varied(base, is_thorough=is_small and not is_heavy, is_for_a_device=is_for_a_device))
+    if is_heavy and is_for_a_device and not options.strict:
+        # A device promises nothing on these, and the needs line then ends at what was run.
+        varied = [sample for sample in varied if sample.values not in LARGE_SCALES]
     yield from varied
     yield from inputs.padded(base, varied if is_half or any(in_float16) else ())
     yield from signals.for_doubles(base, inputs.ports)

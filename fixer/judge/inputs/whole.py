@@ -25,8 +25,8 @@ from .ports import PLAIN_INTEGERS, InputPort, NoInput, ports_of
 from .sizes import SizeChooser
 
 LARGE_INPUT = 1 << 24
-_LARGE_SCALES = (Values.DOZENS, Values.PIXELS, Values.AUDIO)
-_SCALES = (Values.ZEROS, Values.UNIT, Values.ORDINARY, *_LARGE_SCALES)
+LARGE_SCALES = (Values.DOZENS, Values.PIXELS, Values.AUDIO)
+_SCALES = (Values.ZEROS, Values.UNIT, Values.ORDINARY, *LARGE_SCALES)
 _BITS = (7, 11, 15, 24, 31, 40, 62)
 _FEWER_BITS = (7, 15, 31)
 _BITS_IN_FLOAT16 = (7, 11, 15, 31)
@@ -101,7 +101,7 @@ class ModelInputs:
         if masks:
             yield _changed(base, masks, Values.PADDED)
             large = (
-                each for each in others if each.values in _LARGE_SCALES and masks.keys().isdisjoint(each.large_inputs)
+                each for each in others if each.values in LARGE_SCALES and masks.keys().isdisjoint(each.large_inputs)
             )
             yield from (_changed(each, masks, Values.PADDED, large_inputs=each.large_inputs) for each in large)
 
@@ -146,7 +146,7 @@ class ModelInputs:
                 unbounded = (port.name for port in due if port.name in change and not port.stated)
                 change |= {name: _with_tails(change[name]) for name in unbounded}
             open_ended = tuple(port.name for port in ports if port.name in change and not port.stated)
-            large = open_ended if kind in _LARGE_SCALES else ()
+            large = open_ended if kind in LARGE_SCALES else ()
             yield _changed(base, change, kind, large_inputs=large)
             if count < _FEW_ELEMENTS and kind in (Values.ORDINARY, Values.AUDIO) and len(open_ended) == len(change):
                 # So few numbers may all have one sign.
