@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from fixer.plugin import Builder, Node, Scope, Value, dtypes, known, require
+import functools
+from collections.abc import Iterator, Sequence
+
+from fixer.plugin import Builder, Inapplicable, Node, Scope, Value, dtypes, known, ranges, require
 
 
 def source_of(value: Value) -> Value:
@@ -52,18 +55,74 @@ def trip_count(op: Builder, node: Node) -> Value:
 
 def _turns_until_bound(op: Builder, node: Node) -> Value:
     body = node.attrs["body"]
-    test = source_of(body.outputs[0].value).producer
-    require(test and test.is_op("Less") and _is_invariant(test.inputs[1], body), "only a run tells its count")
-    assert test is not None
-    starts: list[tuple[Value, Value | None]] = [(body.inputs[0].value, None)]
-    for before, after, given in zip(body.inputs[2:], body.outputs[1:], node.inputs[2:]):
-        if source_of(after.value) is source_of(test.inputs[0]):
+    tests = list(_tests(body.outputs[0].value))
+    require(all(_is_invariant(bound, body) for _, bound in tests), "only a run tells its count")
+    firsts = [_first_value(op, node, counter) for counter, _ in tests]
+    bounds = [outside(op, bound, body) for _, bound in tests]
+    turns = [op.Sub(_as_count(op, bound), _as_count(op, first)) for first, bound in zip(firsts, bounds)]
+    count = functools.reduce(op.Min, turns)
+    if _is_tested_before(node, firsts, bounds):
+        return count if ranges.of(count).low >= 0 else op.Max(count, 0)
+    # The first turn is taken on the given condition alone.
+    return op.Where(op.reshape(node.inputs[1], []), op.Max(count, 1), 0)
+
+
+def _tests(condition: Value) -> Iterator[tuple[Value, Value]]:
+    """Pairs of integers, of which each first must be less than its second."""
+    node = source_of(condition).producer
+    require(node and node.is_op("Less", "And"), "only a run tells its count")
+    assert node is not None
+    if node.op == "And":
+        for operand in node.inputs:
+            yield from _tests(operand)
+    else:
+        yield _whole(node.inputs[0]), _whole(node.inputs[1])
+
+
+def _whole(value: Value) -> Value:
+    """tf2onnx compares integers as floats, which hold any count that a Loop can reach in practice."""
+    value = source_of(value)
+    node = value.producer
+    is_widened = (
+        node is not None and node.is_op("Cast") and node.attr("to") in (dtypes.FLOAT, dtypes.DOUBLE, dtypes.INT64)
+    )
+    if node is not None and is_widened and node.inputs[0].fact.dtype in (dtypes.INT32, dtypes.INT64):
+        return source_of(node.inputs[0])
+    return value
+
+
+def _first_value(op: Builder, loop: Node, tested: Value) -> Value:
+    """Of the counter that is tested after it has gone up by 1."""
+    body = loop.attrs["body"]
+    starts: list[tuple[Value, Value]] = [(body.inputs[0].value, op.constant(0))]
+    for before, after, given in zip(body.inputs[2:], body.outputs[1:], loop.inputs[2:]):
+        if source_of(after.value) is tested:
             starts.append((before.value, given))
     for counter, start in starts:
-        step = step_of(counter, test.inputs[0])
+        step = step_of(counter, tested)
         if step and step.constant == 1 and step.fact.dtype in dtypes.INTEGERS:
-            bound = op.cast(op.reshape(outside(op, test.inputs[1], body), []), dtypes.INT64)
-            turns = op.Sub(bound, op.cast(op.reshape(start, []), dtypes.INT64)) if start else bound
-            # The first turn is taken on the given condition alone.
-            return op.Where(op.reshape(node.inputs[1], []), op.Max(turns, 1), 0)
+            return start
     return known(None, "its count")
+
+
+def _as_count(op: Builder, value: Value) -> Value:
+    numbers = value.constant
+    is_whole = value.fact.dtype in dtypes.INTEGERS or (numbers is not None and not (numbers % 1).any())
+    require(is_whole, "its bound may be a fraction")
+    return op.cast(op.reshape(value, []), dtypes.INT64)
+
+
+def _is_tested_before(loop: Node, firsts: Sequence[Value], bounds: Sequence[Value]) -> bool:
+    """Whether the Loop starts on the same tests, as a `while` does."""
+    try:
+        tests = list(_tests(loop.inputs[1]))
+    except Inapplicable:
+        return False
+    pairs = [pair for test, own in zip(tests, zip(firsts, bounds)) for pair in zip(test, own)]
+    return len(tests) == len(firsts) and all(_is_same(_whole(one), _whole(other)) for one, other in pairs)
+
+
+def _is_same(one: Value, other: Value) -> bool:
+    if one.fact.value is not None and other.fact.value is not None and one.fact.size == other.fact.size == 1:
+        return one.fact.value.item() is not None and bool(one.fact.value.item() == other.fact.value.item())
+    return one is other

@@ -138,7 +138,7 @@ class PlainSizes:
         """Those whose size the runtime computes as a quotient, in a form of its own."""
         if not node.is_op(*_DIVIDING) or node.fault:
             return []
-        shape = self._shape(node.outputs[0])
+        shape = node.outputs[0].fact.shape
         strides = enumerate(node.attr("strides", ()), 2) if node.op != "STFT" else [(1, 2)]
         return [axis for axis, stride in strides if stride > 1 and shape and not isinstance(shape[axis], int)]
 

@@ -14,13 +14,15 @@ from ..errors import Inapplicable
 from ..files.protos import copied
 from ..graph import attributes, dtypes, schemas
 from ..graph.build import body_from
-from ..graph.commit import commit_scope, resolve_references
+from ..graph.commit import commit_scope, node_proto, resolve_references
 from ..graph.dtypes import Array
 from ..graph.edit import Edit
-from ..graph.facts import Shape
+from ..graph.facts import Shape, to_type
 from ..graph.view import Node, Scope, Value
 from ..graph.writer import END, NodeWriter, Operand
 from ..retyping.retyper import Retyper
+from ..sizes import algebra
+from ..sizes.algebra import Dim
 from . import older, zeros
 from .size_nodes import Size, SizeNodes
 
@@ -128,20 +130,56 @@ class Builder(NodeWriter):
     def with_body(
         self,
         op: str,
-        inputs: Sequence[Value],
+        inputs: Sequence[Value | None],
         like: Node,
         body: onnx.GraphProto,
         replaced: Mapping[Value, Value] | None = None,
+        *,
+        outputs: int | None = None,
+        named: Mapping[str, Value] | None = None,
         **attrs: Any,
     ) -> list[Value]:
         """A node with the outputs of `like`, and a body that reads what the bodies of `like` read, or what `replaced`
-        has in its place."""
-        made = self._edit.before(self._before).add_node(op, inputs, attrs, outputs=len(like.outputs))
-        captured = {value.name: (replaced or {}).get(value, value) for value in like.captured}
+        has in its place. `named` are further values that the body reads."""
+        made = self._edit.before(self._before).add_node(op, inputs, attrs, outputs=outputs or len(like.outputs))
+        captured = {value.name: (replaced or {}).get(value, value) for value in like.captured} | dict(named or {})
         made.attrs["body"] = self._body(body, captured, made, "body", like.scope.root.opsets, None)
         results = list(made.outputs)
         self._settle()
         return results
+
+    def scan(
+        self, states: Sequence[Value], sequences: Sequence[Value], turn: Callable[..., Sequence[Value]]
+    ) -> list[Value]:
+        """A Scan along the first axis. `turn` builds the next states and the rows from the states and the items."""
+        items = [self.Gather(sequence, self.constant(0)) for sequence in sequences]
+        # The turn is built on these stand-ins, so that its facts are known, and is then moved into the body.
+        given, checkpoint = [self.Identity(value) for value in (*states, *items)], self._edit.checkpoint(self._before)
+        results = [self.Identity(value) for value in turn(*given)]
+        graph, inside, outside = onnx.GraphProto(name="turn"), set(given), dict[str, Value]()
+        for node in (node for node in checkpoint.new_nodes() if not inside.isdisjoint(node.inputs)):
+            if node.read_as or node.bodies:
+                raise Inapplicable(f"this opset has no {node.op} for a body")
+            graph.node.append(node_proto(node, [value.name for value in node.inputs]))
+            graph.node[-1].output[:] = [value.name for value in node.outputs]
+            outside |= {value.name: value for value in node.inputs if value and value not in inside}
+            inside.update(node.outputs)
+        for side, values in ((graph.input, given), (graph.output, results)):
+            side.extend(self.declaration(value.name, value) for value in values)
+        inputs, count = [*states, *sequences], len(sequences)
+        return self.with_body(
+            "Scan", inputs, self._before, graph, outputs=len(results), named=outside, num_scan_inputs=count
+        )
+
+    def declaration(self, name: str, like: Value) -> onnx.ValueInfoProto:
+        """For a body. A runtime may need it to name the sizes that it has from the model's inputs."""
+        infos = (port.info for port in self.model.main.inputs if port.info)
+        names = {stated.dim_param for info in infos for stated in info.type.tensor_type.shape.dim}
+
+        def name_of(dim: Dim) -> str | None:
+            return str(dim) if algebra.is_input_symbol(dim) and str(dim) in names else None
+
+        return onnx.ValueInfoProto(name=name, type=to_type(like.fact, name_of))
 
     def constant(self, values: Any, dtype: int | None = None) -> Value:
         array = np.asarray(values)

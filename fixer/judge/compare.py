@@ -26,6 +26,7 @@ from .tolerance import Tolerance
 _OTHER_ROUNDING = 4
 _MOSTLY = 0.5
 _LIKE_ROUNDING = 1.5
+_FAR_OFF = 10
 _DYNAMIC_QUANTIZERS = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 _CHAOTIC_SHARE = 0.25
 # A gate that should be shut lets this much through, in a runtime that approximates Sigmoid.
@@ -109,7 +110,7 @@ def compare(
         return Compared(sample, Seen.DIFFERS, expected[len(got)].name, Mismatch("presence"))
     outputs = [_Output(place, *pair) for place, pair in enumerate(zip(got, expected)) if pair[1].values is not ANY]
     hearing = _Hearing(sample, outputs, witnesses or Witnesses())
-    by_rounding = hearing.by_fewer_digits, hearing.by_higher_precision
+    by_rounding = hearing.by_fewer_digits, hearing.by_the_last_bits, hearing.by_higher_precision
     for explain in (hearing.by_second_opinion, hearing.by_ties, *by_rounding, hearing.by_the_input):
         if hearing.wrong:
             explain()
@@ -253,6 +254,25 @@ class _Hearing:
             rounded = Rounding.of(baseline, self._sample).with_fewer_digits.get(baseline.outputs[output.place])
             if is_numeric(rounded, output.wanted) and _moves_as_much(rounded, output, by_elements=not is_noisy):
                 output.void = Seen.QUANTIZATION_NOISE if is_noisy else Seen.AMPLIFIED
+
+    def by_the_last_bits(self) -> None:
+        """A small difference that a change in the last bits of the inputs makes too. That needs no run in double."""
+        baseline, subject = self._witnesses.baseline, self._witnesses.subject
+        if baseline is None or subject is None or subject.runtime is baseline.runtime or self._is_in_float16:
+            return
+        for output in (each for each in self.wrong if is_numeric(each.got, each.wanted)):
+            own = output.expected.tolerance
+            near = dataclasses.replace(own, relative=_FAR_OFF * own.relative, parts=())
+            if own.is_coarse or difference(output.got, output.wanted, near, Leeway(output.slack)).mismatch is not None:
+                continue
+            runs = [run[baseline.outputs[output.place]] for run in Rounding.of(baseline, self._sample).nudged]
+            if len(runs) > 1 and all(is_numeric(run, output.wanted) for run in runs):
+                with np.errstate(all="ignore"):
+                    moved = np.nan_to_num(
+                        np.max([np.abs(widened(run) - runs[0]) for run in runs[1:]], axis=0), posinf=0
+                    )
+                slack = _OTHER_ROUNDING * moved + (0.0 if output.slack is None else output.slack)
+                output.excuse(Seen.ROUNDING, output.against(output.got, output.wanted, slack))
 
     def by_higher_precision(self) -> None:
         baseline = self._witnesses.baseline

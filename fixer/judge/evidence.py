@@ -45,7 +45,7 @@ class Seen(enum.Enum):
     SHRUNK_MASK = "a huge negative number that still masks"
     SMALL_PROBABILITY = "a probability that is off by less than any threshold notices"
     TIE = "a tie that the scores show"
-    ROUNDING = "the baseline's own rounding, as a run in higher precision shows it"
+    ROUNDING = "the baseline's own rounding, as a run in higher precision or on other last bits shows it"
     LEFT_TO_A_METRIC = "a difference in an output that a metric judges"
     CHAOTIC = "a generated input on which the baseline is chaotic"
     AMPLIFIED = "a generated input on which the model amplifies the rounding of float16"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,13 +15,14 @@ from onnx.helper import np_dtype_to_tensor_dtype
 from ..graph import dtypes
 from ..graph.dtypes import Array
 from ..graph.facts import Fact
-from ..graph.region import integer_attribute
+from ..graph.region import Region, integer_attribute
 from ..inference import extremes
 from ..running.samples import Sample, Values
 from ..running.sides import Arrays, Side
 from ..running.simulation import Simulation
 from ..running.widened import in_double, wide_name
 from ..runtimes.runtime import Feeds
+from ..sizes import algebra
 from .columns import widened
 from .elements import is_numeric
 
@@ -31,6 +33,7 @@ _ASIDE = 1e-3
 _OTHER_CASTS = (0, 1, -(1 << 30), 1 << 30)
 # onnx.reference computes in numpy, and some operators in plain Python.
 _REFERENCE_NODES, _REFERENCE_BYTES, _REFERENCE_SECONDS = 1500, 1 << 26, 5.0
+_REFERENCE_ELEMENTS = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,7 @@ class Rounding:
         side, executor = self._side, self._side.executor
         found: list[tuple[Side, dict[str, Any]]] = [(side, {})]
         is_small = len(side.region.nodes) <= _REFERENCE_NODES and executor.stored.size <= _REFERENCE_BYTES
+        is_small &= _elements(side.region, self._sample) <= _REFERENCE_ELEMENTS
         if is_small and side.runtime is not executor.runtimes.reference:
             budget = dataclasses.replace(executor.budget, run_seconds=_REFERENCE_SECONDS)
             found.append((dataclasses.replace(side, runtime=executor.runtimes.reference), {"budget": budget}))
@@ -132,6 +136,11 @@ class Rounding:
                 return np.ones((), bool)
             follows |= ~np.isclose(widened(run[output]), widened(wanted), 1e-6, 0, equal_nan=True)
         return follows
+
+
+def _elements(region: Region, sample: Sample) -> int:
+    shapes = (region.fact(name).shape or () for node in region.nodes for name in node.output)
+    return sum(math.prod(algebra.evaluate(dim, sample.sizes) or 1 for dim in shape) for shape in shapes)
 
 
 def _misfits(numbers: Array, dtype: Any) -> Array:

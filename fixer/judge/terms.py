@@ -12,6 +12,7 @@ import numpy as np
 from ..graph import dtypes
 from ..graph.facts import RANDOM
 from ..graph.view import Value
+from ..inference.operators import Trait, any_has_trait
 from ..running.candidate import Candidate, fed_values
 from ..running.samples import Edge, Sample, Values
 from ..running.sides import Side
@@ -69,6 +70,7 @@ class Terms:
             # The gap between its inputs is far smaller than the usual one, and must be right all the same.
             peers = []
         is_measured = sample.given or (sample.is_usual and not any(other.sample.given for other in pairs))
+        has_nan = not sample.is_usual and any(map(_holds_nan, pair.wanted))
         found = []
         for place, (output, wanted) in enumerate(zip(self.candidate.outputs, pair.wanted)):
             tolerance, got = self.tolerance_of(output.name), pair.got[place] if place < len(pair.got) else None
@@ -79,6 +81,9 @@ class Terms:
             if undefined is not None:
                 left_out[Seen.NAN_OR_INFINITY] = undefined
             beyond = self._beyond(sample, tolerance)
+            if has_nan and output.fact.dtype in dtypes.INTEGERS and not beyond:
+                # Runtimes differ on the place of the largest among NaN.
+                beyond = Seen.NAN_OR_INFINITY if self._is_chosen_by_scores(output) else None
             spreads_nan = undefined is not None and not sample.is_usual
             found.append(
                 Expected(
@@ -97,6 +102,9 @@ class Terms:
                 )
             )
         return found
+
+    def _is_chosen_by_scores(self, output: Value) -> bool:
+        return any_has_trait(self.candidate.region.part([output.name]).operators, Trait.ORDERS)
 
     def _is_random_on_both_sides(self, output: Value) -> bool:
         """A Dropout that was left on is a fault where the source has none, or gave the values to expect."""
@@ -175,6 +183,10 @@ class Terms:
             reach.magnitude(sample, name) > _FAR_PAST * max(reach.magnitude(each, name) for each in given)
             for name in stated
         )
+
+
+def _holds_nan(output: Any) -> bool:
+    return isinstance(output, np.ndarray) and output.dtype.kind == "f" and bool(np.isnan(output).any())
 
 
 def _undefined(sample: Sample, got: Any, wanted: Any, peers: Sequence[Any]) -> Any:

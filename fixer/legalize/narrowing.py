@@ -278,12 +278,13 @@ class Narrowing:
         if not region.nodes or not region.outputs:
             return None
         model = region.model(declare_outputs=True)
-        self._restore_dimension_names(model)
+        self._restore_dimension_names(model, region)
         runs = executor.run_model(runtime, model, feeds, optimize=True, load_only=self._failure.step is Step.LOAD)
         if error := runs.error(len(feeds) - 1):
-            failure = stopped(runtime, Step.LOAD if runs.load_error else Step.RUN, error)
-            # Where a device takes the whole model, a node falls back only for standing at the cut.
-            return None if failure.kind is FailureKind.FALLBACK and self._failure.step is not Step.LOAD else failure
+            # Where a target loads the whole model, a part fails to load only for how it was cut out.
+            if runs.load_error and self._failure.step in (Step.RUN, Step.COMPARE):
+                return None
+            return stopped(runtime, Step.LOAD if runs.load_error else Step.RUN, error)
         got = runs.outputs(len(feeds) - 1)
         if got is None or (runtime is executor.runtimes.baseline and self._failure.step is not Step.COMPARE):
             return None
@@ -311,12 +312,18 @@ class Narrowing:
         compared = compare(sample, got, expected, Witnesses(*sides, self.tolerance_of))
         return miscomputed(runtime, repr(compared.output), compared.mismatch) if compared.is_refused else None
 
-    def _restore_dimension_names(self, model: onnx.ModelProto) -> None:
+    def _restore_dimension_names(self, model: onnx.ModelProto, region: Region) -> None:
         """A runtime may hold the declarations in a subgraph against the names of the inputs."""
         declared = {info.name: info for info in self._candidate.result.skeleton.graph.input}
         if all(info.name in declared for info in model.graph.input):
             for info in model.graph.input:
                 info.CopyFrom(declared[info.name])
+        elif any(attribute.HasField("g") for node in region.nodes for attribute in node.attribute):
+            names = {stated.dim_param for info in declared.values() for stated in info.type.tensor_type.shape.dim}
+            for info in model.graph.input:
+                for stated, dim in zip(info.type.tensor_type.shape.dim, region.fact(info.name).shape or ()):
+                    if stated.dim_param and str(dim) in names:
+                        stated.dim_param = str(dim)
 
 
 def _where_it_fails(wanted: Any) -> dict[Seen, Any]:

@@ -239,6 +239,9 @@ def _fails_on_a_kernel(bench: Workbench, target: TargetState) -> bool:
         return False
     if narrowed is None or (narrowed.culprit is None and not narrowed.narrowing.is_too_dear):
         return True
+    if narrowed.culprit is not None and narrowed.culprit.nodes[-1].bodies:
+        # A bisection does not look into bodies.
+        return True
     failure = narrowed.culprit.failure if narrowed.culprit else failure
     return failure is not None and failure.kind is FailureKind.WRONG_VALUES
 

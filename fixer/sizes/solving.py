@@ -76,7 +76,10 @@ class Solution:
         return found | {symbol for symbol, size in self.multiples.items() if quotients & algebra.symbols_in(size)}
 
     def simplified(self, dim: Dim) -> Dim:
-        """With each minimum and maximum decided that the conditions decide."""
+        """With each minimum, maximum and quotient decided that the conditions decide."""
+        numbers = (c for c in self.unsolved if c.relation == "==" and isinstance(c.right, int))
+        if quotients := {c.left: c.right for c in numbers if isinstance(c.left, operations.FloorDiv)}:
+            dim = algebra.substitute(dim, quotients)
         equal = ((c.left, c.right) for c in self.unsolved if c.relation == "==")
         sides = (pair for left, right in equal for pair in ((left, right), (right, left)))
         if decided := {joined: size for joined, size in sides if size in _broadcast_dimensions(joined)}:

@@ -123,6 +123,26 @@ def _never_training(form: Form) -> None:
     del form.inputs[1:]
 
 
+# Fitted so that tanh(4u * P(u * u)) is erf(4u), from the highest power of P down.
+_ERF_POLYNOMIAL = (-2.21017467, 3.94169543, -2.19574076, -0.07453682, 1.64487037, 2 / math.sqrt(math.pi))
+_ERF_IS_1_FROM = 4.25
+
+
+@lowering("Erf", order=Phase.SEARCH)
+def erf_by_polynomial(op: Builder, node: Node) -> Value:
+    """Erf becomes the Tanh of a polynomial, which is within 2e-6 of it, and keeps the digits of a tiny result.
+
+    example: (float[n,4] x) => (y) { y = Erf(x) }
+    """
+    require(op.dtype(node.inputs[0]) == dtypes.FLOAT)
+    x = op.Clip(node.inputs[0], -_ERF_IS_1_FROM, _ERF_IS_1_FROM)
+    square = op.Mul(op.Mul(x, x), 1 / 16)
+    factor = op.Add(op.Mul(square, _ERF_POLYNOMIAL[0]), _ERF_POLYNOMIAL[1])
+    for coefficient in _ERF_POLYNOMIAL[2:]:
+        factor = op.Add(op.Mul(factor, square), coefficient)
+    return op.Tanh(op.Mul(x, factor))
+
+
 @lowering("Erf", unsafe="Erf is approximated, to within 0.002", error=0.002, order=Phase.LAST_RESORT)
 def erf_by_tanh(op: Builder, node: Node) -> Value:
     """Erf is approximated with Add, Mul and Tanh alone, and so is a Gelu that is written with it.

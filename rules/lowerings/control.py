@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
 from fixer.plugin import (
     Builder,
@@ -28,6 +26,7 @@ from fixer.plugin import (
 from ..branches import branch_for_some
 from ..control.layout import steps
 from ..counting import outside, source_of, step_of, trip_count
+from ..scanning import scanned
 from ..size_writer import reversed_along
 from ..unrolling import unrolled_loop, unrolled_scan
 
@@ -191,22 +190,12 @@ def loop_as_scan(op: Builder, node: Node) -> list[Value]:
     require(body.inputs[0].value.fact.rank == 0 and body.inputs[1].value.fact.rank == 0)
     count = trip_count(op, node)
     if ranges.of(count).low >= 1:
-        return _scanned(op, node, count, {})
+        return scanned(op, node, count, {})
     require(not _counts_on_a_turn(body, count), _STOPS_ON_THE_SPARE_TURN)
     padded = {table: _with_a_spare_row(op, table, axis) for table, axis in _read_by_turn(body).items()}
-    results, has_turns = _scanned(op, node, op.Max(count, 1), padded), op.Greater(count, 0)
+    results, has_turns = scanned(op, node, op.Max(count, 1), padded), op.Greater(count, 0)
     last = [result and op.Where(has_turns, result, start) for result, start in zip(results, states)]
     return [*last, *(each and op.slice(each, 0, 0, op.unsqueeze(count, [0])) for each in results[len(states) :])]
-
-
-def _scanned(op: Builder, loop: Node, count: Value, replaced: Mapping[Value, Value]) -> list[Value]:
-    graph = op.graph_of(loop.attrs["body"])
-    turn, going_on, *carried = graph.input
-    graph.node.insert(
-        0, onnx.helper.make_node("Constant", [], [going_on.name], value=numpy_helper.from_array(np.array(True)))
-    )
-    scan = onnx.helper.make_graph(graph.node, graph.name, [*carried, turn], graph.output[1:], graph.initializer)
-    return op.with_body("Scan", [*loop.inputs[2:], op.Range(0, count, 1)], loop, scan, replaced, num_scan_inputs=1)
 
 
 def _counts_on_a_turn(body: Scope, count: Value) -> bool:

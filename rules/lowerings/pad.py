@@ -13,6 +13,7 @@ from fixer.plugin import (
     Form,
     Node,
     Phase,
+    Size,
     Value,
     algebra,
     counting,
@@ -174,4 +175,40 @@ def dynamic_pad(op: Builder, node: Node) -> Value:
         x = op.concat([*head, x, *tail], axis)
         if any(surplus):
             x = op.slice(x, axis, surplus[0], -surplus[1] or END)
+    return x
+
+
+@lowering("Pad", order=Phase.SEARCH, variants=("joined", "gathered"), cures=["Expect padding to be constant"])
+def computed_pad(op: Builder, node: Node, how: str) -> Value:
+    """A Pad by any computed amounts joins a filling on, and cuts or gathers what the amounts leave.
+
+    example: (float[n] x) => (y) <int64[1] one = {1}, int64[1] six = {6}> { s = Shape(x) d = Sub(six, s) p =
+        Concat<axis = 0>(one, d) y = Pad(x, p) }
+    """
+    x, pads = node.inputs[0], node.input("pads")
+    require(pads and pads.fact.numbers is None and not node.input("axes") and node.attr("mode") == "constant")
+    pads, rank, writer = node.inputs[1], op.rank(x), SizeWriter.around(node)
+    fill = op.reshape(node.input(2) or op.like(x, 0), [])
+    dims = [None] * 2 * rank if pads.fact.value is None else pads.fact.value.tolist()
+
+    def filling(axis: int, count: Size) -> Value:
+        return op.Expand(fill, op.vector(count if a == axis else op.size(x, a) for a in range(rank)))
+
+    for axis in (axis for axis in range(rank) if (dims[axis], dims[rank + axis]) != (0, 0)):
+        before, after = (
+            writer.vector(op, [dims[place]]) if writer.has(dims[place]) else op.slice(pads, 0, place, place + 1)
+            for place in (axis, rank + axis)
+        )
+        size, wanted = op.vector([op.size(x, axis)]), (node.outputs[0].fact.shape or [None] * rank)[axis]
+        count = writer.vector(op, [wanted]) if writer.has(wanted) else op.Add(op.Add(size, before), after)
+        if how == "gathered":
+            places = op.Sub(op.arange(count), before)
+            is_inside = op.And(op.Greater(places, -1), op.Less(places, size))
+            x = op.Gather(op.concat([x, filling(axis, 1)], axis), op.Where(is_inside, places, size), axis=axis)
+        elif dims[axis] == 0:
+            x = op.slice(op.concat([x, filling(axis, op.Max(after, 0))], axis), axis, 0, count)
+        else:
+            joined = op.concat([filling(axis, op.Max(before, 0)), x, filling(axis, op.Max(after, 0))], axis)
+            start = op.Max(op.Neg(before), 0)
+            x = op.slice(joined, axis, start, op.Add(start, count))
     return x

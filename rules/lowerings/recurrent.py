@@ -106,11 +106,7 @@ def unrolled_recurrence(op: Builder, node: Node) -> list[Value]:
     x, lengths = node.inputs[0], node.input("sequence_lens")
     steps, hidden = op.static(x, 0), op.static(node.inputs[2], 2)
     require(0 < steps <= _UNROLLED_STEPS, "it has too many steps")
-    zeros = op.filled([op.size(x, 1), hidden], 0, op.dtype(x))
-    states = [
-        op.squeeze(given, [0]) if (given := node.input(name)) else zeros for name in _STATES[: 1 + (node.op == "LSTM")]
-    ]
-    cell, outputs = _cell(op, node, hidden), []
+    states, cell, outputs = _first_states(op, node), _cell(op, node, hidden), []
     for step in range(steps):
         fresh = cell(op.squeeze(op.slice(x, 0, step, step + 1), [0]), states)
         if lengths is None:
@@ -120,10 +116,46 @@ def unrolled_recurrence(op: Builder, node: Node) -> list[Value]:
             states = [op.Where(is_running, new, old) for new, old in zip(fresh, states)]
             output = op.Where(is_running, fresh[0], 0)
         outputs.append(op.unsqueeze(output, [0, 1]))
-    if lengths is not None:
+    return [op.concat(outputs, 0), *_last_states(op, node, states)]
+
+
+@lowering(_ALL, order=Phase.SEARCH)
+def scanned_recurrence(op: Builder, node: Node) -> list[Value]:
+    """A forward recurrent node becomes a Scan over its steps, with its lengths, activations and clipping.
+
+    example: (float[t,2,4] x, float[1,6,4] w, float[1,6,2] wr) => (y, h) { y, h = GRU<hidden_size = 2, clip = 1.5>(x,
+        w, wr) }
+    """
+    require(node.attr("direction") == "forward" and not node.attr("layout"))
+    x, lengths = node.inputs[0], node.input("sequence_lens")
+    first, cell = _first_states(op, node), _cell(op, node, op.static(node.inputs[2], 2))
+
+    def turn(*given: Value) -> list[Value]:
+        states = list(given[: len(first)])
+        fresh = cell(given[-1], states)
+        if lengths is None:
+            return [*fresh, fresh[0]]
+        steps_left = given[-2]
+        is_running = op.Greater(steps_left, 0)
+        kept = [op.Where(is_running, new, old) for new, old in zip(fresh, states)]
+        return [*kept, op.Sub(steps_left, 1), op.Where(is_running, fresh[0], 0)]
+
+    counters = [] if lengths is None else [op.unsqueeze(lengths, [1])]
+    *states, every = op.scan([*first, *counters], [x], turn)
+    return [op.unsqueeze(every, [1]), *_last_states(op, node, states[: len(first)])]
+
+
+def _first_states(op: Builder, node: Node) -> list[Value]:
+    x, names = node.inputs[0], _STATES if node.op == "LSTM" else _STATES[:1]
+    zeros = op.filled([op.size(x, 1), op.static(node.inputs[2], 2)], 0, op.dtype(x))
+    return [op.squeeze(given, [0]) if (given := node.input(name)) else zeros for name in names]
+
+
+def _last_states(op: Builder, node: Node, states: Sequence[Value]) -> list[Value]:
+    if (lengths := node.input("sequence_lens")) is not None:
         # A row without any step gives zeros, and not its first state.
         states = [op.Where(op.unsqueeze(op.Greater(lengths, 0), [1]), state, 0) for state in states]
-    return [op.concat(outputs, 0), *(op.unsqueeze(state, [0]) for state in states)]
+    return [op.unsqueeze(state, [0]) for state in states]
 
 
 def _parameters(node: Node, names: Sequence[str]) -> list[list[float]]:

@@ -26,9 +26,11 @@ def for_float16(base: Sample, ports: Sequence[InputPort]) -> Iterator[Sample]:
     tones, quiet = {}, {}
     for port in (port for port in _floats(base, ports) if not port.is_only_spanned and not port.may_be_a_parameter):
         shape, (low, high) = base.feeds[port.name].shape, port.stated or _FULL_SCALE
-        if 0 < len(shape) <= 3 and shape[-1] >= _SHORTEST_SIGNAL and low < 0 < high:
+        # Keras has a signal's one channel last.
+        length = shape[-2:] if len(shape) == 3 and shape[-1] == 1 else shape[-1:]
+        if 0 < len(shape) <= 3 and length[0] >= _SHORTEST_SIGNAL and low < 0 < high:
             # A recording has noise in every bin. Without it, the empty ones would hold only rounding.
-            tone, noise = np.sin(np.arange(shape[-1]) * _RADIANS_A_STEP), random.uniform(-1, 1, shape)
+            tone, noise = np.sin(np.arange(length[0]).reshape(length) * _RADIANS_A_STEP), random.uniform(-1, 1, shape)
             tones[port] = ((1 - _NOISE) * tone + _NOISE * noise) * min(-low, high)
         if port.stated and low <= 0 <= high:
             quiet[port] = random.uniform(low, high, shape) * _QUIET

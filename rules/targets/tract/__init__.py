@@ -24,7 +24,7 @@ class Tract(Target):
         return 31 if node.is_op("ReduceSum") and node.inputs[0].dtype == "int64" else None
 
     def read_error(self, message: str) -> Complaint:
-        message = message.partition("Stack backtrace:")[0]
+        message = re.split(r"Stack backtrace:|note: run with `RUST_BACKTRACE", message)[0]
         named = re.findall(r'#\d+ "(.*?)" \w+', message) or re.findall(r"Building node (.*?) \(\w+\)", message)
         lines = (line.strip() for line in message.splitlines())
         sentence = ": ".join(re.sub(r"^\d+: ", "", line) for line in lines if line not in ("", "Caused by:"))
