@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from fixer.plugin import Builder, Inapplicable, Node, Scope, Value, dtypes, known, ranges, require
 
+from .size_writer import SizeWriter, size_makers
+
 
 def source_of(value: Value) -> Value:
     while (node := value.producer) is not None and (
@@ -109,6 +111,11 @@ def _as_count(op: Builder, value: Value) -> Value:
     numbers = value.constant
     is_whole = value.fact.dtype in dtypes.INTEGERS or (numbers is not None and not (numbers % 1).any())
     require(is_whole, "its bound may be a fraction")
+    if value.fact.dtype == dtypes.INT32 and value.fact.value is not None and numbers is None:
+        # A runtime that follows sizes loses them in int32.
+        sizes = SizeWriter(maker.inputs[0] for maker in size_makers([value]) if maker.is_op("Shape"))
+        if sizes.has(size := value.fact.value.item()):
+            return sizes.scalar(op, size)
     return op.cast(op.reshape(value, []), dtypes.INT64)
 
 

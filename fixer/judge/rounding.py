@@ -76,7 +76,7 @@ class Rounding:
     def with_fewer_digits(self) -> Arrays:
         """The outputs where each value keeps as many digits as in float16, at any magnitude."""
         side = self._side
-        simulation = Simulation(side.runtime, side.region, has_any_range=True)
+        simulation = Simulation(side.runtime, side.region, unbounded=side.region.facts)
         return dataclasses.replace(side, runtime=simulation).values(self._names, [self._sample.feeds])[0] or {}
 
     @cached_property

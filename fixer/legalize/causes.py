@@ -18,12 +18,12 @@ from ..running.candidate import Candidate
 from ..running.executor import in_parts
 from ..running.samples import Sample
 from ..running.sides import Side
-from ..running.simulation import Simulation
+from ..running.simulation import LARGEST, Simulation
 from ..runtimes.complaints import FailureKind
 from ..runtimes.runtime import Runtime
 from .narrowing import Culprit
 
-_LARGEST, _SMALLEST_NORMAL, _MASK = 65504, 2.0**-14, 1e9
+_SMALLEST_NORMAL, _MASK = 2.0**-14, 1e9
 _MAGNIFIERS = ("Log", "Sqrt", "Reciprocal", "Div", "Pow")
 
 
@@ -66,7 +66,7 @@ def _out_of_range(culprit: Culprit, spans: Mapping[str, Range], values: Mapping[
         node = value.producer or value.readers[0]
         is_magnified = any(reader.is_op(*_MAGNIFIERS) and value in reader.inputs[-1:] for reader in value.readers)
         least = span.low if is_magnified and span.low > 0 else span.magnitude
-        if span.high > _LARGEST or -_MASK < span.low < -_LARGEST:
+        if span.high > LARGEST or -_MASK < span.low < -LARGEST:
             yield Cause(node, f"the cause is that {name!r} {wording.of_overflow(span.magnitude)}")
         elif 0 < least < _SMALLEST_NORMAL:
             yield Cause(node, f"the cause is that {name!r} {wording.of_underflow(least)}")

@@ -10,9 +10,10 @@ import dataclasses
 from collections.abc import Sequence
 
 from ..judge.failures import Failure, Step
+from ..running import magnitudes
 from ..running.candidate import Candidate
 from ..running.samples import Sample, Values
-from ..running.simulation import Simulation
+from ..running.simulation import LARGEST, Simulation
 from ..runtimes.complaints import FailureKind
 from ..runtimes.runtime import Runtime
 from ..text import counted
@@ -69,6 +70,8 @@ def _on_the_device(
     others = sorted((sample for sample in samples if sample not in needed), key=_rank)
     chosen = needed.union(others[: max(count - len(needed), 0)])
     run = on_samples(candidate, runtime, [sample for sample in samples if sample in needed])
+    if not run.fails and simulated.failure is not None and simulated.failure.sample is not None:
+        simulated = on_samples(candidate, _with_what_the_device_takes(candidate, simulated.failure.sample), samples)
     if not run.fails:
         # Where the device does better than the simulation, that says nothing of the other inputs.
         run = on_samples(candidate, runtime, [each for each in samples if each in chosen or simulated.fails])
@@ -78,6 +81,13 @@ def _on_the_device(
     if run.fails or simulated.fails:
         return run
     return dataclasses.replace(run, matches=[*run.matches, *simulated.matches], extent=_simulated_on(simulated))
+
+
+def _with_what_the_device_takes(candidate: Candidate, sample: Sample) -> Simulation:
+    """The device was right on this input, so it fuses the values that overflow there with what reads them."""
+    (spans,) = magnitudes.spans(candidate.executor, candidate.region, [sample.feeds])
+    fused = {name for name, span in spans.items() if span.magnitude > LARGEST}
+    return Simulation(candidate.runtimes.baseline, candidate.region, unbounded=fused)
 
 
 def _rank(sample: Sample) -> tuple[bool, int]:

@@ -21,6 +21,7 @@ from ..rewriter.mend import Rewriter
 from ..rewriter.repairs import guarded
 from ..rewriter.rule import BaseRule, ModelRule, Phase, Problem, Rule, RunRule
 from ..running.candidate import Candidate, fed_values
+from ..runtimes.complaints import FailureKind
 from ..runtimes.installed import Runtimes
 from ..runtimes.runtime import Runtime
 from ..runtimes.targets import SPEC
@@ -158,7 +159,11 @@ class Workbench:
     def blockers(self, target: TargetState) -> list[Node]:
         """The nodes that fall back in the latest version, fail alone too, and have no lowering."""
         operators = self.operators_off_the_device(target)
-        unresolved = (node for node in self.legalizer.unresolved if not node.removed and node.op in operators)
+        # One that is only miscomputed alone may be right on the values that it meets in this model.
+        refused = (
+            n for n, why in self.legalizer.unresolved.items() if why.failure.kind is not FailureKind.WRONG_VALUES
+        )
+        unresolved = (node for node in refused if not node.removed and node.op in operators)
         return [node for node in unresolved if self.blocks(node, target)]
 
     def operators_off_the_device(self, target: TargetState) -> set[str]:

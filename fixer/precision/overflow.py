@@ -24,13 +24,13 @@ from ..judge.matching import comparison
 from ..judge.tolerance import Distance, Standard
 from ..retyping.retyper import Retyper
 from ..rewriter.rule import Meaning, Problem, Repair, RunContext, RunRule
+from ..running.branches import as_taken
 from ..running.candidate import Candidate, fed_values
 from ..running.executor import in_parts
 from ..running.samples import Edge, Sample, Values
 from ..sizes.conditions import Condition
 from ..verify.observing import Observations
 from . import sums, widened
-from .branches import as_taken
 
 _NEVER = Condition("==", 0, 1)
 _HALF = lineage.Lineage(computed_in=frozenset([dtypes.FLOAT16]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..graph.region import Region
 from ..runtimes.runtime import Feeds, Runs, Runtime, Target
 from .candidate import Candidate
 
-_LARGEST = float(np.finfo(np.float16).max)
+LARGEST = float(np.finfo(np.float16).max)
 _SPLITTER, _LARGEST_TO_SPLIT = 2.0**13 + 1, 1e34
 _CLIP_TAKES_INPUTS = 11
 # They give only what they were given, which is rounded already.
@@ -35,10 +35,10 @@ class _SimulatedFloat16(Target):
 class Simulation(Runtime):
     """A value past the range stops at its end, as on an NPU. Bodies and the sums inside a node stay in float32."""
 
-    def __init__(self, host: Runtime, region: Region, *, has_any_range: bool = False) -> None:
-        """It runs the region and its parts. With `has_any_range` a value only loses its digits."""
+    def __init__(self, host: Runtime, region: Region, *, unbounded: Collection[str] = ()) -> None:
+        """It runs the region and its parts. A value in `unbounded` only loses its digits."""
         super().__init__(_SimulatedFloat16(), worker=host.worker, deadline=host.deadline)
-        self._host, self._steps = host, _to_fewer_digits if has_any_range else _to_float16
+        self._host, self._unbounded = host, unbounded
         facts = region.facts.items()
         self._floats = {name for name, fact in facts if fact.kind == "tensor" and fact.dtype == dtypes.FLOAT}
 
@@ -60,18 +60,21 @@ class Simulation(Runtime):
         opset = next((entry.version for entry in rounded.opset_import if not entry.domain), 0)
         given = [*(info.name for info in graph.input), *(tensor.name for tensor in graph.initializer)]
         sources = dict.fromkeys(name for name in given if name in self._floats)
-        nodes = [step for name in sources for step in self._steps(name, f"{name}/rounded", opset)]
+        nodes = [step for name in sources for step in self._steps(name)(name, f"{name}/rounded", opset)]
         for node in map(copied, graph.node):
             node.input[:] = [f"{name}/rounded" if name in sources else name for name in node.input]
             due = [name for name in node.output if name in self._floats and node.op_type not in _EXACT]
             node.output[:] = [f"{name}/exact" if name in due else name for name in node.output]
-            nodes += [node, *(step for name in due for step in self._steps(f"{name}/exact", name, opset))]
+            nodes += [node, *(step for name in due for step in self._steps(name)(f"{name}/exact", name, opset))]
         del graph.node[:]
-        for number in (_LARGEST, -_LARGEST, _LARGEST_TO_SPLIT, -_LARGEST_TO_SPLIT, _SPLITTER):
+        for number in (LARGEST, -LARGEST, _LARGEST_TO_SPLIT, -_LARGEST_TO_SPLIT, _SPLITTER):
             tensor = onnx.numpy_helper.from_array(np.array(number, np.float32))
             graph.node.append(make_node("Constant", [], [_name(number)], value=tensor))
         graph.node.extend(nodes)
         return rounded
+
+    def _steps(self, name: str) -> Callable[[str, str, int], Iterator[onnx.NodeProto]]:
+        return _to_fewer_digits if name in self._unbounded else _to_float16
 
     def run(self, model: onnx.ModelProto, feeds: Sequence[Feeds] = (), **request: Any) -> Runs:
         # An optimizer would take the roundings out.
@@ -89,7 +92,7 @@ def _name(number: float) -> str:
 
 
 def _to_float16(source: str, result: str, opset: int) -> Iterator[onnx.NodeProto]:
-    yield (clip := _clipped(source, _LARGEST, opset))
+    yield (clip := _clipped(source, LARGEST, opset))
     yield make_node("Cast", clip.output, [f"{source}/half"], to=dtypes.FLOAT16)
     yield make_node("Cast", [f"{source}/half"], [result], to=dtypes.FLOAT)
 

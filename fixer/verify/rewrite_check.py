@@ -196,6 +196,9 @@ class RewriteCheck:
             wanted, undefined = self._in_type(wanted, name, dtypes.of_array(got))
         if not isinstance(got, np.ndarray) or not isinstance(wanted, np.ndarray | np.generic):
             return Expected(name, wanted, tolerance)
+        if "Loop" in self._before.operators and not got.size and not wanted.size and not any(wanted.shape):
+            # After no turn, onnxruntime cannot tell the shape of the rows that a Loop lists.
+            return Expected(name, wanted.reshape(got.shape), tolerance)
         if any_has_trait(self._before.operators, Trait.RANDOM):
             is_alike = has_same_form(got, wanted, False) or not expectation.is_original
             return Expected(name, got if is_alike else wanted, tolerance)

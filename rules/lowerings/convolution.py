@@ -13,6 +13,7 @@ from ..formulas import along
 from ..windows import kernel_of, padded, pads_of, static_pads
 
 _SHIFTS = 25
+_BLOCK = 32
 _SLIDING = "Conv ConvTranspose MaxPool AveragePool LpPool"
 
 
@@ -145,3 +146,22 @@ def deformed_by_sampling(op: Builder, node: Node) -> Value:
         found = op.Mul(found, op.reshape(mask, [images, 1, taps, area]))
     flat = op.reshape(weight, [op.static(weight, 0), op.static(weight, 1) * taps, 1, 1])
     return op.Conv(op.reshape(found, [batch, channels * taps, *points]), flat, node.input(3), group=node.attr("group"))
+
+
+@lowering("Conv", order=Phase.SEARCH, kinds=[FailureKind.WRONG_VALUES])
+def groups_in_blocks(op: Builder, node: Node) -> Value:
+    """A grouped convolution is split, so that the groups past the last multiple of 32 are computed apart.
+
+    An NPU computes channels in such blocks, and may get the last ones wrong.
+
+    example: (float[1,34,5] x, float[34,1,3] w, float[34] wb) => (y) { y = Conv<group = 34>(x, w, wb) }
+    """
+    groups, x = node.attr("group"), node.inputs[0]
+    whole = groups - groups % _BLOCK
+    require(0 < whole < groups)
+    read, written = op.static(x, 1) // groups, op.static(node.inputs[1], 0) // groups
+    parts = []
+    for first, end in ((0, whole), (whole, groups)):
+        weights = [op.constant(op.array(value)[first * written : end * written]) for value in node.inputs[1:] if value]
+        parts += op.copy(node, [op.slice(x, 1, first * read, end * read), *weights], group=end - first)
+    return op.concat(parts, 1)

@@ -1,14 +1,18 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ...graph.view import Value
+from ...graph.facts import Range
+from ...graph.view import Scope, Value
 from ...judge import wording
 from ...rewriter.rule import Meaning, Problem, Repair, RunContext, RunRule
 from ...running import magnitudes
+from ...running.branches import as_taken
+from ...running.candidate import Candidate
+from ...running.samples import Sample
 from ...text import counted
 from ...verify.observing import Observations
-from .planning import planned
+from .planning import Plan, planned
 from .windows import Window, Windows
 from .writing import Writer, coarse_floor
 
@@ -32,26 +36,45 @@ class Float16Range(RunRule):
 
     def observe(self, runs: RunContext) -> Iterator[Problem]:
         assert isinstance(runs, Observations)
-        candidate, main = runs.candidate, runs.model.main
         if not runs.context.has_float16_target:
             return
+        candidate = runs.candidate
         candidate.executor.progress("measuring the range of each value")
         samples = [sample for sample in candidate.samples if not sample.large_inputs and not sample.is_empty]
-        spans = magnitudes.spans(candidate.executor, candidate.region, [sample.feeds for sample in samples])
-        plan = planned(main, Windows(main, spans, [sample.is_silent for sample in samples]))
-        floored = [node for node in main if node.is_op("Log") and coarse_floor(node, plan)]
-        if not (plan.operands or floored):
-            return
-        summary = f"rescale {counted(len(plan.operands), 'node')} by powers of two"
-        if not plan.operands:
-            summary = "put in the logarithm of the floor with a Where"
-        repair = Repair(summary, lambda edit: Writer(main, plan, edit).write(), meaning=Meaning.WHOLE_MODEL)
-        if not plan.causes:
-            yield Problem("its floor is too small for float16", repair, node=floored[0])
-            return
+        spans = _spans(candidate, samples)
+        for scope in list(_with_branches(runs.model.main)):
+            plan = planned(scope, Windows(scope, spans, [sample.is_silent for sample in samples]))
+            yield from _problems(scope, plan)
+
+
+def _with_branches(scope: Scope) -> Iterator[Scope]:
+    yield scope
+    for body in (body for node in scope if node.is_op("If") for body in node.bodies):
+        yield from _with_branches(body)
+
+
+def _spans(candidate: Candidate, samples: Sequence[Sample]) -> list[dict[Value, Range]]:
+    """With the values in the branches that each sample takes."""
+    found = []
+    for group in ([sample] for sample in samples) if "If" in candidate.model.operators else [list(samples)]:
+        region, values = as_taken(candidate, group[0].feeds)
+        for spans in magnitudes.spans(candidate.executor, region, [sample.feeds for sample in group]):
+            found.append({values[name]: span for name, span in spans.items()})
+    return found
+
+
+def _problems(scope: Scope, plan: Plan) -> Iterator[Problem]:
+    floored = [node for node in scope if node.is_op("Log") and coarse_floor(node, plan)]
+    summary = f"rescale {counted(len(plan.operands), 'node')} by powers of two"
+    if not plan.operands:
+        summary = "put in the logarithm of the floor with a Where"
+    repair = Repair(summary, lambda edit: Writer(scope, plan, edit).write(), meaning=Meaning.WHOLE_MODEL)
+    if plan.operands and plan.causes:
         value, window = next(iter(plan.causes.items()))
         others = f", like {len(plan.causes) - 1} more" if len(plan.causes) > 1 else ""
         yield Problem(_cause(value, window) + others, repair, node=value.producer or value.readers[0])
+    elif floored:
+        yield Problem("its floor is too small for float16", repair, node=floored[0])
 
 
 def _cause(value: Value, window: Window) -> str:

@@ -42,9 +42,9 @@ _FIXED = Window(0, 0)
 
 
 class Windows:
-    """`spans` has the ends of each value, by name, for each input that the model must take."""
+    """`spans` has the ends of each value, for each input that the model must take."""
 
-    def __init__(self, scope: Scope, spans: Sequence[Mapping[str, Range]], is_silent: Sequence[bool]) -> None:
+    def __init__(self, scope: Scope, spans: Sequence[Mapping[Value, Range]], is_silent: Sequence[bool]) -> None:
         self._spans, self._is_silent = spans, is_silent
         self._masked = _masked(scope)
         self._least: dict[Value, float] = {}
@@ -65,7 +65,7 @@ class Windows:
             # A logarithm shows what lies far below the peak, so less room is left above.
             room = _HIGHEST if value in self._before_a_log else _ROOMY
             return _window(peak, self._least[value], _LOWEST_NORMAL, _LOWEST_NORMAL, room)
-        loud = (spans.get(value.name) for spans, is_silent in zip(self._spans, self._is_silent) if not is_silent)
+        loud = (spans.get(value) for spans, is_silent in zip(self._spans, self._is_silent) if not is_silent)
         faintest = min((span.magnitude for span in loud if span and span.magnitude), default=0.0)
         return _window(peak, faintest, _LOWEST_PEAK, _USUAL_PEAK, _ROOMY)
 
@@ -81,7 +81,7 @@ class Windows:
         return _HIGHEST // 2 - _bits(norm) if norm else math.inf
 
     def _seen(self, value: Value) -> list[Range]:
-        return [spans[value.name] for spans in self._spans if value.name in spans]
+        return [spans[value] for spans in self._spans if value in spans]
 
     def _peak(self, value: Value) -> float:
         return max((span.magnitude for span in self._seen(value)), default=0.0)

@@ -8,6 +8,7 @@ from fixer.plugin import Builder, Context, Model, ModelRule, Node, Phase, Proble
 from .integers import as_integers, has_cast_like, is_symbolic
 
 _NEED_NUMBERS = ("CumSum", "Einsum", "ArgMax", "ArgMin", "TopK", "Pow", "Mod")
+_INDEXING = ("GatherElements", "GatherND", "ScatterElements", "ScatterND")
 
 
 class SizeAsData(ModelRule):
@@ -52,6 +53,8 @@ def _inputs_of_numbers(node: Node) -> list[int]:
     """The inputs that must be real integers, where the result is data."""
     if not node.outputs or node.outputs[0].fact.value is not None:
         return []
+    if node.is_op(*_INDEXING):
+        return [1]
     if node.is_op("Mul"):
         # tract tries to evaluate a factor that is a size when it loads the model.
         return [index for index, v in enumerate(node.inputs) if v.fact.value is not None and v.fact.numbers is None]

@@ -8,8 +8,8 @@ import onnx
 
 from ..graph.region import Region
 from ..graph.view import Value
-from ..running.candidate import Candidate
 from ..runtimes.runtime import Feeds
+from .candidate import Candidate
 
 
 def as_taken(candidate: Candidate, feeds: Feeds) -> tuple[Region, dict[str, Value]]:
