@@ -27,9 +27,21 @@ def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[
         options.add_session_config_entry("session.disable_prepacking", "1")
     # The arena keeps every buffer, which pays only over many runs.
     options.enable_cpu_mem_arena = False
+    if folder := request.get("trace"):
+        # The graph that the optimizer leaves, and the nodes that the first run goes through.
+        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+        options.optimized_model_filepath = f"{folder}/optimized.onnx"
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"], enable_fallback=0)
     session.disable_fallback()
-    return lambda feeds: list(session.run(None, feeds))
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        outputs = list(session.run(None, feeds))
+        if folder:
+            session.end_profiling()
+        return outputs
+
+    return run
 
 
 def kernels() -> list[tuple[str, str, tuple[int, int], dict[str, list[str]]]]:
