@@ -104,6 +104,8 @@ class MendingStep:
     seconds: float
     """Of one run in the baseline's runtime, with its optimizer on."""
     is_chosen: bool = False
+    relative_time: float | None = None
+    """Its run time as a multiple of the reference's, estimated from the kernels that the optimizer leaves."""
 
 
 @dataclass(frozen=True)

@@ -162,4 +162,6 @@ def of_changed_classes(found: Measurement) -> str:
 
 def of_step(step: MendingStep) -> str:
     figures = f"{step.bytes:,} bytes, {_milliseconds(step.seconds)} ms a run"
+    if step.relative_time is not None:
+        figures += f", by estimate {step.relative_time:.2f} times the reference's time"
     return f"{step.title}: {step.metric} {of_value(step.metric, step.value)}, {figures}"
