@@ -8,13 +8,24 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import NodeProto
 
+from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...graph.view import Node, Value
 from ...running.samples import Sample
-from .draft import DEQUANTIZE, QUANTIZE, MixDraft, operand
-from .kernels import DYNAMIC, has_8_bits
+from . import flows
+from .draft import DEQUANTIZE, DYNAMIC, QUANTIZE, MixDraft
 from .originals import Observed, Originals
-from .sites import Cure, Site, flow, made_real
+from .quantizers import (
+    bits_of,
+    has_one_scale,
+    have_same_steps,
+    is_stored,
+    real_type,
+    steps_of,
+    stored_steps,
+    stored_type,
+)
+from .sites import Cure, Site
 
 # A new range is worth a trial where it leaves at most this share of the squared error.
 _WORTH_A_TRIAL = 0.7
@@ -22,6 +33,9 @@ _CLIPPED_SHARES = np.geomspace(1, 1 / 16, 17)
 # Other inputs go further than those that were seen, and 16 bits can spare two for that.
 _UNSEEN, _HEADROOM = 1.1, 4
 _MASK = 1e9
+_UNLIMITED = (-np.inf, np.inf)
+_GRIDDED = tuple(dtypes.BY_NAME[name] for name in ("int8", "uint8", "int16", "uint16"))
+_OPSET_OF_CLIP_WITH_INPUTS = 11
 
 
 @dataclass(frozen=True)
@@ -48,84 +62,152 @@ class _Grid:
         return float(np.square(rounded - seen.elements) @ seen.counts)
 
 
-def find(draft: MixDraft, originals: Originals, samples: Sequence[Sample]) -> Iterator[Site]:
-    """Quantizers that share their scale, as on both sides of a MaxPool, are one site."""
-    groups: dict[tuple[str, ...], list[NodeProto]] = {}
+def find(draft: MixDraft, originals: Originals, samples: Sequence[Sample], *, may_widen: bool) -> Iterator[Site]:
+    """Quantizers that share their scale, as on both sides of a MaxPool, are one site.
+
+    `may_widen` offers 16 bits beside floats.
+    """
+    groups: dict[tuple[str, str, int | None], list[NodeProto]] = {}
     for node in draft.nodes:
-        if node.op_type == DYNAMIC and _dequantizers(draft, node):
-            yield _Dynamic(draft, node)
-        elif node.op_type == QUANTIZE and _is_static(draft, node):
-            groups.setdefault(tuple(node.input[1:]), []).append(node)
+        if node.op_type not in (QUANTIZE, DYNAMIC) or node.output[0] in draft.constants or not _ends(draft, node):
+            continue
+        kind = stored_type(draft, node)
+        if node.op_type == QUANTIZE and is_stored(draft, node) and has_one_scale(draft, node) and kind in _GRIDDED:
+            groups.setdefault((*steps_of(node), kind), []).append(node)
+        else:
+            yield _Quantized(draft, [node], originals)
     sites = [_Static(draft, nodes, originals) for nodes in groups.values()]
     observed = originals.observed([twin for site in sites for twin in site.twins if twin], samples)
     for site in sites:
-        site.calibrate([each for twin in site.twins if twin for each in observed.get(twin, ())])
+        site.calibrate([each for twin in site.twins if twin for each in observed.get(twin, ())], may_widen=may_widen)
         yield site
 
 
-def _is_static(draft: MixDraft, node: NodeProto) -> bool:
-    steps = node.input[1], operand(node, 2)
-    is_stored = all(name in draft.constants and draft.array(name).size == 1 for name in steps)
-    return is_stored and has_8_bits(draft, node) and flow(draft, node.output[0]) is not None
+def _ends(draft: MixDraft, quantizer: NodeProto) -> list[NodeProto]:
+    """One with other steps does not undo the quantizer, so it must keep the integers."""
+    ends = flows.flow(draft, quantizer.output[0]).ends
+    if not has_one_scale(draft, quantizer):
+        ends = [end for end in ends if end.input[0] == quantizer.output[0]]
+    return [end for end in ends if have_same_steps(draft, quantizer, end)]
 
 
 def _twin(draft: MixDraft, quantizer: NodeProto, originals: Originals) -> Value | None:
     """An integer operator keeps its name for the result of a Relu or a Clip that was dropped behind it."""
-    twin, found = originals.twin(quantizer.input[0], quantizer.output[0]), flow(draft, quantizer.output[0])
-    if twin is None or found is None or len(twin.readers) != 1 or not twin.readers[0].is_op("Relu", "Clip"):
+    ends = _ends(draft, quantizer)
+    results = [end.output[0] for end in ends if end.input[0] == quantizer.output[0]]
+    twin = originals.twin(quantizer.input[0], quantizer.output[0], *results)
+    if twin is None or len(twin.readers) != 1 or not twin.readers[0].is_op("Relu", "Clip"):
         return twin
-    ours = {reader.op_type for end in found[1] for reader in draft.readers(end.output[0])}
+    ours = {reader.op_type for end in ends for reader in draft.readers(end.output[0])}
     return twin if twin.readers[0].op in ours else twin.readers[0].outputs[0]
 
 
-def _dequantizers(draft: MixDraft, node: NodeProto) -> list[NodeProto]:
-    return [reader for reader in draft.readers(node.output[0]) if reader.op_type == DEQUANTIZE]
+@dataclass(frozen=True)
+class _Member:
+    """One quantizer of a site."""
+
+    integers: str
+    ends: list[str]
+    limits: tuple[float, float]
+    """Those of a Relu or a Clip that was dropped before it."""
+    read_type: int
+    real_type: int
+    """What its ends give."""
 
 
-class _Dynamic(Site):
-    cures = (Cure.IN_FLOAT,)
+class _Quantized(Site):
+    """Whatever its type and its scales, a value can be left in float."""
 
-    def __init__(self, draft: MixDraft, node: NodeProto) -> None:
-        self._integers, self.subject = node.output[0], f"its input {node.input[0]!r} is cut to 8 bits in each run"
-        self.stands_for(draft.readers(_dequantizers(draft, node)[0].output[0])[0])
+    cures: tuple[Cure, ...] = (Cure.IN_FLOAT,)
+
+    def __init__(self, draft: MixDraft, nodes: Sequence[NodeProto], originals: Originals) -> None:
+        first = nodes[0]
+        self.twins = [_twin(draft, node, originals) for node in nodes]
+        self._members = []
+        for node, twin in zip(nodes, self.twins):
+            kind = real_type(draft, _ends(draft, node)[0])
+            ends = [end.output[0] for end in _ends(draft, node) if real_type(draft, end) == kind]
+            limits = _dropped_limits(draft.producer(node.input[0]), twin, self._range(draft, node))
+            self._members.append(_Member(node.output[0], ends, limits, real_type(draft, node), kind))
+        self.sources = [node.input[0] for node in nodes]
+        self.results = [end for member in self._members for end in member.ends]
+        self._is_dynamic = first.op_type == DYNAMIC
+        bits = bits_of(stored_type(draft, first)) or 8
+        if self._is_dynamic:
+            self.subject = f"its input {first.input[0]!r} is cut to 8 bits in each run"
+            self.stands_for(next(iter(draft.readers(self.results[0])), first))
+        else:
+            self.subject = f"{(self.twins[0].name if self.twins[0] else first.input[0])!r} has {bits} bits"
+            self.stands_for(draft.producer(first.input[0]) or first)
+
+    def _range(self, draft: MixDraft, node: NodeProto) -> tuple[float, float]:
+        return _UNLIMITED
 
     def action(self, cure: Cure) -> str:
-        return "compute on the floats; the weight stays quantized"
+        return "compute on the floats; the weight stays quantized" if self._is_dynamic else "leave it in float"
 
     def apply(self, draft: MixDraft, cure: Cure) -> None:
-        node = draft.producer(self._integers)
-        assert node is not None
-        for end in _dequantizers(draft, node):
-            draft.bypass(end.output[0], node.input[0])
+        for member in self._members:
+            node = draft.producer(member.integers)
+            assert node is not None
+            name, found = flows.owned(draft, member.integers, member.ends)
+            flows.made_real(draft, name, found)
+            source = node.input[0]
+            if member.read_type != member.real_type:
+                source = draft.add("Cast", [source], draft.fresh(f"{name}/cast"), to=member.real_type)
+            _clip(draft, source, name, member)
 
 
-class _Static(Site):
+def _dropped_limits(producer: NodeProto | None, twin: Value | None, ends: tuple[float, float]) -> tuple[float, float]:
+    """The quantizer drops a Relu or a Clip, and lets the range clip. Another range must clip there too."""
+    low, high = ends
+    source = twin and twin.producer
+    if twin is None:
+        return (low, high) if low == 0 else _UNLIMITED
+    if source is None or (producer is not None and producer.op_type == source.op):
+        return _UNLIMITED
+    if source.is_op("Clip"):
+        return _bound(source, "min", -np.inf, low), _bound(source, "max", np.inf, high)
+    return (0, np.inf) if source.is_op("Relu") else _UNLIMITED
+
+
+def _clip(draft: MixDraft, source: str, result: str, member: _Member) -> None:
+    if member.limits == _UNLIMITED:
+        draft.bypass(result, source)
+    elif member.limits == (0, np.inf):
+        draft.add("Relu", [source], result)
+    elif draft.opset < _OPSET_OF_CLIP_WITH_INPUTS:
+        draft.add("Clip", [source], result, min=float(member.limits[0]), max=float(member.limits[1]))
+    else:
+        arrays = (np.array(each, dtypes.to_numpy(member.real_type)) for each in member.limits)
+        draft.add("Clip", [source, *(draft.constant(f"{result}/limit", array) for array in arrays)], result)
+
+
+def _grid_of(draft: MixDraft, node: NodeProto) -> _Grid:
+    (scale, zero), kind = stored_steps(draft, node), stored_type(draft, node)
+    assert kind is not None
+    return _Grid(float(scale.item()), int(zero.item()), dtypes.to_numpy(kind))
+
+
+class _Static(_Quantized):
+    """Integers with one stored range, which may be changed."""
+
     def __init__(self, draft: MixDraft, nodes: Sequence[NodeProto], originals: Originals) -> None:
-        scale, zero = (draft.array(name) for name in nodes[0].input[1:])
-        self._grids: dict[Cure | None, _Grid] = {None: _Grid(float(scale.item()), int(zero.item()), zero.dtype)}
-        self._real_type, self._integers = scale.dtype, [node.output[0] for node in nodes]
-        self.twins = [_twin(draft, node, originals) for node in nodes]
-        self._limits = [self._dropped_limits(draft.producer(n.input[0]), twin) for n, twin in zip(nodes, self.twins)]
-        self.cures = (Cure.MORE_BITS, Cure.IN_FLOAT)
-        self.subject = f"{(self.twins[0] or nodes[0]).name!r} has 8 bits for {_shown(self._grids[None])}"
-        self.stands_for(draft.producer(nodes[0].input[0]) or nodes[0])
+        super().__init__(draft, nodes, originals)
+        self._grids: dict[Cure | None, _Grid] = {None: _grid_of(draft, nodes[0])}
+        self._scale_type = int(draft.constants[nodes[0].input[1]].data_type)
+        self.subject += f" for {_shown(self._grids[None])}"
 
-    def _dropped_limits(self, producer: NodeProto | None, twin: Value | None) -> tuple[float, float]:
-        """The quantizer drops a Relu or a Clip, and lets the range clip. Another range must clip there too."""
-        low, high = self._grids[None].ends
-        source = twin and twin.producer
-        if twin is None:
-            return (low, high) if low == 0 else (-np.inf, np.inf)
-        if source is None or (producer is not None and producer.op_type == source.op):
-            return -np.inf, np.inf
-        if source.is_op("Clip"):
-            return _bound(source, "min", -np.inf, low), _bound(source, "max", np.inf, high)
-        return (0, np.inf) if source.is_op("Relu") else (-np.inf, np.inf)
+    def _range(self, draft: MixDraft, node: NodeProto) -> tuple[float, float]:
+        return _grid_of(draft, node).ends
 
-    def calibrate(self, observed: Sequence[Observed]) -> None:
+    def calibrate(self, observed: Sequence[Observed], *, may_widen: bool) -> None:
         """Without observations, only the steps get finer."""
         old = self._grids[None]
         low, high = old.ends
+        types = {kind for member in self._members for kind in (member.read_type, member.real_type)}
+        if types != {self._scale_type} or not old.scale > 0:
+            return
         elements = _UNSEEN * np.concatenate([np.zeros(1), *(each.elements for each in observed)])
         seen = Observed(elements, np.concatenate([np.zeros(1), *(each.counts for each in observed)]))
         if observed and None not in self.twins:
@@ -134,57 +216,48 @@ class _Static(Site):
             best = min(grids, key=lambda grid: grid.squared_error(seen))
             if best.squared_error(seen) < _WORTH_A_TRIAL * old.squared_error(seen) and low > -_MASK:
                 self._grids[Cure.NEW_RANGE], self.cures = best, (Cure.NEW_RANGE, *self.cures)
-        wide = np.dtype(old.kind.name.replace("8", "16"))
-        self._grids[Cure.MORE_BITS] = self._within_limits(low * _HEADROOM, high * _HEADROOM, wide)
-        if min(low, old.ends[0]) < -_MASK or self._real_type != np.float32:
-            # No number of bits holds both a mask and what it is added to.
-            self.cures = tuple(cure for cure in self.cures if cure is not Cure.MORE_BITS)
+        # No number of bits holds both a mask and what it is added to.
+        if may_widen and old.kind.itemsize == 1 and min(low, old.ends[0]) >= -_MASK and types == {dtypes.FLOAT}:
+            wide = np.dtype(old.kind.name.replace("8", "16"))
+            self._grids[Cure.MORE_BITS] = self._within_limits(low * _HEADROOM, high * _HEADROOM, wide)
+            self.cures = tuple(sorted([*self.cures, Cure.MORE_BITS]))
 
     def _within_limits(self, low: float, high: float, kind: np.dtype[np.integer]) -> _Grid:
         """A range that ends at the limits does the clipping itself."""
-        floor, ceiling = max(each[0] for each in self._limits), min(each[1] for each in self._limits)
+        floor, ceiling = max(each.limits[0] for each in self._members), min(each.limits[1] for each in self._members)
         return _Grid.between(max(low, floor), min(high, ceiling), kind)
 
     def action(self, cure: Cure) -> str:
         if cure is Cure.IN_FLOAT:
-            return "leave it in float"
+            return super().action(cure)
         return f"give it {'16 bits for' if cure is Cure.MORE_BITS else 'the range'} {_shown(self._grids[cure])}"
 
     def apply(self, draft: MixDraft, cure: Cure) -> None:
-        steps = [] if cure is Cure.IN_FLOAT else self._steps(draft, self._grids[cure])
-        for integers, limits in zip(self._integers, self._limits):
-            node, found = draft.producer(integers), flow(draft, integers)
-            assert node is not None and found is not None
+        if cure is Cure.IN_FLOAT:
+            super().apply(draft, cure)
+            return
+        steps = self._steps(draft, self._grids[cure])
+        for member in self._members:
+            node = draft.producer(member.integers)
+            assert node is not None
+            name, found = flows.owned(draft, member.integers, member.ends)
             if cure is Cure.NEW_RANGE:
-                for each in (node, *found[1]):
-                    draft.add(each.op_type, [each.input[0], *steps], each.output[0], name=each.name, domain=each.domain)
+                draft.add(QUANTIZE, [node.input[0], *steps], name, name=node.name, domain=node.domain)
+                for end in found.ends:
+                    draft.add(DEQUANTIZE, [end.input[0], *steps], end.output[0], name=end.name, domain=node.domain)
                 continue
-            made_real(draft, integers)
-            if cure is Cure.MORE_BITS:
-                # Few operators move 16-bit integers, so they are dequantized at once.
-                domain = draft.domain_for(16)
-                wide = draft.add(
-                    QUANTIZE, [node.input[0], *steps], draft.fresh(f"{integers}/16 bits"), name=node.name, domain=domain
-                )
-                draft.add(DEQUANTIZE, [wide, *steps], integers, domain=domain)
-            else:
-                self._clip(draft, node.input[0], integers, *limits)
+            # Few operators move 16-bit integers, so they are dequantized at once.
+            flows.made_real(draft, name, found)
+            wide, domain = draft.fresh(f"{name}/16 bits"), draft.domain_for(16)
+            draft.add(QUANTIZE, [node.input[0], *steps], wide, name=node.name, domain=domain)
+            draft.add(DEQUANTIZE, [wide, *steps], name, domain=domain)
 
     def _steps(self, draft: MixDraft, grid: _Grid) -> list[str]:
         arrays: dict[str, Array] = {
-            "scale": np.array(grid.scale, self._real_type),
+            "scale": np.array(grid.scale, dtypes.to_numpy(self._scale_type)),
             "zero point": np.array(grid.zero, grid.kind),
         }
-        return [draft.constant(f"{self._integers[0]}/{kind}", array) for kind, array in arrays.items()]
-
-    def _clip(self, draft: MixDraft, source: str, result: str, low: float, high: float) -> None:
-        if (low, high) == (-np.inf, np.inf):
-            draft.bypass(result, source)
-        elif (low, high) == (0, np.inf):
-            draft.add("Relu", [source], result)
-        else:
-            limits = (draft.constant(f"{result}/limit", np.array(each, self._real_type)) for each in (low, high))
-            draft.add("Clip", [source, *limits], result)
+        return [draft.constant(f"{self._members[0].integers}/{kind}", array) for kind, array in arrays.items()]
 
 
 def _shown(grid: _Grid) -> str:

@@ -10,9 +10,8 @@ from onnx import NodeProto, TensorProto
 
 from ...files.protos import copied
 from ...graph.dtypes import Array
-from ...graph.view import Value
 from .draft import MixDraft, attribute, operand
-from .originals import Originals
+from .originals import Original, Originals
 from .sites import Cure, Site
 
 _BIAS, _GROUPS = 5, 4
@@ -20,8 +19,8 @@ _BIAS, _GROUPS = 5, 4
 
 def find(draft: MixDraft, originals: Originals) -> Iterator[Site]:
     for node in draft.nodes:
-        is_stored = all(name in draft.constants for name in node.input[1:_GROUPS] if name)
-        if node.op_type != "MatMulNBits" or not is_stored or operand(node, _GROUPS):
+        is_stored = all(name in draft.constants for name in node.input[1:_BIAS] if name)
+        if node.op_type != "MatMulNBits" or not is_stored:
             continue
         if original := originals.weight(node.input[1], *_dequantized(draft, node)):
             yield _Blocks(draft, node, originals, original)
@@ -35,26 +34,28 @@ def _unpacked(packed: Array, bits: int) -> Array:
 
 def _dequantized(draft: MixDraft, node: NodeProto) -> tuple[Array, float]:
     depth, width, block, bits = (attribute(node, name, 4) for name in ("K", "N", "block_size", "bits"))
-    scales = draft.array(node.input[2]).reshape(width, -1, 1).astype(np.float32)
-    zeros = np.full(scales.shape[:2], 1 << (bits - 1))
+    scales = draft.array(node.input[2]).reshape(width, -1).astype(np.float32)
+    zeros = np.full(scales.shape, 1 << (bits - 1))
     if operand(node, 3):
         zeros = draft.array(node.input[3]).reshape(width, -1)
-        zeros = _unpacked(zeros, bits)[:, : scales.shape[1]] if zeros.dtype == np.uint8 else zeros
-    values = _unpacked(draft.array(node.input[1]).reshape(width, -1), bits).reshape(width, -1, block)
-    real = (values - zeros[..., None].astype(np.float32)) * scales
-    return real.reshape(width, -1)[:, :depth].T, float(np.abs(scales).max())
+        zeros = _unpacked(zeros, bits) if zeros.dtype == np.uint8 else zeros
+    groups = draft.array(node.input[_GROUPS])[:depth] if operand(node, _GROUPS) else np.arange(depth) // block
+    values = _unpacked(draft.array(node.input[1]).reshape(width, -1), bits)[:, :depth]
+    real = (values - zeros.astype(np.float32)[:, groups]) * scales[:, groups]
+    return real.T, float(np.abs(scales).max())
 
 
 class _Blocks(Site):
     is_weight = True
 
-    def __init__(self, draft: MixDraft, node: NodeProto, originals: Originals, original: tuple[Value, bool]) -> None:
+    def __init__(self, draft: MixDraft, node: NodeProto, originals: Originals, original: Original) -> None:
         self._result, self._originals, self._original = node.output[0], originals, original
         self._bits, self._block = attribute(node, "bits", 4), attribute(node, "block_size")
         self._size, self._real_type = attribute(node, "K") * attribute(node, "N"), draft.array(node.input[2]).dtype
         self._made: dict[Cure, tuple[TensorProto, ...]] = {}
-        self.cures = (*[Cure.MORE_BITS] * (self._bits < 8), Cure.IN_FLOAT)
-        self.subject = f"the weight {original[0].name!r} has {self._bits} bits"
+        self.cures = (Cure.MORE_BITS, Cure.IN_FLOAT) if self._bits < 8 else (Cure.IN_FLOAT,)
+        self.subject = f"the weight {original.name!r} has {self._bits} bits"
+        self.results = [self._result]
         self.stands_for(node)
 
     def added_bytes(self, cure: Cure) -> int:
@@ -73,7 +74,7 @@ class _Blocks(Site):
         bias = operand(node, _BIAS)
         if cure is Cure.MORE_BITS:
             wider = copied(node)
-            wider.input[1:] = [*names, *["", "", bias] * bool(bias)]
+            wider.input[1:] = [*names, "", "", bias] if bias else names
             kept = [each for each in node.attribute if each.name != "bits"]
             wider.ClearField("attribute")
             wider.attribute.extend([*kept, onnx.helper.make_attribute("bits", 8)])

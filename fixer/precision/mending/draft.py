@@ -1,22 +1,28 @@
-"""A copy of a model's main graph, in which one mix of precisions is written."""
+"""A copy of a model, in which one mix of precisions is written."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
-from onnx import NodeProto, TensorProto
+from onnx import GraphProto, NodeProto, TensorProto
 
 from ...files.protos import copied
 from ...graph import attributes, schemas
 from ...graph.dtypes import Array
 from ...graph.region import reads
+from .scopes import given_to, subgraphs
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+DYNAMIC = "DynamicQuantizeLinear"
 _OPSET_WITH_16_BITS = 21
-_OPSET_WITH_CHANNELS = 13
+_OPSET_WITH_CHANNELS, _ITS_IR_VERSION = 13, 7
+_OPSET_WITH_8_BITS = 10
+
+_Scope = tuple[tuple[str, int], ...]
+"""The way to a subgraph: for each level, the first output of the node that holds it, and its place in that node."""
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
@@ -30,27 +36,48 @@ def operand(node: NodeProto, index: int) -> str:
 class MixDraft:
     """A search writes a hundred mixes of one model, so it edits protos, and infers nothing.
 
-    A node is known by its first output.
+    A node is known by its first output. The nodes of subgraphs stand among the others, so all names must differ.
     """
 
-    def __init__(self, model: onnx.ModelProto, read: Callable[[TensorProto], Array]) -> None:
-        self._model, self._read = model, read
-        self.opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-        self.exports = {info.name for info in model.graph.output}
-        self.constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    def __init__(
+        self, model: onnx.ModelProto, read: Callable[[TensorProto], Array], types: Mapping[str, int] | None = None
+    ) -> None:
+        """`types` are those of the model's values, as far as they are known."""
+        self.model, self._read, self.types = model, read, types or {}
+        versions = (entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+        self.opset = next(versions, _OPSET_WITH_CHANNELS)
+        self.exports: set[str] = set()
+        self.constants: dict[str, TensorProto] = {}
         self._producers: dict[str, NodeProto] = {}
         self._readers: dict[str, list[NodeProto]] = defaultdict(list)
         self._places: dict[str, int] = {}
-        self._names = {*self.constants, *(info.name for info in model.graph.input)}
+        self._scopes: dict[str, _Scope] = {}
+        self._names: set[str] = set()
         self._retyped: set[str] = set()
-        for node in model.graph.node:
-            self.put(copied(node))
+        self._idle: dict[int, NodeProto] = {}
+        self._take(model.graph, ())
+
+    def _take(self, graph: GraphProto, scope: _Scope) -> None:
+        self.exports.update(info.name for info in graph.output)
+        self.constants.update({tensor.name: tensor for tensor in graph.initializer})
+        self._scopes.update(dict.fromkeys(given_to(graph), scope))
+        self._names.update(given_to(graph))
+        for node in graph.node:
+            own = copied(node)
+            for place, (body, emptied) in enumerate(zip(subgraphs(node), subgraphs(own))):
+                self._take(body, (*scope, (_first_output(node), place)))
+                emptied.ClearField("node")
+            self._scopes.update(dict.fromkeys(filter(None, node.output), scope))
+            self.put(own)
             if node.op_type == "Constant" and node.attribute[0].name == "value":
                 self.constants[node.output[0]] = node.attribute[0].t
 
     @property
     def nodes(self) -> list[NodeProto]:
-        return list({id(node): node for node in self._producers.values()}.values())
+        return list({id(node): node for node in self._producers.values() if id(node) not in self._idle}.values())
+
+    def of_type(self, *ops: str) -> list[NodeProto]:
+        return [node for node in self.nodes if node.op_type in ops]
 
     def producer(self, name: str, op: str = "") -> NodeProto | None:
         node = self._producers.get(name)
@@ -58,7 +85,11 @@ class MixDraft:
 
     def readers(self, name: str) -> list[NodeProto]:
         live = (node for node in self._readers[name] if any(self._producers.get(each) is node for each in node.output))
-        return list({id(node): node for node in live if name in reads(node)}.values())
+        return list({id(node): node for node in live if id(node) not in self._idle and name in reads(node)}.values())
+
+    def only_reader(self, name: str, *ops: str) -> NodeProto | None:
+        found = self.readers(name)
+        return found[0] if len(found) == 1 and found[0].op_type in ops and name not in self.exports else None
 
     def array(self, name: str) -> Array:
         return self._read(self.constants[name])
@@ -86,10 +117,6 @@ class MixDraft:
             self._readers[name].append(node)
         return node
 
-    def remove(self, node: NodeProto) -> None:
-        for name in node.output:
-            del self._producers[name]
-
     def add(self, op: str, inputs: Iterable[str], output: str, /, **attrs: Any) -> str:
         self.put(onnx.helper.make_node(op, list(inputs), [output], **attrs))
         return output
@@ -111,29 +138,62 @@ class MixDraft:
 
     def domain_for(self, bits: int, *, per_channel: bool = False) -> str:
         """onnxruntime's own quantizing operators have what the model's opset lacks."""
-        needed = _OPSET_WITH_16_BITS if bits > 8 else _OPSET_WITH_CHANNELS if per_channel else 0
+        needed = _OPSET_WITH_16_BITS if bits > 8 else _OPSET_WITH_CHANNELS if per_channel else _OPSET_WITH_8_BITS
         return schemas.MICROSOFT if self.opset < needed else ""
 
+    def prune(self) -> None:
+        """The nodes that no output depends on no longer count, as nodes or as readers. A later node may need them."""
+        needed = {id(node) for node in self.in_order([info.name for info in self.model.graph.output])}
+        self._idle = {id(node): node for node in self._producers.values() if id(node) not in needed}
+
     def finished(self) -> onnx.ModelProto:
-        model, source = copied(self._model), self._model.graph
-        nodes = list(self._in_order([info.name for info in source.output]))
+        model = copied(self.model)
+        nodes = list(self.in_order([info.name for info in model.graph.output]))
+        _name_apart(nodes)
         read = self.exports.union(*map(reads, nodes))
-        made, stored = {name for node in nodes for name in node.output}, {each.name for each in source.initializer}
-        parts: dict[str, list[Any]] = {
-            "node": nodes,
-            "initializer": [tensor for name, tensor in self.constants.items() if name in read and name not in made],
-            "input": [info for info in source.input if info.name in read or info.name not in stored],
-            "value_info": [info for info in source.value_info if info.name in made and info.name not in self._retyped],
-        }
-        for field, items in parts.items():
-            model.graph.ClearField(field)
-            getattr(model.graph, field).extend(items)
+        made = {name for node in nodes for name in node.output}
+        by_scope = self._by_scope(nodes)
+        stored: dict[_Scope, list[TensorProto]] = defaultdict(list)
+        for name, tensor in self.constants.items():
+            if name in read and name not in made:
+                stored[self._scopes.get(name, ())].append(tensor)
+
+        def fill(graph: GraphProto, scope: _Scope) -> None:
+            declared = [info for info in graph.value_info if info.name in made and info.name not in self._retyped]
+            _replace(graph, node=by_scope[scope], initializer=stored[scope], value_info=declared)
+            for node in graph.node:
+                for place, body in enumerate(subgraphs(node)):
+                    fill(body, (*scope, (_first_output(node), place)))
+
+        fill(model.graph, ())
+        weights = {each.name for each in self.model.graph.initializer}
+        inputs = [info for info in self.model.graph.input if info.name in read or info.name not in weights]
+        _replace(model.graph, input=inputs)
         model.ir_version = max(model.ir_version, 4)
-        if {node.domain for node in nodes} - {entry.domain for entry in model.opset_import} >= {schemas.MICROSOFT}:
+        imported = {entry.domain for entry in model.opset_import}
+        lacking = {node.domain for node in nodes} - imported
+        if schemas.MICROSOFT in lacking:
             model.opset_import.add(domain=schemas.MICROSOFT, version=1)
+        if "" in lacking and "ai.onnx" not in imported:
+            model.opset_import.add(domain="", version=self.opset)
+            model.ir_version = max(model.ir_version, _ITS_IR_VERSION)
         return model
 
-    def _in_order(self, outputs: Sequence[str]) -> Iterator[NodeProto]:
+    def _by_scope(self, nodes: Sequence[NodeProto]) -> dict[_Scope, list[NodeProto]]:
+        """A new node goes into the innermost graph from which all its readers can see it."""
+        found: dict[_Scope, list[NodeProto]] = defaultdict(list)
+        wanted: dict[str, list[_Scope]] = defaultdict(list)
+        for node in reversed(nodes):
+            given = [self._scopes[name] for name in node.output if name in self._scopes]
+            scope = _around(given or [each for name in node.output for each in wanted[name]])
+            found[scope].append(node)
+            for name in reads(node):
+                wanted[name].append(scope)
+        for each in found.values():
+            each.reverse()
+        return found
+
+    def in_order(self, outputs: Sequence[str]) -> Iterator[NodeProto]:
         """The nodes that the outputs need. Those that were there keep their order."""
         needed, pending = set(outputs), list(outputs)
         for name in pending:
@@ -150,3 +210,31 @@ class MixDraft:
                 elif id(node := stack.pop()) not in done:
                     done.add(id(node))
                     yield node
+
+
+def _first_output(node: NodeProto) -> str:
+    return next(filter(None, node.output), "")
+
+
+def _around(scopes: Sequence[_Scope]) -> _Scope:
+    common = scopes[0]
+    for scope in scopes:
+        while scope[: len(common)] != common:
+            common = common[:-1]
+    return common
+
+
+def _replace(graph: GraphProto, **fields: Sequence[Any]) -> None:
+    for field, items in fields.items():
+        graph.ClearField(field)
+        getattr(graph, field).extend(items)
+
+
+def _name_apart(nodes: Sequence[NodeProto]) -> None:
+    """A node and its copy may both have stayed, and onnxruntime refuses two of one name."""
+    seen: set[str] = set()
+    for node in nodes:
+        while node.name in seen:
+            node.name += "_"
+        if node.name:
+            seen.add(node.name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import onnx
@@ -16,8 +16,8 @@ from ...graph.edit import Edit
 from ...graph.view import Model, Node, Value
 from ...retyping import places
 from ...retyping.retyper import Retyper
-from .draft import DEQUANTIZE, QUANTIZE
 from .originals import Originals
+from .scopes import is_quantized
 from .sites import Cure, Site
 
 _ROUNDING = 2.0**-10
@@ -45,10 +45,13 @@ class Halves:
         self._model, self._originals = model, originals
         self._wide: dict[str, onnx.TensorProto] = {}
 
-    def sites(self) -> Iterator[HalfNode]:
+    def sites(self, taken: Collection[str]) -> Iterator[HalfNode]:
+        """The nodes that give `taken` belong to an integer kernel."""
         for node in self._model.main:
+            if is_quantized(node.op) or any(value.name in taken for value in node.outputs if value):
+                continue
             operands = [node.inputs[index] for index in places.operands(node, dtypes.FLOAT16, dtypes.FLOAT)]
-            if operands and any(node.outputs) and not node.bodies and node.op not in (QUANTIZE, DEQUANTIZE):
+            if operands and any(node.outputs) and not node.bodies:
                 yield HalfNode(node, operands)
 
     def in_float32(self, skeleton: onnx.ModelProto, sites: Sequence[HalfNode]) -> onnx.ModelProto:
@@ -76,7 +79,7 @@ class Halves:
         """A converter keeps the names, and may clamp the numbers."""
         assert value.stored_tensor is not None
         half = np.asarray(self._model.read_array(value.stored_tensor))
-        namesake = self._originals.constant(self._originals.twin(value.name))
+        namesake = self._originals.namesake(value.name)
         if namesake is not None and namesake.shape == half.shape:
             return namesake
         found = half.size > 1 and self._originals.weight(value.name, half, float(np.abs(half).max()) * _ROUNDING)

@@ -17,6 +17,7 @@ from ...text import counted
 from .. import against
 from ..reference import Reference
 from . import samples, trials
+from .choice import Goal, Option
 from .mixes import Mixer
 from .samples import Parts
 from .search import MixSearch
@@ -54,11 +55,9 @@ class Mending:
             return self._left(reason, f"pass at least {_FEWEST_ROWS}, and better {_ENOUGH_ROWS}")
         mixer = Mixer(candidate, self._reference, [pair.sample for pair in parts.searched])
         if not mixer.sites:
-            reason = (
-                "the main graph has no float16 node, and no quantized weight or value that the reference has in float"
-            )
+            reason = "it has no float16 node, and no quantized weight or value that the reference has in float"
             return self._left(reason, "pass the model that it was converted from as --against")
-        search = MixSearch(candidate, mixer, parts.searched, parts.probes)
+        search = MixSearch(candidate, self._reference, mixer, parts)
         mended = self._searched(search, mixer, parts, missed)
         self.evidence += [Evidence(MEETS_METRICS, Seen.RECORDED, detail=step) for step in search.steps]
         return mended
@@ -72,24 +71,38 @@ class Mending:
             return self._left("it does not run with the runtime's optimizer on", "see what its target says")
         # It has missed a bound, even if the rows of the search alone would pass.
         aim = min(1.0, search.trial({}).excess / 2) if search.trial({}).holds else 1.0
-        for round_ in range(_ROUNDS):
-            mix = search.run(aim)
-            if mix is None:
-                break
-            model = mixer.written(mix)
+        rejected: list[Mix] = []
+        while len(rejected) < _ROUNDS and (chosen := search.run(aim, rejected)):
+            model, mix = mixer.written(chosen.mix)
             if all(trials.run(self._candidate, model, parts.held_out, optimize=on).holds for on in (True, False)):
                 search.mark_chosen(mix)
-                self._state_samples(parts, retries=round_)
+                self._state_samples(parts, retries=len(rejected))
+                self._state_speed(chosen, search.goal)
                 held_out = {pair.sample: pair.rows or () for pair in parts.held_out}
                 return Mended(model, _findings(mix, missed), held_out)
             aim = min(aim, search.trial(mix).excess) / 2
+            rejected.append(mix)
         sign = 1 if search.steps[0].metric == "relative" else -1
         best = min(search.steps, key=lambda step: (step.value is None, sign * ((step.value or 0) - step.bound)))
-        where = "" if mix is None else " on the samples that the search had not seen"
+        where = " on the samples that the search had not seen" if rejected else ""
         message = f"no mix that is still quantized meets the bound{where}; the best is {wording.of_step(best)}"
         advice = "loosen the bound, or pass more --inputs"
         self.evidence.append(Evidence(MEETS_METRICS, Seen.MISSES_A_BOUND, message, "precision", advice))
         return None
+
+    def _state_speed(self, chosen: Option, goal: Goal) -> None:
+        if not chosen.is_slower:
+            return
+        if self._candidate.options.prefer == "size":
+            why = "--prefer size asks for that"
+        elif goal is Goal.SPEED:
+            why = "no mix that meets the bound is faster than the reference"
+        else:
+            why = "a run takes under 1 ms"
+        slower = (
+            f"it is slower than the reference in onnxruntime, by estimate {chosen.relative_time:.2f} times its time"
+        )
+        self.evidence.append(Evidence(MEETS_METRICS, Seen.REMARK, f"the smallest mix was kept, as {why}; {slower}"))
 
     def _state_samples(self, parts: Parts, retries: int) -> None:
         seen, unseen = counted(parts.searched_rows, "sample"), parts.held_out_rows

@@ -5,44 +5,129 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import onnx
+from onnx import NodeProto
 
+from ...graph import dtypes
+from ...judge import tasks
 from ...running.candidate import Candidate
 from ...running.samples import Sample
 from ..reference import Reference
-from . import activations, blocks, kernels, weights
-from .draft import MixDraft
+from . import activations, blocks, casts, computed, forms, joins, products, qlinear, scopes, weights
+from .biases import Biases
+from .draft import DEQUANTIZE, MixDraft
+from .forms import Form
 from .halves import HalfNode, Halves
+from .kernels import Kernel
 from .originals import Originals
-from .sites import Mix, Site
+from .sites import Cure, Mix, Site
+
+
+def _expand(draft: MixDraft) -> list[Kernel]:
+    found = []
+    for node in draft.nodes:
+        kernels = (family.expand(draft, node) for family in (qlinear, products, joins, casts))
+        if kernel := next(filter(None, kernels), None):
+            found.append(kernel)
+    return found
 
 
 class Mixer:
     def __init__(self, candidate: Candidate, reference: Reference, samples: Sequence[Sample]) -> None:
         """New ranges come from `samples`."""
-        self._model, self._read = candidate.result.skeleton, candidate.executor.array
-        originals, draft = Originals(candidate.executor, reference), MixDraft(self._model, self._read)
-        kernels.expand(draft)
-        self._biases = weights.Biases(draft, originals)
+        self._skeleton, self._read = candidate.result.skeleton, candidate.executor.array
+        self._inlines = scopes.has_quantized_functions(self._skeleton)
+        self._model = scopes.in_one_namespace(self._skeleton, inline=self._inlines)
+        values = (value for scope in candidate.model.scopes() for value in scope.definitions())
+        self._types: dict[str, int] = {}
+        for value in values:
+            # Two subgraphs may use one name for two types.
+            is_known = self._types.setdefault(value.name, value.fact.dtype) == value.fact.dtype
+            self._types[value.name] = value.fact.dtype if is_known else 0
+        self._types = {name: dtype for name, dtype in self._types.items() if dtype}
+        # Another target has other kernels, and may need every value quantized.
+        self._is_for_the_cpu = set(candidate.options.runtime_targets) <= {candidate.runtimes.baseline.name}
+        bounded = tasks.bounds_by_output(candidate)
+        self._unbounded = [v.name for v in candidate.outputs if v not in bounded and v.fact.dtype in dtypes.FLOATS]
+
+        originals, draft = Originals(candidate.executor, reference), MixDraft(self._model, self._read, self._types)
+        arrays = computed.evaluated(candidate.executor, draft, computed.quantized_operands(draft))
+        self._computed = {name: originals.kept(array) for name, array in arrays.items()}
+        for name, tensor in self._computed.items():
+            tensor.name = name
+        self.plain = self._draft(self._model)
+        """The model as it is, with each integer operator written as a float one between quantizers."""
+        taken = {name for kernel in _expand(self.plain) for node in kernel.nodes for name in node.output}
+        self.plain.prune()
+        self._biases = Biases(self.plain, originals)
         self._halves = Halves(candidate.model, originals)
         self.sites: list[Site] = [
-            *weights.find(draft, originals),
-            *blocks.find(draft, originals),
-            *activations.find(draft, originals, samples),
-            *self._halves.sites(),
+            *weights.find(self.plain, originals, self._biases.results),
+            *blocks.find(self.plain, originals),
+            *activations.find(self.plain, originals, samples, may_widen=not self._is_for_the_cpu),
+            *self._halves.sites(taken),
         ]
-        operators = {node.name: node.op_type for node in self._model.graph.node if node.name}
+        self.forms: list[Form] = []
+        if self._is_for_the_cpu:
+            self.forms = [forms.UnsignedValues(), forms.IntegerBlocks(), forms.FoldedWeights()]
+        self._operators = {node.name: node.op_type for node in draft.nodes if node.name}
         for site in self.sites:
-            site.operator = operators.get(site.node, site.operator)
+            site.operator = self._operators.get(site.node, site.operator)
 
-    def written(self, mix: Mix, *, with_kernels: bool = True) -> onnx.ModelProto:
-        """Without integer kernels, each site that has no cure adds its own error, whatever is done at the others."""
-        halves = [site for site in self.sites if site in mix and isinstance(site, HalfNode)]
-        draft = MixDraft(self._halves.in_float32(self._model, halves) if halves else self._model, self._read)
-        expanded = kernels.expand(draft)
+    def _draft(self, model: onnx.ModelProto) -> MixDraft:
+        draft = MixDraft(model, self._read, self._types)
+        draft.constants.update(self._computed)
+        return draft
+
+    def written(self, mix: Mix) -> tuple[onnx.ModelProto, Mix]:
+        """Also the mix without the forms that found nothing to change. The others now name their first node."""
+        draft, changed = self._with_forms(mix)
+        for form, nodes in changed.items():
+            form.stands_for(nodes[0])
+            form.operator = self._operators.get(form.node, form.operator)
+        used = {site: cure for site, cure in mix.items() if site in changed or not isinstance(site, Form)}
+        return draft.finished(), used
+
+    def without_kernels(self, mix: Mix) -> onnx.ModelProto:
+        """Each site that has no cure adds its own error here, whatever is done at the others."""
+        return self._cured(mix)[0].finished()
+
+    def _cured(self, mix: Mix) -> tuple[MixDraft, list[Kernel]]:
+        model = self._model
+        if halves := [site for site in self.sites if site in mix and isinstance(site, HalfNode)]:
+            model = scopes.in_one_namespace(self._halves.in_float32(self._skeleton, halves), inline=self._inlines)
+        draft = self._draft(model)
+        kernels = _expand(draft)
+        draft.prune()
         for site in self.sites:
             if site in mix and not isinstance(site, HalfNode):
                 site.apply(draft, mix[site])
         self._biases.follow(draft)
-        for kernel in expanded if with_kernels else ():
+        return draft, kernels
+
+    def _with_forms(self, mix: Mix, *, may_fold: bool = True) -> tuple[MixDraft, dict[Form, list[NodeProto]]]:
+        draft, kernels = self._cured(mix)
+        for kernel in kernels:
             kernel.contract(draft)
-        return draft.finished()
+        draft.prune()
+        if not self._is_for_the_cpu:
+            return draft, {}
+        quantized = [name for name in self._unbounded if _is_quantized(draft, name)]
+        for site, cure in mix.items():
+            if may_fold and isinstance(site, weights.Weight) and cure is Cure.MORE_BITS and site.wider_bits == 16:
+                # No kernel takes such a weight.
+                for end in filter(None, (draft.producer(name, DEQUANTIZE) for name in site.results)):
+                    casts.fold(draft, end)
+        chosen = [
+            form for form in self.forms if form in mix and (may_fold or not isinstance(form, forms.FoldedWeights))
+        ]
+        changed = {form: nodes for form in chosen if (nodes := form.rewrite(draft))}
+        cured = (name for site in self.sites if site.is_weight for name in site.results)
+        forms.keep_in_float(draft, {reader.output[0] for name in cured for reader in self.plain.readers(name)})
+        if may_fold and not all(_is_quantized(draft, name) for name in quantized):
+            # An output without a bound is held to the tolerance of floats, unless a quantized operator comes before it.
+            return self._with_forms(mix, may_fold=False)
+        return draft, changed
+
+
+def _is_quantized(draft: MixDraft, output: str) -> bool:
+    return any(scopes.is_quantized(node.op_type) for node in draft.in_order([output]))

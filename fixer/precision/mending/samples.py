@@ -27,6 +27,10 @@ class Parts:
     """The first few rows of `searched`."""
     searched_rows: int
     held_out_rows: int
+    shortest: Sample
+    """One row, where the model takes any batch."""
+    batch: int
+    """How many of those the user's first sample holds."""
 
 
 def parted(candidate: Candidate, pairs: Sequence[Pair]) -> Parts:
@@ -48,7 +52,9 @@ def parted(candidate: Candidate, pairs: Sequence[Pair]) -> Parts:
         if rows[0] and room > 0:
             probes.append(_only(candidate, pair, rows[0][:room]))
         counts = [count + len(part) for count, part in zip(counts, rows)]
-    return Parts(searched, held_out, probes, *counts)
+    first = _only(candidate, pairs[0], [0])
+    batch = tasks.row_count(candidate, pairs[0].sample.feeds) if first.rows is None else 1
+    return Parts(searched, held_out, probes, counts[0], counts[1], first.sample, batch)
 
 
 def _only(candidate: Candidate, pair: Pair, rows: Sequence[int]) -> Pair:

@@ -1,4 +1,4 @@
-"""Finds a cheap mix of precisions that meets the bounds."""
+"""Finds the fastest or the smallest mix of precisions that meets the bounds."""
 
 from __future__ import annotations
 
@@ -8,18 +8,22 @@ import math
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 
-from ... import limits
-from ...judge.tasks import Pair
 from ...results import MendingStep
 from ...running.candidate import Candidate
-from . import trials
+from ..reference import Reference
+from . import speed, traces, trials
+from .blame import Blame
+from .choice import Goal, Option, choose
 from .mixes import Mixer
+from .prices import Move, Prices
+from .samples import Parts
 from .sites import Cure, Mix, Site
 from .trials import Trial
 
 _TITLES = {
+    Cure.FASTER_FORM: "in a faster form",
     Cure.PER_CHANNEL: "with a scale for each channel",
     Cure.NEW_RANGE: "with a new range",
     Cure.MORE_BITS: "with more bits",
@@ -27,144 +31,182 @@ _TITLES = {
 }
 # Each is kept below this share of the earlier error. A larger error may hide the gain of finer scales.
 _FREE = {Cure.PER_CHANNEL: 1.25, Cure.NEW_RANGE: 1.0}
-# A group of sites with a smaller share of the error that is allowed is not told apart.
-_NEGLIGIBLE = 0.05
-# Leaving every integer kernel counts as much as this share of the model's bytes.
-_PRICE_OF_SPEED = 0.1
+# Where size decides, curing every site counts as this share of the model's bytes, so that few are touched.
+_PRICE_OF_SITES = 0.1
+# Where time decides, twice the bytes count as this share of the float model's time.
+_PRICE_OF_BYTES = 0.05
 _TRIALS_IN_RESERVE = 12
+_SHORT_RUN = 1e-3
 
-
-@dataclass(frozen=True)
-class _Move:
-    site: Site
-    cure: Cure
-    worth: float
-    """The error that it removes, for each byte that it costs."""
+_Key = frozenset[tuple[Site, Cure]]
 
 
 class MixSearch:
-    """`pairs` judge a mix. `probes` are fewer, and measure what single sites add."""
-
-    def __init__(self, candidate: Candidate, mixer: Mixer, pairs: Sequence[Pair], probes: Sequence[Pair]) -> None:
-        self._candidate, self._mixer, self._pairs, self._probes = candidate, mixer, pairs, probes
+    def __init__(self, candidate: Candidate, reference: Reference, mixer: Mixer, parts: Parts) -> None:
+        self._candidate, self._mixer, self._parts = candidate, mixer, parts
         self.steps: list[MendingStep] = []
-        self._trials: dict[frozenset[tuple[Site, Cure]], Trial] = {}
-        self._places: dict[frozenset[tuple[Site, Cure]], int] = {}
-        self._losses: dict[frozenset[tuple[Site, Cure]], list[float]] = {}
-        self._in_float: Mix = dict.fromkeys(mixer.sites, Cure.IN_FLOAT)
+        self._trials: dict[_Key, Trial] = {}
+        self._options: dict[_Key, Option] = {}
+        self._places: dict[_Key, int] = {}
         self._slowest = 0.0
         self._aim = 1.0
+        self._forms: Mix = dict.fromkeys(mixer.forms, Cure.FASTER_FORM)
+        theirs, runtime = reference.model, candidate.own_runs.runtime
+        feeds = reference.feeds(parts.shortest.feeds)
+        self._reference = speed.estimate(traces.traced(theirs.executor, runtime, theirs.result.skeleton, feeds)[0])
 
-    def run(self, aim: float) -> Mix | None:
-        """A mix whose excess is at most `aim`, else the best that meets the bounds at all."""
-        self._aim, mix = aim, dict[Site, Cure]()
-        for cure in _FREE:
-            sites = [site for site in self._mixer.sites if cure in site.cures]
-            everywhere = mix | dict.fromkeys(sites, cure)
-            if sites and self._meets(everywhere):
-                return self._fewest(mix, self._moves(sites, mix, everywhere))
-            if self.trial(everywhere).excess < _FREE[cure] * self.trial(mix).excess:
-                mix = everywhere
-        widened = {site: wide for site in self._mixer.sites if (wide := self._wider(site))}
-        wider = mix | widened
-        moves = self._moves(list(widened), mix, wider)
-        if not self._meets(wider):
-            rest = [site for site in self._mixer.sites if wider.get(site) is not Cure.IN_FLOAT]
-            moves += self._moves(rest, wider, self._in_float)
-        return self._fewest(mix, moves)
+    @cached_property
+    def goal(self) -> Goal:
+        times = self._reference, speed.estimate(self.trial({}).steps)
+        seconds = [each.at(self._parts.batch) for each in times if each is not None]
+        if len(seconds) < len(times) or max(seconds) < _SHORT_RUN:
+            return Goal.SIZE_ALONE
+        return Goal.SPEED if self._candidate.options.prefer == "speed" else Goal.SIZE
 
-    @staticmethod
-    def _wider(site: Site) -> Cure | None:
-        """Where floats take no more room, they stand in for more bits."""
-        if Cure.MORE_BITS in site.cures:
-            return Cure.MORE_BITS
-        return None if site.is_weight else Cure.IN_FLOAT
+    def run(self, aim: float, rejected: Sequence[Mix]) -> Option | None:
+        """A mix whose excess is at most `aim`, else the most exact that meets the bounds at all."""
+        self._aim = aim
+        base, is_enough = self._with_free_cures()
+        if self.goal is not Goal.SIZE_ALONE:
+            self._try_fast_mixes(base, is_enough=is_enough)
+        fastest = choose(self._meeting(rejected), Goal.SPEED)
+        if not is_enough and (self.goal is not Goal.SPEED or fastest is None or not fastest.is_faster):
+            self._try_small_mixes(base)
+        holding = [option for key, option in self._open(rejected) if self._trials[key].holds]
+        most_exact = min(holding, key=lambda option: self.trial(option.mix).excess, default=None)
+        return choose(self._meeting(rejected), self.goal) or most_exact
+
+    def _open(self, rejected: Sequence[Mix]) -> list[tuple[_Key, Option]]:
+        found = self._options.items()
+        return [(key, each) for key, each in found if key and each.mix not in rejected and self._is_quantized(each.mix)]
+
+    def _meeting(self, rejected: Sequence[Mix]) -> list[Option]:
+        return [option for _, option in self._open(rejected) if self._meets(option.mix)]
+
+    def _is_quantized(self, mix: Mix) -> bool:
+        weights = [site for site in self._mixer.sites if site.is_weight] or self._mixer.sites
+        return any(mix.get(site) is not Cure.IN_FLOAT for site in weights)
 
     def _meets(self, mix: Mix) -> bool:
         trial = self.trial(mix)
         return trial.holds and trial.excess <= self._aim
 
-    @property
     def _is_late(self) -> bool:
         return self._candidate.runtimes.deadline.remaining < _TRIALS_IN_RESERVE * self._slowest
 
     def trial(self, mix: Mix) -> Trial:
+        if frozenset(mix.items()) in self._trials:
+            return self._trials[frozenset(mix.items())]
+        start, asked = time.monotonic(), frozenset(mix.items())
+        model, mix = self._mixer.written(mix)
         key = frozenset(mix.items())
         if key not in self._trials:
-            counts, start = Counter(mix.values()), time.monotonic()
+            counts = Counter(mix.values())
             title = ", ".join(f"{counts[cure]} {_TITLES[cure]}" for cure in sorted(counts)) or "as it is"
             self._candidate.executor.progress(f"trying it {'with ' * bool(mix)}{title}")
-            found = self._trials[key] = trials.run(
-                self._candidate, self._mixer.written(mix), self._pairs, optimize=True
-            )
+            pairs, traced = self._parts.searched, self._parts.shortest.feeds
+            self._trials[key] = trials.run(self._candidate, model, pairs, optimize=True, traced=traced)
             self._slowest = max(self._slowest, time.monotonic() - start)
-            if found.scores:
-                bound, value = found.furthest
-                self._places[key], shown = len(self.steps), value if math.isfinite(value) else None
-                self.steps.append(MendingStep(title, bound.name, shown, bound.bound, found.bytes, found.seconds))
+            self._record(mix, title)
+        self._trials[asked] = self._trials[key]
         return self._trials[key]
+
+    def _record(self, mix: Mix, title: str) -> None:
+        key = frozenset(mix.items())
+        found = self._trials[key]
+        if not found.scores:
+            return
+        own, (bound, value) = speed.estimate(found.steps), found.furthest
+        relative = round(own.over(self._reference, self._parts.batch), 3) if own and self._reference else None
+        self._options[key], self._places[key] = Option(mix, found.bytes, relative), len(self.steps)
+        shown = value if math.isfinite(value) else None
+        self.steps.append(
+            MendingStep(title, bound.name, shown, bound.bound, found.bytes, found.seconds, relative_time=relative)
+        )
 
     def mark_chosen(self, mix: Mix) -> None:
         place = self._places[frozenset(mix.items())]
         self.steps[place] = dataclasses.replace(self.steps[place], is_chosen=True)
 
-    def _fewest(self, base: Mix, moves: Sequence[_Move]) -> Mix | None:
-        """The shortest run of the worthiest moves that is enough. The model must stay quantized."""
-        ordered = sorted(moves, key=lambda move: -move.worth)
+    def _with_free_cures(self) -> tuple[Mix, bool]:
+        """The cures that keep the size and the kernels, and whether they are enough."""
+        mix: dict[Site, Cure] = {}
+        for cure in _FREE:
+            sites = [site for site in self._mixer.sites if cure in site.cures]
+            everywhere = mix | dict.fromkeys(sites, cure)
+            if sites and self._meets(everywhere):
+                return self._fewest(mix, self._by_size(self._moves(sites, mix, everywhere))), True
+            if self.trial(everywhere).excess < _FREE[cure] * self.trial(mix).excess:
+                mix = everywhere
+        return mix, False
 
-        def after(count: int) -> Mix:
-            mix = dict(base)
-            for move in ordered[:count]:
-                mix[move.site] = max(move.cure, mix.get(move.site, move.cure))
-            return mix
+    def _try_fast_mixes(self, base: Mix, *, is_enough: bool) -> None:
+        start = {**base, **self._forms, **dict.fromkeys(self._prices.slow, Cure.IN_FLOAT)}
+        if is_enough and self._meets(start):
+            return
+        ordered, free = self._prices.ordered(start, self._costly_moves(base), _PRICE_OF_BYTES / self.trial({}).bytes)
+        found = self._fewest(start, ordered)
+        # A quantizer that no kernel needs takes time too.
+        if self._meets(found) and self._is_quantized(tidied := _after(found, ordered[:free])):
+            self.trial(tidied)
 
-        weights = [site for site in self._mixer.sites if site.is_weight] or self._mixer.sites
-        counts = range(len(ordered) + 1)
-        most = (
-            bisect.bisect_left(counts, True, key=lambda n: all(after(n).get(s) is Cure.IN_FLOAT for s in weights)) - 1
-        )
-        if not self._meets(after(most)):
-            holding = [key for key, trial in self._trials.items() if trial.holds and key]
-            return dict(min(holding, key=lambda key: self._trials[key].excess)) if holding else None
-        enough, too_few = most, 0
-        while enough - too_few > 1 and not self._is_late:
-            middle = (enough + too_few) // 2
-            enough, too_few = (middle, too_few) if self._meets(after(middle)) else (enough, middle)
-        return after(enough)
+    def _try_small_mixes(self, base: Mix) -> None:
+        found = self._fewest(base, self._by_size(self._costly_moves(base)))
+        if self.goal is not Goal.SIZE_ALONE:
+            self.trial({**found, **self._forms})
 
-    def _moves(self, sites: Sequence[Site], before: Mix, after: Mix) -> list[_Move]:
-        """Each site is worth the error that it adds alone, in a model that is otherwise in float."""
-        price = _PRICE_OF_SPEED * self.trial({}).bytes / len(self._mixer.sites)
-        moves = []
-        for group, loss in self._blamed(sites, before):
-            added = [s.added_bytes(after[s]) - (s.added_bytes(before[s]) if s in before else 0) for s in group]
-            moves += [_Move(site, after[site], loss / (sum(added) + price * len(group))) for site in group]
+    @cached_property
+    def _prices(self) -> Prices:
+        candidate, mixer = self._candidate, self._mixer
+        runtime, feeds = candidate.own_runs.runtime, self._parts.shortest.feeds
+        steps, _ = traces.traced(candidate.executor, runtime, mixer.without_kernels({}), feeds, optimize=False)
+        return Prices(mixer.plain, mixer.sites, steps)
+
+    @cached_property
+    def _blame(self) -> Blame:
+        return Blame(self._candidate, self._mixer, self._parts.probes, self.trial({}), self._is_late)
+
+    def _costly_moves(self, base: Mix) -> list[Move]:
+        """To more bits, and to floats only if that is not enough. Floats that take no more room stand in for bits."""
+        sites, widened = self._mixer.sites, {}
+        for site in sites:
+            if Cure.MORE_BITS in site.cures or not site.is_weight:
+                widened[site] = Cure.MORE_BITS if Cure.MORE_BITS in site.cures else Cure.IN_FLOAT
+        wider = {**base, **widened}
+        moves = self._moves(list(widened), base, wider)
+        if not self._meets(wider):
+            rest = [site for site in sites if wider.get(site) is not Cure.IN_FLOAT]
+            moves += self._moves(rest, wider, dict.fromkeys(sites, Cure.IN_FLOAT))
         return moves
 
-    def _blamed(self, sites: Sequence[Site], mix: Mix) -> list[tuple[Sequence[Site], float]]:
-        """Groups of sites, each with its share of the error. The one that adds the most is halved, again and again."""
-        kinds = ([site for site in sites if site.is_weight == kind] for kind in (True, False))
-        groups: list[tuple[Sequence[Site], float]] = [(kind, self._share(kind, mix)) for kind in kinds if kind]
-        allowed = self._aim / max(self.trial(mix).excess, self._aim)
-        for _ in range(limits.GROUPS_OF_SITES):
-            largest = max((pair for pair in groups if len(pair[0]) > 1), key=lambda pair: pair[1], default=None)
-            total = sum(share for _, share in groups)
-            if largest is None or largest[1] <= _NEGLIGIBLE * allowed * total or self._is_late:
-                break
-            group, middle = largest[0], len(largest[0]) // 2
-            place = groups.index(largest)
-            groups[place : place + 1] = [(half, self._share(half, mix)) for half in (group[:middle], group[middle:])]
-        return groups
+    def _moves(self, sites: Sequence[Site], before: Mix, after: Mix) -> list[Move]:
+        allowed = self._aim / max(self.trial(before).excess, self._aim)
+        moves = []
+        for site, share in self._blame.shares(sites, before, allowed).items():
+            added = site.added_bytes(after[site]) - (site.added_bytes(before[site]) if site in before else 0)
+            moves.append(Move(site, after[site], share, added))
+        return moves
 
-    def _share(self, group: Sequence[Site], mix: Mix) -> float:
-        """Of the error that the model has as it is, the part that these sites add as the mix has them."""
-        alone = {site: cure for site, cure in self._in_float.items() if site not in group}
-        alone |= {site: mix[site] for site in group if site in mix}
-        key = frozenset(alone.items())
-        if key not in self._losses:
-            self._candidate.executor.progress(f"measuring what {group[0].node!r} and the sites after it add")
-            model = self._mixer.written(alone, with_kernels=False)
-            self._losses[key] = trials.run(self._candidate, model, self._probes, optimize=False).losses
-        first = self.trial({})
-        shares = [loss / max(whole, 1e-30) for loss, whole in zip(self._losses[key], first.losses)]
-        return sum(share * weight for share, weight in zip(shares, first.urgencies)) if shares else 0.0
+    def _by_size(self, moves: Sequence[Move]) -> list[Move]:
+        price = _PRICE_OF_SITES * self.trial({}).bytes / len(self._mixer.sites)
+        return sorted(moves, key=lambda move: -move.loss / (move.bytes + price))
+
+    def _fewest(self, base: Mix, moves: Sequence[Move]) -> Mix:
+        """After the shortest run of the moves that is enough, or else the longest that leaves it quantized."""
+        counts = range(len(moves) + 1)
+        enough = max(
+            bisect.bisect_left(counts, True, key=lambda n: not self._is_quantized(_after(base, moves[:n]))) - 1, 0
+        )
+        too_few = -1
+        if self._meets(_after(base, moves[:enough])):
+            while enough - too_few > 1 and not self._is_late():
+                middle = (enough + too_few) // 2
+                enough, too_few = (middle, too_few) if self._meets(_after(base, moves[:middle])) else (enough, middle)
+        return _after(base, moves[:enough])
+
+
+def _after(base: Mix, moves: Sequence[Move]) -> Mix:
+    mix = dict(base)
+    for move in moves:
+        mix[move.site] = max(move.cure, mix.get(move.site, move.cure))
+    return mix

@@ -15,6 +15,9 @@ from ...judge.scores import Scores
 from ...judge.tasks import Pair
 from ...metrics import Bound
 from ...running.candidate import Candidate
+from ...runtimes.runtime import Feeds
+from . import traces
+from .traces import Step
 
 _STANDARD_ERRORS = 2
 _SPARE = 1.05
@@ -28,6 +31,8 @@ class Trial:
     """Empty where it did not run."""
     bytes: int = 0
     seconds: float = 0.0
+    steps: Sequence[Step] = ()
+    """What the runtime did in the run that was traced."""
 
     @property
     def holds(self) -> bool:
@@ -88,17 +93,23 @@ def _likely_changes(scores: Scores) -> float:
     return share + math.sqrt(2 * share / max(scores.positions, 1))
 
 
-def run(candidate: Candidate, model: onnx.ModelProto, pairs: Sequence[Pair], *, optimize: bool) -> Trial:
-    """Of `pairs`, only the samples, the rows and what is wanted are read."""
+def run(
+    candidate: Candidate, model: onnx.ModelProto, pairs: Sequence[Pair], *, optimize: bool, traced: Feeds | None = None
+) -> Trial:
+    """Of `pairs`, only the samples, the rows and what is wanted are read. One more run is `traced`, and all timed."""
     runtime, executor = candidate.own_runs.runtime, candidate.executor
     feeds = [pair.sample.feeds for pair in pairs]
-    runs = executor.run_model(runtime, model, feeds, optimize=optimize, in_exact_form=True, timed=True)
+    steps, runs = list[Step](), None
+    if traced is not None:
+        steps, runs = traces.traced(executor, runtime, model, traced, feeds, optimize=optimize)
+    if runs is None:
+        runs = executor.run_model(runtime, model, feeds, optimize=optimize, in_exact_form=True, timed=bool(traced))
     if runs.ran < len(pairs):
         return Trial([])
     ran = [Pair(pair.sample, runs.outputs(index) or (), pair.wanted, pair.rows) for index, pair in enumerate(pairs)]
     found, bounds = tasks.scored(candidate, ran), tasks.bounds_by_output(candidate)
     scores = [(bound, each) for output, each in found.items() for bound in bounds.get(output, ())]
-    return Trial(scores, sum(_sizes(candidate, model)), sum(runs.seconds.values()) / len(pairs))
+    return Trial(scores, sum(_sizes(candidate, model)), sum(runs.seconds.values()) / len(pairs), steps)
 
 
 def _sizes(candidate: Candidate, model: onnx.ModelProto) -> Iterator[int]:

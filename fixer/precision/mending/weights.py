@@ -1,87 +1,111 @@
-"""Weights that a DequantizeLinear reads, and the biases whose scales follow from theirs."""
+"""Weights that a DequantizeLinear reads."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 from onnx import NodeProto, TensorProto
 
 from ...graph import dtypes
 from ...graph.dtypes import Array
-from ...graph.view import Value
+from . import flows
 from .draft import DEQUANTIZE, MixDraft, attribute, operand
-from .kernels import channel_axis, has_8_bits
-from .originals import Originals
-from .sites import Cure, Site, flow, made_real, outputs_of
+from .flows import Flow
+from .kernels import channel_axis
+from .originals import Original, Originals
+from .quantizers import bits_of, dequantized, has_one_scale, have_same_steps, is_stored, real_type
+from .sites import Cure, Site
 
 _REDUCED_RANGE = 64
 # A dead channel would get a scale so small that its bias outgrows int32.
 _SMALLEST_SHARE = 2.0**-10
 
 
-def dequantized(draft: MixDraft, node: NodeProto, values: Array) -> tuple[Array, float]:
-    """What a DequantizeLinear makes of these integers, and its largest step."""
-    scale = draft.array(node.input[1])
-    zero = draft.array(node.input[2]) if operand(node, 2) else np.zeros_like(scale)
-    axis, block = attribute(node, "axis", 1) % max(values.ndim, 1), attribute(node, "block_size", 0)
-
-    def spread(array: Array) -> Array:
-        array = array.astype(np.float32)
-        if block:
-            return np.asarray(np.take(array, np.arange(values.shape[axis]) // block, axis))
-        return array.reshape([-1 if index == axis else 1 for index in range(values.ndim)])
-
-    return ((values.astype(np.float32) - spread(zero)) * spread(scale)).astype(scale.dtype), float(scale.max())
-
-
-def find(draft: MixDraft, originals: Originals) -> Iterator[Site]:
+def find(draft: MixDraft, originals: Originals, biases: Collection[str]) -> Iterator[Weight]:
+    """Integers that are read with two scales are two weights. `biases` are dequantized values that are none."""
     for name, tensor in list(draft.constants.items()):
-        found = flow(draft, name) if _bits(tensor) and math.prod(tensor.dims) else None
-        if found is None or not all(each in draft.constants for end in found[1] for each in end.input[1:] if each):
+        if not bits_of(tensor.data_type) or not math.prod(tensor.dims):
             continue
-        movers, ends = found
-        if movers and attribute(ends[0], "axis") is not None and draft.array(ends[0].input[1]).size > 1:
-            continue
-        if original := originals.weight(name, *dequantized(draft, ends[0], draft.array(name))):
-            yield _Weight(draft, name, originals, original)
+        ends = [end for end in flows.flow(draft, name).ends if is_stored(draft, end) and end.output[0] not in biases]
+        for group in _by_steps(draft, ends):
+            found = flows.flow(draft, name, [end.output[0] for end in group])
+            reader = _as_if_direct(draft, name, found)
+            if reader and (original := originals.weight(name, *dequantized(draft, reader, draft.array(name)))):
+                yield Weight(draft, name, found, originals, original)
 
 
-def _bits(tensor: TensorProto) -> int:
-    return {"int4": 4, "int8": 8}.get(dtypes.name(tensor.data_type).removeprefix("u"), 0)
+def _by_steps(draft: MixDraft, ends: Sequence[NodeProto]) -> list[list[NodeProto]]:
+    groups: list[list[NodeProto]] = []
+    for end in ends:
+        alike = (group for group in groups if real_type(draft, group[0]) == real_type(draft, end))
+        group = next((group for group in alike if have_same_steps(draft, group[0], end)), None)
+        if group is None:
+            groups.append([end])
+        else:
+            group.append(end)
+    return groups
 
 
-class _Weight(Site):
-    is_weight = True
+def _is_table(draft: MixDraft, name: str, found: Flow) -> bool:
+    """Rows of a matrix are looked up, and dequantized at once."""
+    lookups = [node for node in found.movers if node.op_type == "Gather" and attribute(node, "axis", 0) in (0, -2)]
+    results = {node.output[0] for node in lookups if node.input[0] == name}
+    return len(draft.constants[name].dims) == 2 and all(end.input[0] in results for end in found.ends)
 
-    def __init__(self, draft: MixDraft, name: str, originals: Originals, original: tuple[Value, bool]) -> None:
+
+def _as_if_direct(draft: MixDraft, name: str, found: Flow) -> NodeProto | None:
+    """A node that would dequantize the whole weight as its ends do, if that is known."""
+    end = found.ends[0]
+    if not found.movers or has_one_scale(draft, end):
+        return end
+    is_for_columns = list(draft.constants[end.input[1]].dims) == list(draft.constants[name].dims[1:])
+    if _is_table(draft, name, found) and is_for_columns and not attribute(end, "block_size"):
+        # The reference's weight will not match if the scales belong to another axis of the same length.
+        direct = NodeProto(op_type=DEQUANTIZE, input=end.input)
+        direct.attribute.extend(each for each in end.attribute if each.name != "axis")
+        return direct
+    return None
+
+
+class Weight(Site):
+    def __init__(self, draft: MixDraft, name: str, found: Flow, originals: Originals, original: Original) -> None:
         self._name, self._originals, self._original = name, originals, original
-        tensor, (movers, ends) = draft.constants[name], flow(draft, name) or ([], [])
-        self._bits, self._size = _bits(tensor), math.prod(tensor.dims)
+        tensor, end = draft.constants[name], found.ends[0]
+        self._bits, self._size = bits_of(tensor.data_type), math.prod(tensor.dims)
+        self.wider_bits = 8 if self._bits < 8 else 16
+        self.is_weight = self._bits < 32
         self._is_unsigned = dtypes.name(tensor.data_type).startswith("u")
-        self._real_type = draft.array(ends[0].input[1]).dtype
-        self._axis = _shared_axis(draft, len(tensor.dims), movers, ends)
-        self._axis_at_the_end = -1 if movers else self._axis
+        self._real_type = dtypes.to_numpy(real_type(draft, end))
+        self._axis: int | None
+        self._axis_at_the_end: int | None
+        if found.movers:
+            self._axis, self._axis_at_the_end = (1, -1) if _is_table(draft, name, found) else (None, None)
+        else:
+            self._axis = self._axis_at_the_end = _shared_axis(draft, len(tensor.dims), found.ends)
         self._made: dict[Cure, tuple[TensorProto, ...]] = {}
-        self._is_reduced = self._bits == 8 and np.ptp(draft.array(name).astype(np.int16)) <= 2 * _REDUCED_RANGE
-        has_one_scale = draft.array(ends[0].input[1]).size == 1
-        self.cures = (
-            *[Cure.PER_CHANNEL] * (self._bits == 8 and has_one_scale and self._axis is not None),
-            Cure.MORE_BITS,
-            Cure.IN_FLOAT,
-        )
-        self.subject = f"the weight {original[0].name!r} has {self._bits} bits{' and one scale' * has_one_scale}"
-        self.stands_for(next(iter([*movers, *draft.readers(ends[0].output[0])]), ends[0]))
+        is_byte = self._bits == 8 and tensor.data_type in dtypes.INTEGERS
+        self._is_reduced = is_byte and np.ptp(draft.array(name).astype(np.int16)) <= 2 * _REDUCED_RANGE
+        self.cures = (Cure.IN_FLOAT,)
+        if self._bits < self.wider_bits < 8 * self._real_type.itemsize:
+            self.cures = (Cure.MORE_BITS, *self.cures)
+        if is_byte and self._axis is not None and not _has_scales_along(draft, end, self._axis_at_the_end, tensor):
+            self.cures = (Cure.PER_CHANNEL, *self.cures)
+        self.subject = f"the weight {original.name!r} has {self._bits} bits"
+        if has_one_scale(draft, end):
+            self.subject += " and one scale"
+        self.results = [each.output[0] for each in found.ends]
+        self.stands_for(next(iter([*found.movers, *draft.readers(end.output[0])]), end))
 
     def added_bytes(self, cure: Cure) -> int:
-        bits = {Cure.MORE_BITS: 2 * self._bits, Cure.IN_FLOAT: 8 * self._real_type.itemsize}.get(cure, self._bits)
+        bits = {Cure.MORE_BITS: self.wider_bits, Cure.IN_FLOAT: 8 * self._real_type.itemsize}.get(cure, self._bits)
         return self._size * (bits - self._bits) // 8
 
     def action(self, cure: Cure) -> str:
         actions = {
             Cure.PER_CHANNEL: "give it a scale for each channel",
-            Cure.MORE_BITS: f"give it {2 * self._bits} bits",
+            Cure.MORE_BITS: f"give it {self.wider_bits} bits",
         }
         return actions.get(cure, "take the reference's floats")
 
@@ -90,16 +114,17 @@ class _Weight(Site):
             self._made[cure] = tuple(map(self._originals.kept, self._arrays(cure)))
         kinds = (cure.rule, "scale", "zero point")
         values, *steps = (draft.constant(f"{self._name}/{kind}", each) for kind, each in zip(kinds, self._made[cure]))
-        for reader in draft.readers(self._name):
-            draft.rewire(reader, 0, values)
+        name, found = flows.owned(draft, self._name, self.results)
+        for reader in (*found.movers, *found.ends):
+            if reader.input[0] == name:
+                draft.rewire(reader, 0, values)
         if cure is Cure.IN_FLOAT:
-            made_real(draft, values)
+            flows.made_real(draft, values, found)
             return
-        movers, ends = flow(draft, values) or ([], [])
-        draft.undeclare(outputs_of(movers))
-        domain = draft.domain_for(self._bits * (1 + (cure is Cure.MORE_BITS)), per_channel=self._axis is not None)
-        for end in ends:
-            axis = None if self._axis is None else self._axis_at_the_end
+        draft.undeclare(found.moved)
+        bits = self.wider_bits if cure is Cure.MORE_BITS else self._bits
+        domain, axis = draft.domain_for(bits, per_channel=self._axis is not None), self._axis_at_the_end
+        for end in found.ends:
             draft.add(DEQUANTIZE, [end.input[0], *steps], end.output[0], name=end.name, axis=axis, domain=domain)
 
     def _arrays(self, cure: Cure) -> tuple[Array, ...]:
@@ -107,72 +132,39 @@ class _Weight(Site):
         weight = self._originals.read(self._original)
         if cure is Cure.IN_FLOAT:
             return (weight.astype(self._real_type, copy=False),)
-        bits = self._bits * (1 + (cure is Cure.MORE_BITS))
+        bits = self.wider_bits if cure is Cure.MORE_BITS else self._bits
         top = _REDUCED_RANGE - 1 if self._is_reduced and bits == 8 else (1 << (bits - 1)) - 1
         others = tuple(axis for axis in range(weight.ndim) if axis != self._axis)
-        largest = np.abs(weight).max(others, keepdims=True).astype(np.float32)
-        smallest = max(float(largest.max()) * _SMALLEST_SHARE / top, float(np.finfo(self._real_type).tiny))
-        scale = np.maximum(largest / top, smallest).astype(self._real_type)
-        kind, zero = (f"uint{bits}", top + 1) if self._is_unsigned else (f"int{bits}", 0)
+        largest = np.asarray(np.abs(weight).max(others, keepdims=True), np.float32)
+        tiny = np.finfo(np.float16 if self._real_type == np.float16 else np.float32).tiny
+        smallest = max(float(largest.max()) * _SMALLEST_SHARE / top, float(tiny))
+        scale = np.asarray(np.maximum(largest / top, smallest), self._real_type)
+        kind, zero = (f"uint{bits}", top + 1) if self._is_unsigned and bits == 8 else (f"int{bits}", 0)
         values = (np.clip(np.rint(weight / scale.astype(np.float32)), -top, top) + zero).astype(kind)
         scale = scale.reshape(() if self._axis is None else -1)
         return np.asarray(values), scale, np.full(scale.shape, zero, kind)
 
 
-def _shared_axis(draft: MixDraft, rank: int, movers: list[NodeProto], ends: list[NodeProto]) -> int | None:
-    """The axis that may have a scale for each index, if all readers agree."""
-    if movers:
-        is_table = rank == 2 and all(node.op_type == "Gather" and attribute(node, "axis", 0) == 0 for node in movers)
-        is_dequantized_at_once = all(
-            node.op_type == DEQUANTIZE for n in outputs_of(movers) for node in draft.readers(n)
-        )
-        return 1 if is_table and is_dequantized_at_once and len(ends) == len(movers) else None
-    axes = set()
-    for end in ends:
-        for reader in draft.readers(end.output[0]):
-            is_table = reader.op_type == "Gather" and rank == 2
-            is_weight = operand(reader, 1) == end.output[0]
-            axes.add(0 if is_table else channel_axis(reader, rank) if is_weight else None)
-    return axes.pop() if len(axes) == 1 else None
+def _has_scales_along(draft: MixDraft, end: NodeProto, axis: int | None, tensor: TensorProto) -> bool:
+    if has_one_scale(draft, end):
+        return False
+    return axis == -1 or bool(attribute(end, "block_size")) or attribute(end, "axis", 1) % len(tensor.dims) == axis
 
 
-class Biases:
-    """An int32 bias has the product of the scales of its node's input and weight, and follows them."""
-
-    def __init__(self, draft: MixDraft, originals: Originals) -> None:
-        self._real: dict[str, Array] = {}
-        self._scales: dict[str, list[str] | None] = {}
-        for node in (node for node in draft.nodes if node.op_type in ("Conv", "ConvTranspose", "Gemm")):
-            end = draft.producer(operand(node, 2), DEQUANTIZE)
-            stored = draft.constants.get(end.input[0]) if end else None
-            if end is not None and stored is not None and stored.data_type == dtypes.INT32:
-                real, step = dequantized(draft, end, draft.array(end.input[0]))
-                original = originals.weight(end.input[0], real, step)
-                self._real[node.output[0]] = real if original is None else originals.read(original).astype(real.dtype)
-                self._scales[node.output[0]] = _scales(draft, node)
-
-    def follow(self, draft: MixDraft) -> None:
-        for result, real in self._real.items():
-            node = draft.producer(result)
-            assert node is not None
-            scales, name = _scales(draft, node), node.input[2]
-            if scales == self._scales[result]:
-                continue
-            if draft.producer(node.input[0], DEQUANTIZE) is None:
-                draft.rewire(node, 2, draft.constant(f"{name}/in-float", real))
-                continue
-            scale = np.asarray(draft.array(scales[0]).ravel()[0] * draft.array(scales[1])) if scales else None
-            if scale is None or scale.size not in (1, real.size) or np.abs(real.ravel() / scale).max() >= 1 << 31:
-                # onnxruntime would quantize a float bias at the product of the scales, and overflow.
-                scale = np.asarray(max(np.abs(real).max() / (1 << 30), np.finfo(real.dtype).tiny), real.dtype)
-            arrays = np.rint(real / scale.astype(float)).astype(np.int32), scale
-            inputs = [draft.constant(f"{name}/{kind}", array) for kind, array in zip(("values", "scale"), arrays)]
-            axis, domain = real.ndim - 1 if scale.ndim else None, draft.domain_for(8, per_channel=bool(scale.ndim))
-            draft.rewire(node, 2, draft.add(DEQUANTIZE, inputs, draft.fresh(name), axis=axis, domain=domain))
+def _shared_axis(draft: MixDraft, rank: int, ends: Sequence[NodeProto]) -> int | None:
+    """The axis that may have a scale for each index: the one on which all readers agree, or else the one that has."""
+    axes = {_axis_for(draft, reader, end.output[0], rank) for end in ends for reader in draft.readers(end.output[0])}
+    if len(axes) == 1 and None not in axes:
+        return axes.pop()
+    return None if has_one_scale(draft, ends[0]) else int(attribute(ends[0], "axis", 1) % rank)
 
 
-def _scales(draft: MixDraft, node: NodeProto) -> list[str] | None:
-    """Of its input and its weight, where an integer kernel can take both."""
-    ends = [draft.producer(name, DEQUANTIZE) for name in node.input[:2]]
-    scales = [end.input[1] for end in ends if end is not None and has_8_bits(draft, end)]
-    return scales if len(scales) == 2 and all(name in draft.constants for name in scales) else None
+def _axis_for(draft: MixDraft, reader: NodeProto, weight: str, rank: int) -> int | None:
+    if reader.op_type == "Gather" and rank == 2:
+        return 0
+    if reader.op_type == "Transpose" and len(following := draft.readers(reader.output[0])) == 1:
+        axis = _axis_for(draft, following[0], reader.output[0], rank)
+        return None if axis is None else int(attribute(reader, "perm", range(rank)[::-1])[axis])
+    if reader.op_type == "MatMul" and reader.input[1] != weight:
+        return 0 if rank == 2 else None
+    return channel_axis(reader, rank) if operand(reader, 1) == weight else None
