@@ -28,12 +28,13 @@ from ..running.executor import in_parts
 from ..running.samples import Edge, Sample
 from ..runtimes.runtime import Feeds
 from ..verify import running
-from . import twins
+from . import batches, twins
 from .branches import as_taken
 from .reference import Reference
 from .twins import Twin
 
 _CULPRITS = 5
+_SHOWN_ROWS = 2
 # A node is the first to add the error if it adds at least this share of the most that any does.
 _SHARE = 0.4
 
@@ -100,7 +101,8 @@ def _explained(candidate: Candidate, reference: Reference, match: Match, usual: 
             padding = masks.left_out(candidate, sample.feeds, value, wanted)
             kept = ... if padding is None else ~np.broadcast_to(padding, wanted.shape)
             outputs.append(_drift(value, got[kept], wanted[kept]))
-    inner = dict(_Inner(candidate, reference.model, sample, reference.feeds(sample.feeds)).drifts())
+    shown = sample if match.wrong else _shortened(candidate, reference, sample)
+    inner = dict(_Inner(candidate, reference.model, shown, reference.feeds(shown.feeds)).drifts())
     culprits = _culprits(list(inner.values())) if match.wrong and match.wrong.error is None else []
     divergence = Divergence(reference.label, tuple(outputs), tuple(inner.values()), tuple(culprits))
     yield Evidence(MATCHES_REFERENCE, Seen.RECORDED, detail=divergence)
@@ -113,6 +115,16 @@ def _explained(candidate: Candidate, reference: Reference, match: Match, usual: 
             refusal, text=f"it is the first to add the error: {refusal.text}", place=place_of(maker)
         )
         yield refusal if maker is None else first
+
+
+def _shortened(candidate: Candidate, reference: Reference, sample: Sample) -> Sample:
+    """Where nothing is wrong, a few rows show the error along the graph as well as a batch that outgrows memory."""
+    rows = tasks.row_count(candidate, sample.feeds)
+    if rows <= _SHOWN_ROWS or not batches.takes_any_batch(reference.model):
+        return sample
+    names = [value.name for value in candidate.model.main.definitions() if value.fact.marks & FED]
+    is_large = len(list(in_parts(candidate.region, names, sample.sizes))) > 1
+    return (is_large and batches.with_rows(candidate, sample, range(_SHOWN_ROWS))) or sample
 
 
 def _drift(value: Value, got: Array, wanted: Array, alone: Array | None = None, node: Node | None = None) -> ValueDrift:

@@ -77,7 +77,7 @@ def find(draft: MixDraft, originals: Originals, samples: Sequence[Sample], *, ma
         else:
             yield _Quantized(draft, [node], originals)
     sites = [_Static(draft, nodes, originals) for nodes in groups.values()]
-    observed = originals.observed([twin for site in sites for twin in site.twins if twin], samples)
+    observed = originals.observed([twin for site in sites for twin in site.twins if twin], samples, Observed.of)
     for site in sites:
         site.calibrate([each for twin in site.twins if twin for each in observed.get(twin, ())], may_widen=may_widen)
         yield site

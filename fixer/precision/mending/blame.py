@@ -14,6 +14,7 @@ from .trials import Trial
 
 # A group of sites with a smaller share of the error that is allowed is not told apart.
 _NEGLIGIBLE = 0.05
+_MOST = 0.7
 
 
 class Blame:
@@ -38,13 +39,16 @@ class Blame:
                 break
             group, middle = largest[0], len(largest[0]) // 2
             place = groups.index(largest)
-            groups[place : place + 1] = [(half, self._share(half, mix)) for half in (group[:middle], group[middle:])]
+            first = self._share(group[:middle], mix)
+            # The shares about add up, but a small rest would drown in what they do not.
+            second = largest[1] - first if first < _MOST * largest[1] else self._share(group[middle:], mix)
+            groups[place : place + 1] = [(group[:middle], first), (group[middle:], second)]
         return {site: share / len(group) for group, share in groups for site in group}
 
     def _share(self, group: Sequence[Site], mix: Mix) -> float:
         """Of the error that the model has as it is, the part that these sites add as the mix has them."""
         alone = {site: Cure.IN_FLOAT for site in self._mixer.sites if site not in group}
-        alone |= {site: mix[site] for site in group if site in mix}
+        alone |= {site: cure for site, cure in mix.items() if site in group or cure is Cure.EQUALIZED}
         key = frozenset(alone.items())
         if key not in self._losses:
             self._candidate.executor.progress(f"measuring what {group[0].node!r} and the sites after it add")

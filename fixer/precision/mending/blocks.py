@@ -1,29 +1,34 @@
-"""The weights of MatMulNBits, which have a scale for each block of a column."""
+"""The weights of MatMulNBits and GatherBlockQuantized, which have a scale for each block."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 import numpy as np
-import onnx
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto
 
 from ...files.protos import copied
 from ...graph.dtypes import Array
-from .draft import MixDraft, attribute, operand
+from .draft import DEQUANTIZE, MixDraft, attribute, operand, set_attribute
 from .originals import Original, Originals
 from .sites import Cure, Site
+from .weights import StoredWeight, quantized
 
 _BIAS, _GROUPS = 5, 4
 
 
 def find(draft: MixDraft, originals: Originals) -> Iterator[Site]:
-    for node in draft.nodes:
-        is_stored = all(name in draft.constants for name in node.input[1:_BIAS] if name)
-        if node.op_type != "MatMulNBits" or not is_stored:
+    for node in draft.of_type("MatMulNBits"):
+        if not all(name in draft.constants for name in node.input[1:_BIAS] if name):
             continue
         if original := originals.weight(node.input[1], *_dequantized(draft, node)):
-            yield _Blocks(draft, node, originals, original)
+            yield _Product(draft, node, originals, original)
+    for node in draft.of_type("GatherBlockQuantized"):
+        if not all(name in draft.constants for name in (node.input[0], *node.input[2:]) if name):
+            continue
+        is_table = len(draft.constants[node.input[0]].dims) == 2 and attribute(node, "gather_axis", 0) in (0, -2)
+        if is_table and (original := originals.weight(node.input[0], *_table(draft, node))):
+            yield _Table(draft, node, originals, original)
 
 
 def _unpacked(packed: Array, bits: int) -> Array:
@@ -45,50 +50,75 @@ def _dequantized(draft: MixDraft, node: NodeProto) -> tuple[Array, float]:
     return real.T, float(np.abs(scales).max())
 
 
-class _Blocks(Site):
-    is_weight = True
+def _table(draft: MixDraft, node: NodeProto) -> tuple[Array, float]:
+    values, scales = draft.array(node.input[0]), draft.array(node.input[2]).astype(np.float32)
+    zeros = draft.array(node.input[3]) if operand(node, 3) else np.zeros(scales.shape)
+    if values.dtype == np.uint8:
+        bits = attribute(node, "bits", 4)
+        values = _unpacked(values, bits)
+        zeros = _unpacked(zeros, bits) if operand(node, 3) else zeros + (1 << (bits - 1))
+    axis = attribute(node, "quantize_axis", 1)
+    groups = np.arange(values.shape[axis]) // attribute(node, "block_size", 128)
+    real = (values.astype(np.float32) - zeros.astype(np.float32).take(groups, axis)) * scales.take(groups, axis)
+    return real, float(np.abs(scales).max())
 
+
+class _Blocks(StoredWeight):
     def __init__(self, draft: MixDraft, node: NodeProto, originals: Originals, original: Original) -> None:
-        self._result, self._originals, self._original = node.output[0], originals, original
-        self._bits, self._block = attribute(node, "bits", 4), attribute(node, "block_size")
-        self._size, self._real_type = attribute(node, "K") * attribute(node, "N"), draft.array(node.input[2]).dtype
-        self._made: dict[Cure, tuple[TensorProto, ...]] = {}
-        self.cures = (Cure.MORE_BITS, Cure.IN_FLOAT) if self._bits < 8 else (Cure.IN_FLOAT,)
-        self.subject = f"the weight {original.name!r} has {self._bits} bits"
-        self.results = [self._result]
+        super().__init__(originals, original, attribute(node, "bits", 4), draft.array(node.input[2]).dtype)
+        self.results = [node.output[0]]
         self.stands_for(node)
 
-    def added_bytes(self, cure: Cure) -> int:
-        bits = 8 if cure is Cure.MORE_BITS else 8 * self._real_type.itemsize
-        return int(self._size * (bits - self._bits) // 8)
-
-    def action(self, cure: Cure) -> str:
-        return "give it 8 bits" if cure is Cure.MORE_BITS else "take the reference's floats"
-
-    def apply(self, draft: MixDraft, cure: Cure) -> None:
-        if cure not in self._made:
-            self._made[cure] = tuple(map(self._originals.kept, self._arrays(cure)))
-        node = draft.producer(self._result)
-        assert node is not None
-        names = [draft.constant(f"{node.input[1]}/{cure.rule}", tensor) for tensor in self._made[cure]]
-        bias = operand(node, _BIAS)
-        if cure is Cure.MORE_BITS:
-            wider = copied(node)
-            wider.input[1:] = [*names, "", "", bias] if bias else names
-            kept = [each for each in node.attribute if each.name != "bits"]
-            wider.ClearField("attribute")
-            wider.attribute.extend([*kept, onnx.helper.make_attribute("bits", 8)])
-            draft.put(wider)
-            return
-        product = draft.fresh(f"{self._result}/product") if bias else self._result
-        draft.add("MatMul", [node.input[0], *names], product, name=node.name)
-        if bias:
-            draft.add("Add", [product, bias], self._result)
+    def _stored(self, draft: MixDraft, cure: Cure) -> list[str]:
+        if (cure, False) not in self._made:
+            self._made[cure, False] = tuple(map(self._originals.kept, self._arrays(cure)))
+        return [draft.constant(f"{self._original.name}/{cure.rule}", tensor) for tensor in self._made[cure, False]]
 
     def _arrays(self, cure: Cure) -> tuple[Array, ...]:
-        weight = self._originals.read(self._original)
         if cure is Cure.IN_FLOAT:
-            return (weight.astype(self._real_type, copy=False),)
+            return (self.floats().astype(self._real_type, copy=False),)
+        bits = self.bits_with(cure)
+        return quantized(self.floats(), 1, np.dtype(f"int{bits}"), (1 << (bits - 1)) - 1, self._real_type)
+
+
+class _Table(_Blocks):
+    def apply(self, draft: MixDraft, cure: Cure) -> None:
+        node, (table, *steps) = draft.producer(self.results[0]), self._stored(draft, cure)
+        assert node is not None
+        rows = draft.fresh(f"{node.output[0]}/levels") if steps else node.output[0]
+        draft.add("Gather", [table, node.input[1]], rows, name=node.name)
+        if steps:
+            domain = draft.domain_for(self.bits_with(cure), per_channel=True)
+            draft.add(DEQUANTIZE, [rows, *steps], node.output[0], axis=-1, domain=domain)
+
+
+class _Product(_Blocks):
+    def __init__(self, draft: MixDraft, node: NodeProto, originals: Originals, original: Original) -> None:
+        super().__init__(draft, node, originals, original)
+        self._block = attribute(node, "block_size")
+
+    def apply(self, draft: MixDraft, cure: Cure) -> None:
+        node, names = draft.producer(self.results[0]), self._stored(draft, cure)
+        assert node is not None
+        bias, result = operand(node, _BIAS), node.output[0]
+        if self.bits_with(cure) == 8:
+            wider = copied(node)
+            wider.input[1:] = [*names, "", "", bias] if bias else names
+            set_attribute(wider, "bits", 8)
+            draft.put(wider)
+            return
+        weight = names[0]
+        if cure is not Cure.IN_FLOAT:
+            weight = draft.add(DEQUANTIZE, names, draft.fresh(f"{weight}/real"), axis=1, domain=draft.domain_for(16))
+        product = draft.fresh(f"{result}/product") if bias else result
+        draft.add("MatMul", [node.input[0], weight], product, name=node.name)
+        if bias:
+            draft.add("Add", [product, bias], result)
+
+    def _arrays(self, cure: Cure) -> tuple[Array, ...]:
+        if self.bits_with(cure) != 8:
+            return super()._arrays(cure)
+        weight = self.floats()
         blocks = np.pad(weight.T, [(0, 0), (0, -len(weight) % self._block)]).reshape(weight.shape[1], -1, self._block)
         scales = np.maximum(np.abs(blocks).max(2) / 127, np.finfo(self._real_type).tiny).astype(self._real_type)
         return (np.clip(np.rint(blocks / scales[..., None]), -127, 127) + 128).astype(np.uint8), scales

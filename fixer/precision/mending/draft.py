@@ -29,6 +29,12 @@ def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
     return next((attributes.decode(each) for each in node.attribute if each.name == name), default)
 
 
+def set_attribute(node: NodeProto, name: str, value: int | None) -> None:
+    kept = [each for each in node.attribute if each.name != name]
+    node.ClearField("attribute")
+    node.attribute.extend(kept if value is None else [*kept, onnx.helper.make_attribute(name, value)])
+
+
 def operand(node: NodeProto, index: int) -> str:
     return node.input[index] if index < len(node.input) else ""
 

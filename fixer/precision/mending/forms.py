@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-import onnx
 from onnx import NodeProto
 
 from . import casts, flows
-from .draft import DEQUANTIZE, QUANTIZE, MixDraft, attribute, operand
+from .draft import DEQUANTIZE, QUANTIZE, MixDraft, attribute, operand, set_attribute
 from .quantizers import INT8, has_8_bits, has_one_scale, have_same_steps, is_stored, stored_steps, stored_type
 from .sites import Cure, Site
 
@@ -82,7 +81,7 @@ class UnsignedValues(Form):
             for each in (node, *found.ends):
                 each.input[2:] = [""]
                 draft.rewire(each, 2, name)
-            _set_attribute(node, "output_dtype", None)
+            set_attribute(node, "output_dtype", None)
             draft.undeclare([node.output[0], *found.moved])
             changed.append(draft.producer(node.input[0]) or node)
         return changed
@@ -97,14 +96,8 @@ class IntegerBlocks(Form):
     def rewrite(self, draft: MixDraft) -> list[NodeProto]:
         nodes = [node for node in draft.of_type("MatMulNBits") if attribute(node, "accuracy_level") != _ON_INTEGERS]
         for node in nodes:
-            _set_attribute(node, "accuracy_level", _ON_INTEGERS)
+            set_attribute(node, "accuracy_level", _ON_INTEGERS)
         return nodes
-
-
-def _set_attribute(node: NodeProto, name: str, value: int | None) -> None:
-    kept = [each for each in node.attribute if each.name != name]
-    node.ClearField("attribute")
-    node.attribute.extend(kept if value is None else [*kept, onnx.helper.make_attribute(name, value)])
 
 
 def keep_in_float(draft: MixDraft, weights: set[str]) -> None:

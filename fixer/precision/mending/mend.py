@@ -25,6 +25,8 @@ from .sites import Mix
 
 _FEWEST_ROWS, _ENOUGH_ROWS = 4, 32
 _ROUNDS = 3
+# After a mix has failed on the other samples, the search aims further by as much as it failed, within these factors.
+_LEAST_FURTHER, _MOST_FURTHER = 1.3, 2.0
 
 
 @dataclass(frozen=True)
@@ -68,19 +70,21 @@ class Mending:
 
     def _searched(self, search: MixSearch, mixer: Mixer, parts: Parts, missed: Measurement) -> Mended | None:
         if not search.trial({}).scores:
-            return self._left("it does not run with the runtime's optimizer on", "see what its target says")
+            return self._left("it does not run on the samples of the search", "see what its target says")
         # It has missed a bound, even if the rows of the search alone would pass.
         aim = min(1.0, search.trial({}).excess / 2) if search.trial({}).holds else 1.0
         rejected: list[Mix] = []
         while len(rejected) < _ROUNDS and (chosen := search.run(aim, rejected)):
             model, mix = mixer.written(chosen.mix)
-            if all(trials.run(self._candidate, model, parts.held_out, optimize=on).holds for on in (True, False)):
+            verdicts = (trials.run(self._candidate, model, parts.held_out, optimize=on) for on in (True, False))
+            failed = next((trial for trial in verdicts if not trial.holds), None)
+            if failed is None:
                 search.mark_chosen(mix)
                 self._state_samples(parts, retries=len(rejected))
                 self._state_speed(chosen, search.goal)
                 held_out = {pair.sample: pair.rows or () for pair in parts.held_out}
                 return Mended(model, _findings(mix, missed), held_out)
-            aim = min(aim, search.trial(mix).excess) / 2
+            aim = min(aim, search.trial(mix).excess) / min(max(failed.excess, _LEAST_FURTHER), _MOST_FURTHER)
             rejected.append(mix)
         sign = 1 if search.steps[0].metric == "relative" else -1
         best = min(search.steps, key=lambda step: (step.value is None, sign * ((step.value or 0) - step.bound)))

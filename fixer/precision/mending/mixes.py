@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import onnx
 from onnx import NodeProto
@@ -12,13 +13,14 @@ from ...judge import tasks
 from ...running.candidate import Candidate
 from ...running.samples import Sample
 from ..reference import Reference
-from . import activations, blocks, casts, computed, forms, joins, products, qlinear, scopes, weights
+from . import activations, blocks, casts, computed, flows, forms, joins, outliers, products, qlinear, scopes, weights
 from .biases import Biases
 from .draft import DEQUANTIZE, MixDraft
 from .forms import Form
 from .halves import HalfNode, Halves
 from .kernels import Kernel
 from .originals import Originals
+from .quantizers import bits_of, stored_type
 from .sites import Cure, Mix, Site
 
 
@@ -58,6 +60,7 @@ class Mixer:
         """The model as it is, with each integer operator written as a float one between quantizers."""
         taken = {name for kernel in _expand(self.plain) for node in kernel.nodes for name in node.output}
         self.plain.prune()
+        self._originals, self._samples = originals, samples
         self._biases = Biases(self.plain, originals)
         self._halves = Halves(candidate.model, originals)
         self.sites: list[Site] = [
@@ -73,6 +76,14 @@ class Mixer:
         for site in self.sites:
             site.operator = self._operators.get(site.node, site.operator)
 
+    @cached_property
+    def with_outliers(self) -> list[Site]:
+        """Beside `sites`, as they lose no precision themselves."""
+        found: list[Site] = list(outliers.find(self.plain, self.sites, self._originals, self._samples))
+        for site in found:
+            site.operator = self._operators.get(site.node, site.operator)
+        return found
+
     def _draft(self, model: onnx.ModelProto) -> MixDraft:
         draft = MixDraft(model, self._read, self._types)
         draft.constants.update(self._computed)
@@ -80,6 +91,7 @@ class Mixer:
 
     def written(self, mix: Mix) -> tuple[onnx.ModelProto, Mix]:
         """Also the mix without the forms that found nothing to change. The others now name their first node."""
+        mix = {site: cure for site, cure in mix.items() if not isinstance(site, outliers.Outliers) or site.helps(mix)}
         draft, changed = self._with_forms(mix)
         for form, nodes in changed.items():
             form.stands_for(nodes[0])
@@ -98,8 +110,14 @@ class Mixer:
         draft = self._draft(model)
         kernels = _expand(draft)
         draft.prune()
+        factors = {}
+        for equalized in (site for site in mix if isinstance(site, outliers.Outliers)):
+            equalized.apply(draft, Cure.EQUALIZED)
+            factors.update(dict.fromkeys(equalized.weights, equalized.factors))
         for site in self.sites:
-            if site in mix and not isinstance(site, HalfNode):
+            if isinstance(site, weights.Weight) and site in factors:
+                site.apply(draft, mix.get(site, Cure.PER_CHANNEL), factors[site])
+            elif site in mix and not isinstance(site, HalfNode):
                 site.apply(draft, mix[site])
         self._biases.follow(draft)
         return draft, kernels
@@ -112,11 +130,11 @@ class Mixer:
         if not self._is_for_the_cpu:
             return draft, {}
         quantized = [name for name in self._unbounded if _is_quantized(draft, name)]
-        for site, cure in mix.items():
-            if may_fold and isinstance(site, weights.Weight) and cure is Cure.MORE_BITS and site.wider_bits == 16:
+        for end in draft.of_type(DEQUANTIZE):
+            is_ours = end.input[1] not in self.plain.constants and flows.origin(draft, end.input[0]) is None
+            if may_fold and is_ours and bits_of(stored_type(draft, end)) == 16:
                 # No kernel takes such a weight.
-                for end in filter(None, (draft.producer(name, DEQUANTIZE) for name in site.results)):
-                    casts.fold(draft, end)
+                casts.fold(draft, end)
         chosen = [
             form for form in self.forms if form in mix and (may_fold or not isinstance(form, forms.FoldedWeights))
         ]

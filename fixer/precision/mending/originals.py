@@ -5,9 +5,10 @@ from __future__ import annotations
 import enum
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import onnx
@@ -26,6 +27,7 @@ from .draft import MixDraft
 from .scopes import in_one_namespace
 
 _SUFFIX = re.compile(r"(_quantized|_Q\d|_DQ_Q\d|_QuantizeLinear_(In|Out)put|_DequantizeLinear_Output|/real)+$")
+_T = TypeVar("_T")
 _COMPARED_ELEMENTS = 4096
 _KEPT_ELEMENTS = 256
 _PARALLEL, _ALIKE = 0.98, 0.9
@@ -131,18 +133,21 @@ class Originals:
             dims=array.shape, data_type=onnx.helper.np_dtype_to_tensor_dtype(array.dtype), raw_data=token
         )
 
-    def observed(self, values: Sequence[Value], samples: Sequence[Sample]) -> dict[Value, list[Observed]]:
-        model, found = self._reference.model, dict[Value, list[Observed]]()
+    def observed(
+        self, values: Sequence[Value], samples: Sequence[Sample], summary: Callable[[Array], _T]
+    ) -> dict[Value, list[_T]]:
+        """For each value, a summary of it on each sample."""
+        model, found = self._reference.model, dict[Value, list[_T]]()
         for sample in samples:
             feeds = self._reference.feeds(sample.feeds)
             inner = [value.name for value in dict.fromkeys(values) if value.producer]
             for name, array in feeds.items():
                 if self._values.get(name) in values:
-                    found.setdefault(self._values[name], []).append(Observed.of(array))
+                    found.setdefault(self._values[name], []).append(summary(array))
             for names in in_parts(model.region, inner, sizes_of(model.outcome, feeds)):
                 model.executor.progress(f"measuring the ranges of {names[0]!r} and the values after it")
                 for name, array in (model.executor.inner_values(model.region, names, feeds) or {}).items():
-                    found.setdefault(self._values[name], []).append(Observed.of(array))
+                    found.setdefault(self._values[name], []).append(summary(array))
         return found
 
 

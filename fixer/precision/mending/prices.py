@@ -67,7 +67,7 @@ class Prices:
             return frozenset()
         lost = set()
         for name in site.results:
-            if self._plain.producer(name, "MatMulNBits") and cure is Cure.IN_FLOAT:
+            if self._plain.producer(name, "MatMulNBits") and cure > Cure.MORE_BITS:
                 lost.add((name, _Part.WEIGHT))
         for node in self._products(name for name in site.results if not self._plain.producer(name, "MatMulNBits")):
             has_blocks = node.op_type != "Conv" and node.input[1] in self._weights

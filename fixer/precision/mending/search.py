@@ -13,7 +13,7 @@ from functools import cached_property
 from ...results import MendingStep
 from ...running.candidate import Candidate
 from ..reference import Reference
-from . import speed, traces, trials
+from . import samples, speed, traces, trials
 from .blame import Blame
 from .choice import Goal, Option, choose
 from .mixes import Mixer
@@ -26,7 +26,9 @@ _TITLES = {
     Cure.FASTER_FORM: "in a faster form",
     Cure.PER_CHANNEL: "with a scale for each channel",
     Cure.NEW_RANGE: "with a new range",
+    Cure.EQUALIZED: "equalized",
     Cure.MORE_BITS: "with more bits",
+    Cure.MOST_BITS: "with 16 bits",
     Cure.IN_FLOAT: "in float",
 }
 # Each is kept below this share of the earlier error. A larger error may hide the gain of finer scales.
@@ -106,6 +108,9 @@ class MixSearch:
             self._candidate.executor.progress(f"trying it {'with ' * bool(mix)}{title}")
             pairs, traced = self._parts.searched, self._parts.shortest.feeds
             self._trials[key] = trials.run(self._candidate, model, pairs, optimize=True, traced=traced)
+            if not mix and not self._trials[key].scores:
+                # A cure may remove what the optimizer fails on.
+                self._trials[key] = trials.run(self._candidate, model, pairs, optimize=False)
             self._slowest = max(self._slowest, time.monotonic() - start)
             self._record(mix, title)
         self._trials[asked] = self._trials[key]
@@ -141,8 +146,14 @@ class MixSearch:
         return mix, False
 
     def _try_fast_mixes(self, base: Mix, *, is_enough: bool) -> None:
-        start = {**base, **self._forms, **dict.fromkeys(self._prices.slow, Cure.IN_FLOAT)}
-        if is_enough and self._meets(start):
+        quicker = {**self._forms, **dict.fromkeys(self._prices.slow, Cure.IN_FLOAT)}
+        if is_enough and self._meets({**base, **quicker}):
+            return
+        equalized = {**base, **dict.fromkeys(self._mixer.with_outliers, Cure.EQUALIZED)}
+        if self.trial(equalized).excess < self.trial(base).excess:
+            base = equalized
+        start = {**base, **quicker}
+        if self._meets(start):
             return
         ordered, free = self._prices.ordered(start, self._costly_moves(base), _PRICE_OF_BYTES / self.trial({}).bytes)
         found = self._fewest(start, ordered)
@@ -164,19 +175,23 @@ class MixSearch:
 
     @cached_property
     def _blame(self) -> Blame:
-        return Blame(self._candidate, self._mixer, self._parts.probes, self.trial({}), self._is_late)
+        probes = samples.probes(
+            self._candidate, self._parts.searched, self._reference.of_a_row if self._reference else 0
+        )
+        return Blame(self._candidate, self._mixer, probes, self.trial({}), self._is_late)
 
     def _costly_moves(self, base: Mix) -> list[Move]:
-        """To more bits, and to floats only if that is not enough. Floats that take no more room stand in for bits."""
-        sites, widened = self._mixer.sites, {}
-        for site in sites:
-            if Cure.MORE_BITS in site.cures or not site.is_weight:
-                widened[site] = Cure.MORE_BITS if Cure.MORE_BITS in site.cures else Cure.IN_FLOAT
-        wider = {**base, **widened}
-        moves = self._moves(list(widened), base, wider)
-        if not self._meets(wider):
-            rest = [site for site in sites if wider.get(site) is not Cure.IN_FLOAT]
-            moves += self._moves(rest, wider, dict.fromkeys(sites, Cure.IN_FLOAT))
+        """Each site goes one step further, until that is enough: to more bits, and at last to floats."""
+        moves: list[Move] = []
+        while not moves or not self._meets(base):
+            further = {}
+            for site in self._mixer.sites:
+                if cures := [cure for cure in site.cures if cure > max(base.get(site, 0), Cure.EQUALIZED)]:
+                    further[site] = cures[0]
+            if not further:
+                break
+            moves += self._moves(list(further), base, further)
+            base = {**base, **further}
         return moves
 
     def _moves(self, sites: Sequence[Site], before: Mix, after: Mix) -> list[Move]:

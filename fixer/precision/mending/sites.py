@@ -16,12 +16,16 @@ class Cure(enum.IntEnum):
     FASTER_FORM = enum.auto()
     PER_CHANNEL = enum.auto()
     NEW_RANGE = enum.auto()
+    EQUALIZED = enum.auto()
     MORE_BITS = enum.auto()
+    MOST_BITS = enum.auto()
+    """16 bits for what had fewer than 8."""
     IN_FLOAT = enum.auto()
 
     @property
     def rule(self) -> str:
-        return self.name.lower().replace("_", "-")
+        cure = Cure.MORE_BITS if self is Cure.MOST_BITS else self
+        return cure.name.lower().replace("_", "-")
 
 
 class Site:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from onnx import NodeProto, TensorProto
@@ -69,51 +70,66 @@ def _as_if_direct(draft: MixDraft, name: str, found: Flow) -> NodeProto | None:
     return None
 
 
-class Weight(Site):
+class StoredWeight(Site):
+    """A weight that can be quantized anew from the reference's floats."""
+
+    def __init__(self, originals: Originals, original: Original, bits: int, real: np.dtype[Any]) -> None:
+        self._originals, self._original, self._bits, self._real_type = originals, original, bits, real
+        self._made: dict[tuple[Cure, bool], tuple[TensorProto, ...]] = {}
+        self.is_weight = bits < 32
+        wider = (Cure.MORE_BITS, Cure.MOST_BITS) if bits < 8 else (Cure.MORE_BITS,)
+        self.cures = (*(cure for cure in wider if bits < self.bits_with(cure) < 8 * real.itemsize), Cure.IN_FLOAT)
+        self.subject = f"the weight {original.name!r} has {bits} bits"
+
+    def floats(self) -> Array:
+        return self._originals.read(self._original)
+
+    def bits_with(self, cure: Cure) -> int:
+        if cure is Cure.IN_FLOAT:
+            return int(8 * self._real_type.itemsize)
+        if cure < Cure.MORE_BITS:
+            return self._bits
+        return 8 if cure is Cure.MORE_BITS and self._bits < 8 else 16
+
+    def added_bytes(self, cure: Cure) -> int:
+        return math.prod(self._original.shape) * (self.bits_with(cure) - self._bits) // 8
+
+    def action(self, cure: Cure) -> str:
+        if cure is Cure.IN_FLOAT:
+            return "take the reference's floats"
+        return (
+            "give it a scale for each channel" if cure is Cure.PER_CHANNEL else f"give it {self.bits_with(cure)} bits"
+        )
+
+
+class Weight(StoredWeight):
     def __init__(self, draft: MixDraft, name: str, found: Flow, originals: Originals, original: Original) -> None:
-        self._name, self._originals, self._original = name, originals, original
         tensor, end = draft.constants[name], found.ends[0]
-        self._bits, self._size = bits_of(tensor.data_type), math.prod(tensor.dims)
-        self.wider_bits = 8 if self._bits < 8 else 16
-        self.is_weight = self._bits < 32
-        self._is_unsigned = dtypes.name(tensor.data_type).startswith("u")
-        self._real_type = dtypes.to_numpy(real_type(draft, end))
+        super().__init__(originals, original, bits_of(tensor.data_type), dtypes.to_numpy(real_type(draft, end)))
+        self._name, self._is_unsigned = name, dtypes.name(tensor.data_type).startswith("u")
         self._axis: int | None
         self._axis_at_the_end: int | None
         if found.movers:
             self._axis, self._axis_at_the_end = (1, -1) if _is_table(draft, name, found) else (None, None)
         else:
             self._axis = self._axis_at_the_end = _shared_axis(draft, len(tensor.dims), found.ends)
-        self._made: dict[Cure, tuple[TensorProto, ...]] = {}
-        is_byte = self._bits == 8 and tensor.data_type in dtypes.INTEGERS
-        self._is_reduced = is_byte and np.ptp(draft.array(name).astype(np.int16)) <= 2 * _REDUCED_RANGE
-        self.cures = (Cure.IN_FLOAT,)
-        if self._bits < self.wider_bits < 8 * self._real_type.itemsize:
-            self.cures = (Cure.MORE_BITS, *self.cures)
-        if is_byte and self._axis is not None and not _has_scales_along(draft, end, self._axis_at_the_end, tensor):
+        is_whole = self._bits in (8, 16) and tensor.data_type in dtypes.INTEGERS
+        self._is_reduced = is_whole and np.ptp(draft.array(name).astype(np.int32)) <= 2 * _REDUCED_RANGE
+        if is_whole and self._axis is not None and not _has_scales_along(draft, end, self._axis_at_the_end, tensor):
             self.cures = (Cure.PER_CHANNEL, *self.cures)
-        self.subject = f"the weight {original.name!r} has {self._bits} bits"
         if has_one_scale(draft, end):
             self.subject += " and one scale"
+        self.is_matrix_of_bytes = is_whole and self._bits == 8 and len(tensor.dims) == 2 and not found.movers
         self.results = [each.output[0] for each in found.ends]
         self.stands_for(next(iter([*found.movers, *draft.readers(end.output[0])]), end))
 
-    def added_bytes(self, cure: Cure) -> int:
-        bits = {Cure.MORE_BITS: self.wider_bits, Cure.IN_FLOAT: 8 * self._real_type.itemsize}.get(cure, self._bits)
-        return self._size * (bits - self._bits) // 8
-
-    def action(self, cure: Cure) -> str:
-        actions = {
-            Cure.PER_CHANNEL: "give it a scale for each channel",
-            Cure.MORE_BITS: f"give it {self.wider_bits} bits",
-        }
-        return actions.get(cure, "take the reference's floats")
-
-    def apply(self, draft: MixDraft, cure: Cure) -> None:
-        if cure not in self._made:
-            self._made[cure] = tuple(map(self._originals.kept, self._arrays(cure)))
+    def apply(self, draft: MixDraft, cure: Cure, factors: Array | None = None) -> None:
+        """`factors` multiply its rows. They must be the same in each call."""
+        key = cure, factors is not None
+        if key not in self._made:
+            self._made[key] = tuple(map(self._originals.kept, self._arrays(cure, factors)))
         kinds = (cure.rule, "scale", "zero point")
-        values, *steps = (draft.constant(f"{self._name}/{kind}", each) for kind, each in zip(kinds, self._made[cure]))
+        values, *steps = (draft.constant(f"{self._name}/{kind}", each) for kind, each in zip(kinds, self._made[key]))
         name, found = flows.owned(draft, self._name, self.results)
         for reader in (*found.movers, *found.ends):
             if reader.input[0] == name:
@@ -122,27 +138,33 @@ class Weight(Site):
             flows.made_real(draft, values, found)
             return
         draft.undeclare(found.moved)
-        bits = self.wider_bits if cure is Cure.MORE_BITS else self._bits
-        domain, axis = draft.domain_for(bits, per_channel=self._axis is not None), self._axis_at_the_end
+        domain, axis = draft.domain_for(self.bits_with(cure), per_channel=self._axis is not None), self._axis_at_the_end
         for end in found.ends:
             draft.add(DEQUANTIZE, [end.input[0], *steps], end.output[0], name=end.name, axis=axis, domain=domain)
 
-    def _arrays(self, cure: Cure) -> tuple[Array, ...]:
-        """Symmetric, as onnxruntime's kernels want one zero point for all channels."""
-        weight = self._originals.read(self._original)
+    def _arrays(self, cure: Cure, factors: Array | None) -> tuple[Array, ...]:
+        weight, bits = self.floats(), self.bits_with(cure)
+        if factors is not None:
+            weight = weight * factors[:, None]
         if cure is Cure.IN_FLOAT:
             return (weight.astype(self._real_type, copy=False),)
-        bits = self.wider_bits if cure is Cure.MORE_BITS else self._bits
         top = _REDUCED_RANGE - 1 if self._is_reduced and bits == 8 else (1 << (bits - 1)) - 1
-        others = tuple(axis for axis in range(weight.ndim) if axis != self._axis)
-        largest = np.asarray(np.abs(weight).max(others, keepdims=True), np.float32)
-        tiny = np.finfo(np.float16 if self._real_type == np.float16 else np.float32).tiny
-        smallest = max(float(largest.max()) * _SMALLEST_SHARE / top, float(tiny))
-        scale = np.asarray(np.maximum(largest / top, smallest), self._real_type)
-        kind, zero = (f"uint{bits}", top + 1) if self._is_unsigned and bits == 8 else (f"int{bits}", 0)
-        values = (np.clip(np.rint(weight / scale.astype(np.float32)), -top, top) + zero).astype(kind)
-        scale = scale.reshape(() if self._axis is None else -1)
-        return np.asarray(values), scale, np.full(scale.shape, zero, kind)
+        kind = "uint8" if self._is_unsigned and bits == 8 else f"int{bits}"
+        return quantized(weight, self._axis, np.dtype(kind), top, self._real_type)
+
+
+def quantized(
+    weight: Array, axis: int | None, kind: np.dtype[Any], top: int, real: np.dtype[Any]
+) -> tuple[Array, Array, Array]:
+    """The levels, scales and zero points. Symmetric, as onnxruntime's kernels want one zero point for all channels."""
+    others = tuple(each for each in range(weight.ndim) if each != axis)
+    largest = np.asarray(np.abs(weight).max(others, keepdims=True), np.float32)
+    tiny = np.finfo(np.float16 if real == np.float16 else np.float32).tiny
+    smallest = max(float(largest.max()) * _SMALLEST_SHARE / top, float(tiny))
+    scale, zero = np.asarray(np.maximum(largest / top, smallest), real), top + 1 if kind.kind == "u" else 0
+    values = (np.clip(np.rint(weight / scale.astype(np.float32)), -top, top) + zero).astype(kind)
+    scale = scale.reshape(() if axis is None else -1)
+    return np.asarray(values), scale, np.full(scale.shape, zero, kind)
 
 
 def _has_scales_along(draft: MixDraft, end: NodeProto, axis: int | None, tensor: TensorProto) -> bool:
