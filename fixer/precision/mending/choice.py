@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .sites import Mix
+from .trials import Trial
 
 # Estimates and sizes that differ by less count as equal, and the other measure decides.
 _SAME_TIME, _SAME_SIZE = 1.02, 1.001
@@ -20,12 +21,14 @@ class Goal(enum.Enum):
     """A run is too short for its time to matter, or that time is unknown."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Option:
     mix: Mix
-    bytes: int
+    trial: Trial
     relative_time: float | None
     """As a multiple of the reference's."""
+    place: int
+    """Among the steps of the report."""
 
     @property
     def is_faster(self) -> bool:
@@ -43,9 +46,9 @@ def choose(options: Sequence[Option], goal: Goal) -> Option | None:
     if goal is Goal.SPEED and faster:
         options = _fastest(faster)
     elif goal is not Goal.SIZE_ALONE:
-        least = min(option.bytes for option in options)
-        options = _fastest([option for option in options if option.bytes <= _SAME_SIZE * least])
-    return min(options, key=lambda option: (option.bytes, len(option.mix)))
+        least = min(option.trial.bytes for option in options)
+        options = _fastest([option for option in options if option.trial.bytes <= _SAME_SIZE * least])
+    return min(options, key=lambda option: (option.trial.bytes, len(option.mix)))
 
 
 def _fastest(options: Sequence[Option]) -> Sequence[Option]:

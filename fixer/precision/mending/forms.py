@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 from onnx import NodeProto
 
@@ -28,6 +30,10 @@ class Form(Site):
 class FoldedWeights(Form):
     subject = "a weight without an integer kernel is dequantized in every run"
 
+    def __init__(self, unfused: Collection[str] = ()) -> None:
+        """`unfused` are dequantized weights that the optimizer was seen to leave, though it might have fused them."""
+        self._unfused = unfused
+
     def action(self, cure: Cure) -> str:
         return "dequantize such weights with a Cast and a Mul, which run once when the model loads"
 
@@ -35,8 +41,11 @@ class FoldedWeights(Form):
         changed = []
         for end in draft.of_type(DEQUANTIZE):
             readers = draft.readers(end.output[0])
-            if end.input[0] in draft.constants and readers and not any(_may_fuse(draft, each) for each in readers):
-                changed += readers if casts.fold(draft, end) else []
+            if end.input[0] not in draft.constants or not readers:
+                continue
+            is_alone = end.output[0] in self._unfused or not any(_may_fuse(draft, each) for each in readers)
+            if is_alone and casts.fold(draft, end):
+                changed += readers
         return changed
 
 

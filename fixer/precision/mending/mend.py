@@ -73,19 +73,19 @@ class Mending:
             return self._left("it does not run on the samples of the search", "see what its target says")
         # It has missed a bound, even if the rows of the search alone would pass.
         aim = min(1.0, search.trial({}).excess / 2) if search.trial({}).holds else 1.0
-        rejected: list[Mix] = []
+        rejected: list[Option] = []
         while len(rejected) < _ROUNDS and (chosen := search.run(aim, rejected)):
             model, mix = mixer.written(chosen.mix)
             verdicts = (trials.run(self._candidate, model, parts.held_out, optimize=on) for on in (True, False))
             failed = next((trial for trial in verdicts if not trial.holds), None)
             if failed is None:
-                search.mark_chosen(mix)
+                search.mark_chosen(chosen)
                 self._state_samples(parts, retries=len(rejected))
                 self._state_speed(chosen, search.goal)
                 held_out = {pair.sample: pair.rows or () for pair in parts.held_out}
                 return Mended(model, _findings(mix, missed), held_out)
-            aim = min(aim, search.trial(mix).excess) / min(max(failed.excess, _LEAST_FURTHER), _MOST_FURTHER)
-            rejected.append(mix)
+            aim = min(aim, chosen.trial.excess) / min(max(failed.excess, _LEAST_FURTHER), _MOST_FURTHER)
+            rejected.append(chosen)
         sign = 1 if search.steps[0].metric == "relative" else -1
         best = min(search.steps, key=lambda step: (step.value is None, sign * ((step.value or 0) - step.bound)))
         where = " on the samples that the search had not seen" if rejected else ""

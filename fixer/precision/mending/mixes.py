@@ -16,7 +16,7 @@ from ..reference import Reference
 from . import activations, blocks, casts, computed, flows, forms, joins, outliers, products, qlinear, scopes, weights
 from .biases import Biases
 from .draft import DEQUANTIZE, MixDraft
-from .forms import Form
+from .forms import FoldedWeights, Form
 from .halves import HalfNode, Halves
 from .kernels import Kernel
 from .originals import Originals
@@ -71,7 +71,7 @@ class Mixer:
         ]
         self.forms: list[Form] = []
         if self._is_for_the_cpu:
-            self.forms = [forms.UnsignedValues(), forms.IntegerBlocks(), forms.FoldedWeights()]
+            self.forms = [forms.UnsignedValues(), forms.IntegerBlocks(), FoldedWeights()]
         self._operators = {node.name: node.op_type for node in draft.nodes if node.name}
         for site in self.sites:
             site.operator = self._operators.get(site.node, site.operator)
@@ -135,9 +135,7 @@ class Mixer:
             if may_fold and is_ours and bits_of(stored_type(draft, end)) == 16:
                 # No kernel takes such a weight.
                 casts.fold(draft, end)
-        chosen = [
-            form for form in self.forms if form in mix and (may_fold or not isinstance(form, forms.FoldedWeights))
-        ]
+        chosen = [form for form in mix if isinstance(form, Form) and (may_fold or not isinstance(form, FoldedWeights))]
         changed = {form: nodes for form in chosen if (nodes := form.rewrite(draft))}
         cured = (name for site in self.sites if site.is_weight for name in site.results)
         forms.keep_in_float(draft, {reader.output[0] for name in cured for reader in self.plain.readers(name)})

@@ -38,7 +38,7 @@ class Prices:
 
     def __init__(self, plain: MixDraft, sites: Sequence[Site], steps: Iterable[Step]) -> None:
         """`steps` are those of `plain`, with the optimizer off."""
-        self._plain = plain
+        self._plain, self._sites = plain, sites
         self._seconds: dict[str, float] = defaultdict(float)
         for step in steps:
             self._seconds[next(iter(step.node.output), "")] += speed.seconds_in_float(step)
@@ -83,15 +83,22 @@ class Prices:
                 lost.update((conv.output[0], part) for part in _Part)
         return frozenset(lost)
 
-    def ordered(self, base: Mix, moves: Sequence[Move], per_byte: float) -> tuple[list[Move], int]:
-        """Those that remove the most error for their time come first. Also how many at the start cost nothing.
+    def _gone(self, mix: Mix) -> Lost:
+        return frozenset().union(*(self._lost(site, cure) for site, cure in mix.items()))
+
+    def needless(self, mix: Mix) -> list[Site]:
+        """The quantized values that no integer product of this mix needs."""
+        gone = self._gone(mix)
+        return [site for site in self._sites if site.sources and self._lost(site, Cure.IN_FLOAT) <= gone]
+
+    def ordered(self, base: Mix, moves: Sequence[Move], per_byte: float) -> list[Move]:
+        """Those that cost nothing come first, and then those that remove the most error for their time.
 
         Once a kernel is lost, the other cures around it are free, so they count for the move that gives it up.
         """
-        gone = frozenset().union(*(self._lost(site, cure) for site, cure in base.items()))
+        gone = self._gone(base)
         waiting = {move: self._lost(move.site, move.cure) - gone for move in moves}
         found = sorted((move for move in moves if not waiting[move] and move.bytes <= 0), key=lambda move: -move.loss)
-        free = len(found)
         for move in found:
             del waiting[move]
         while waiting:
@@ -110,4 +117,4 @@ class Prices:
             gone = waiting[best[0]]
             waiting = {move: lost - gone for move, lost in waiting.items() if move not in best}
             found += best
-        return found, free
+        return found

@@ -16,6 +16,8 @@ from ..reference import Reference
 from . import samples, speed, traces, trials
 from .blame import Blame
 from .choice import Goal, Option, choose
+from .forms import FoldedWeights
+from .halves import HalfNode
 from .mixes import Mixer
 from .prices import Move, Prices
 from .samples import Parts
@@ -48,8 +50,9 @@ class MixSearch:
         self._candidate, self._mixer, self._parts = candidate, mixer, parts
         self.steps: list[MendingStep] = []
         self._trials: dict[_Key, Trial] = {}
-        self._options: dict[_Key, Option] = {}
-        self._places: dict[_Key, int] = {}
+        """By the mix that was asked for."""
+        self._tries: dict[_Key, Option] = {}
+        """By the mix that was written, which lacks what would change nothing."""
         self._slowest = 0.0
         self._aim = 1.0
         self._forms: Mix = dict.fromkeys(mixer.forms, Cure.FASTER_FORM)
@@ -65,73 +68,77 @@ class MixSearch:
             return Goal.SIZE_ALONE
         return Goal.SPEED if self._candidate.options.prefer == "speed" else Goal.SIZE
 
-    def run(self, aim: float, rejected: Sequence[Mix]) -> Option | None:
+    def run(self, aim: float, rejected: Sequence[Option]) -> Option | None:
         """A mix whose excess is at most `aim`, else the most exact that meets the bounds at all."""
         self._aim = aim
         base, is_enough = self._with_free_cures()
-        if self.goal is not Goal.SIZE_ALONE:
+        has_integers = not all(isinstance(site, HalfNode) for site in self._mixer.sites)
+        if self.goal is not Goal.SIZE_ALONE and has_integers:
             self._try_fast_mixes(base, is_enough=is_enough)
         fastest = choose(self._meeting(rejected), Goal.SPEED)
         if not is_enough and (self.goal is not Goal.SPEED or fastest is None or not fastest.is_faster):
             self._try_small_mixes(base)
-        holding = [option for key, option in self._open(rejected) if self._trials[key].holds]
-        most_exact = min(holding, key=lambda option: self.trial(option.mix).excess, default=None)
+        holding = [option for option in self._open(rejected) if option.trial.holds]
+        most_exact = min(holding, key=lambda option: option.trial.excess, default=None)
         return choose(self._meeting(rejected), self.goal) or most_exact
 
-    def _open(self, rejected: Sequence[Mix]) -> list[tuple[_Key, Option]]:
-        found = self._options.items()
-        return [(key, each) for key, each in found if key and each.mix not in rejected and self._is_quantized(each.mix)]
+    def _open(self, rejected: Sequence[Option]) -> list[Option]:
+        return [
+            each for each in self._tries.values() if each.mix and each not in rejected and self._is_quantized(each.mix)
+        ]
 
-    def _meeting(self, rejected: Sequence[Mix]) -> list[Option]:
-        return [option for _, option in self._open(rejected) if self._meets(option.mix)]
+    def _meeting(self, rejected: Sequence[Option]) -> list[Option]:
+        return [option for option in self._open(rejected) if option.trial.meets(self._aim)]
 
     def _is_quantized(self, mix: Mix) -> bool:
         weights = [site for site in self._mixer.sites if site.is_weight] or self._mixer.sites
         return any(mix.get(site) is not Cure.IN_FLOAT for site in weights)
 
     def _meets(self, mix: Mix) -> bool:
-        trial = self.trial(mix)
-        return trial.holds and trial.excess <= self._aim
+        return self.trial(mix).meets(self._aim)
 
     def _is_late(self) -> bool:
         return self._candidate.runtimes.deadline.remaining < _TRIALS_IN_RESERVE * self._slowest
 
     def trial(self, mix: Mix) -> Trial:
-        if frozenset(mix.items()) in self._trials:
-            return self._trials[frozenset(mix.items())]
-        start, asked = time.monotonic(), frozenset(mix.items())
+        asked = frozenset(mix.items())
+        if asked not in self._trials:
+            found = self._tried(mix)
+            unfused = speed.dequantized_weights(found.steps)
+            if unfused and any(isinstance(site, FoldedWeights) for site in mix):
+                rest = {site: cure for site, cure in mix.items() if not isinstance(site, FoldedWeights)}
+                folded = self._tried({**rest, FoldedWeights(unfused): Cure.FASTER_FORM})
+                found = folded if folded.scores else found
+            self._trials[asked] = found
+        return self._trials[asked]
+
+    def _tried(self, mix: Mix) -> Trial:
+        start = time.monotonic()
         model, mix = self._mixer.written(mix)
         key = frozenset(mix.items())
-        if key not in self._trials:
-            counts = Counter(mix.values())
-            title = ", ".join(f"{counts[cure]} {_TITLES[cure]}" for cure in sorted(counts)) or "as it is"
-            self._candidate.executor.progress(f"trying it {'with ' * bool(mix)}{title}")
-            pairs, traced = self._parts.searched, self._parts.shortest.feeds
-            self._trials[key] = trials.run(self._candidate, model, pairs, optimize=True, traced=traced)
-            if not mix and not self._trials[key].scores:
-                # A cure may remove what the optimizer fails on.
-                self._trials[key] = trials.run(self._candidate, model, pairs, optimize=False)
-            self._slowest = max(self._slowest, time.monotonic() - start)
-            self._record(mix, title)
-        self._trials[asked] = self._trials[key]
-        return self._trials[key]
+        if key in self._tries:
+            return self._tries[key].trial
+        counts = Counter(mix.values())
+        title = ", ".join(f"{counts[cure]} {_TITLES[cure]}" for cure in sorted(counts)) or "as it is"
+        self._candidate.executor.progress(f"trying it {'with ' * bool(mix)}{title}")
+        pairs = self._parts.searched
+        found = trials.run(self._candidate, model, pairs, optimize=True, traced=self._parts.shortest.feeds)
+        if not mix and not found.scores:
+            # A cure may remove what the optimizer fails on.
+            found = trials.run(self._candidate, model, pairs, optimize=False)
+        self._slowest = max(self._slowest, time.monotonic() - start)
+        if found.scores:
+            own, (bound, value) = speed.estimate(found.steps), found.furthest
+            relative = round(own.over(self._reference, self._parts.batch), 3) if own and self._reference else None
+            self._tries[key] = Option(mix, found, relative, len(self.steps))
+            shown = value if math.isfinite(value) else None
+            self.steps.append(
+                MendingStep(title, bound.name, shown, bound.bound, found.bytes, found.seconds, relative_time=relative)
+            )
+        return found
 
-    def _record(self, mix: Mix, title: str) -> None:
-        key = frozenset(mix.items())
-        found = self._trials[key]
-        if not found.scores:
-            return
-        own, (bound, value) = speed.estimate(found.steps), found.furthest
-        relative = round(own.over(self._reference, self._parts.batch), 3) if own and self._reference else None
-        self._options[key], self._places[key] = Option(mix, found.bytes, relative), len(self.steps)
-        shown = value if math.isfinite(value) else None
-        self.steps.append(
-            MendingStep(title, bound.name, shown, bound.bound, found.bytes, found.seconds, relative_time=relative)
-        )
-
-    def mark_chosen(self, mix: Mix) -> None:
-        place = self._places[frozenset(mix.items())]
-        self.steps[place] = dataclasses.replace(self.steps[place], is_chosen=True)
+    def mark_chosen(self, option: Option) -> None:
+        self.steps[option.place] = dataclasses.replace(self.steps[option.place], is_chosen=True)
 
     def _with_free_cures(self) -> tuple[Mix, bool]:
         """The cures that keep the size and the kernels, and whether they are enough."""
@@ -147,19 +154,15 @@ class MixSearch:
 
     def _try_fast_mixes(self, base: Mix, *, is_enough: bool) -> None:
         quicker = {**self._forms, **dict.fromkeys(self._prices.slow, Cure.IN_FLOAT)}
-        if is_enough and self._meets({**base, **quicker}):
-            return
-        equalized = {**base, **dict.fromkeys(self._mixer.with_outliers, Cure.EQUALIZED)}
-        if self.trial(equalized).excess < self.trial(base).excess:
-            base = equalized
-        start = {**base, **quicker}
-        if self._meets(start):
-            return
-        ordered, free = self._prices.ordered(start, self._costly_moves(base), _PRICE_OF_BYTES / self.trial({}).bytes)
-        found = self._fewest(start, ordered)
+        if not is_enough:
+            equalized = {**base, **dict.fromkeys(self._mixer.with_outliers, Cure.EQUALIZED)}
+            base = equalized if self.trial(equalized).excess < self.trial(base).excess else base
+        found: Mix = {**base, **quicker}
+        if not self._meets(found):
+            per_byte = _PRICE_OF_BYTES / self.trial({}).bytes
+            found = self._fewest(found, self._prices.ordered(found, self._costly_moves(base), per_byte))
         # A quantizer that no kernel needs takes time too.
-        if self._meets(found) and self._is_quantized(tidied := _after(found, ordered[:free])):
-            self.trial(tidied)
+        self.trial({**found, **dict.fromkeys(self._prices.needless(found), Cure.IN_FLOAT)})
 
     def _try_small_mixes(self, base: Mix) -> None:
         found = self._fewest(base, self._by_size(self._costly_moves(base)))
@@ -181,7 +184,7 @@ class MixSearch:
         return Blame(self._candidate, self._mixer, probes, self.trial({}), self._is_late)
 
     def _costly_moves(self, base: Mix) -> list[Move]:
-        """Each site goes one step further, until that is enough: to more bits, and at last to floats."""
+        """Each site goes one step further, until that is enough: to more bits, and a weight last to floats."""
         moves: list[Move] = []
         while not moves or not self._meets(base):
             further = {}
@@ -190,6 +193,8 @@ class MixSearch:
                     further[site] = cures[0]
             if not further:
                 break
+            spared = {site: cure for site, cure in further.items() if cure < Cure.IN_FLOAT or not site.is_weight}
+            further = spared or further
             moves += self._moves(list(further), base, further)
             base = {**base, **further}
         return moves

@@ -76,6 +76,11 @@ def estimate(steps: Iterable[Step]) -> Time | None:
     return Time(fixed / 1e9, of_a_row / 1e9) if fixed else None
 
 
+def dequantized_weights(steps: Iterable[Step]) -> set[str]:
+    """Those that no kernel has taken in, and that are therefore computed in every run."""
+    return {step.node.output[0] for step in steps if step.node.op_type == DEQUANTIZE and 0 in step.constants}
+
+
 def seconds_in_float(step: Step) -> float:
     """Of a product's arithmetic."""
     return _FLOAT.product * _size(step)[0] / 1e9

@@ -43,6 +43,9 @@ class Trial:
         """The error that other samples may show, as a multiple of what the bounds allow."""
         return max((_excess(bound, scores) for bound, scores in self.scores), default=_BROKEN)
 
+    def meets(self, aim: float) -> bool:
+        return self.holds and self.excess <= aim
+
     @property
     def urgencies(self) -> list[float]:
         """For each bound, 1 if it is missed, and less the more room it has."""
