@@ -1,4 +1,4 @@
-"""Mends three published models after onnxruntime's quantizer, and holds the result against leaving nodes out.
+"""Mends published models after onnxruntime's quantizer, and holds their size and speed against leaving nodes out.
 
 python -m benchmarks.mending FOLDER [NAME ...]
 """
@@ -22,6 +22,9 @@ import fixer
 from . import conversions
 
 SAMPLES, CALIBRATION, TOKENS = 32, 16, 24
+# The bounds, as the quantized model's error over these.
+CUTS = 3, 10
+ROUNDS = 9
 
 
 def crops(count, seed):
@@ -75,6 +78,10 @@ def minilm(name="sentence-transformers/all-MiniLM-L6-v2"):
     return Text(AutoModel.from_pretrained(name, attn_implementation="eager"), pools=True), sentences(name)
 
 
+def distilbert():
+    return minilm("distilbert/distilbert-base-uncased")
+
+
 def distilgpt2(name="distilbert/distilgpt2"):
     from transformers import AutoModelForCausalLM
 
@@ -82,7 +89,12 @@ def distilgpt2(name="distilbert/distilgpt2"):
 
 
 # The quantizer's manual advises static quantization for convolutions, and dynamic for transformers.
-MODELS = {"resnet18": (resnet, True), "minilm": (minilm, False), "distilgpt2": (distilgpt2, False)}
+MODELS = {
+    "resnet18": (resnet, True),
+    "minilm": (minilm, False),
+    "distilbert": (distilbert, False),
+    "distilgpt2": (distilgpt2, False),
+}
 
 
 def export(module, feeds, path):
@@ -92,10 +104,28 @@ def export(module, feeds, path):
     torch.onnx.export(module.eval(), example, path, dynamo=False, **options)
 
 
-def run(model, feeds):
+def session(model):
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)[0]
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def run(model, feeds):
+    return session(model).run(None, feeds)[0]
+
+
+def time_over(model, full, feeds):
+    """Its CPU time over the float model's, for one row and for the batch. They take turns, and the best run counts."""
+    sessions, ratios = [session(model), session(full)], []
+    for rows in (1, SAMPLES):
+        own, seconds = {name: array[:rows] for name, array in feeds.items()}, [[], []]
+        for _ in range(ROUNDS if rows == 1 else ROUNDS // 3):
+            for each, taken in zip(sessions, seconds):
+                start = time.thread_time()
+                each.run(None, own)
+                taken.append(time.thread_time() - start)
+        ratios.append(min(seconds[0]) / min(seconds[1]))
+    return ratios
 
 
 def error(model, feeds, wanted):
@@ -143,14 +173,18 @@ def measure(name, folder):
     np.savez(folder / f"{name}.npz", **given)
 
     def row(title, model):
-        share = model.ByteSize() / full.ByteSize()
-        print(f"{name}, {title}: error {error(model, unseen, wanted):.4f}, {share:.2%} of the float size", flush=True)
+        share, (one, many) = model.ByteSize() / full.ByteSize(), time_over(model, full, given)
+        figures = f"{share:.1%} of the float size, {one:.2f} of its time for one row and {many:.2f} for {SAMPLES}"
+        print(f"{name}, {title}: error {error(model, unseen, wanted):.4f}, {figures}", flush=True)
 
-    row(f"as quantized (the bound is {before / 3:.4f})", quantized)
-    start = time.monotonic()
-    result = fixer.fix(folder / f"{name}-int8.onnx", against=source, inputs=given, metric={"relative": before / 3})
-    (folder / f"{name}.txt").write_text(repr(result), "utf-8")
-    row(f"mended in {time.monotonic() - start:.0f} s", result.model)
+    row("as quantized", quantized)
+    for cut in CUTS:
+        start, metric = time.monotonic(), {"relative": before / cut}
+        result = fixer.fix(folder / f"{name}-int8.onnx", against=source, inputs=given, metric=metric)
+        seconds = time.monotonic() - start
+        (folder / f"{name}-{cut}.txt").write_text(repr(result), "utf-8")
+        estimate = next(step.relative_time for step in result.verification.mending if step.is_chosen)
+        row(f"mended to {before / cut:.4f} in {seconds:.0f} s, estimated at {estimate:.2f}", result.model)
     ranked = worst_nodes_first(source, full, [{key: array[:4] for key, array in calibration.items()}], folder)
 
     def without(count):
@@ -159,7 +193,8 @@ def measure(name, folder):
         return conversions.quantized(full, rows, nodes_to_exclude=names)
 
     # The baseline may even look at the unseen inputs.
-    count = bisect.bisect_left(range(len(ranked)), True, key=lambda n: error(without(n), unseen, wanted) <= before / 3)
+    bound = before / CUTS[0]
+    count = bisect.bisect_left(range(len(ranked)), True, key=lambda n: error(without(n), unseen, wanted) <= bound)
     row(f"without the {count} worst of {len(ranked)} nodes", without(count))
 
 

@@ -157,8 +157,8 @@ FORMS = {
     + " t = ArgMax<axis = 1>(i) e = Sub(t, t) f = Cast<to = 1>(e) y = Add(m, f)",
     "contributed quantizers": f"i = {MS}{Q}(x, xs, u0) j = {MS}{DQ}(i, xs, u0) d = {MS}{DQ}(q, s) y = MatMul(j, d)",
     "QLinearMatMul": f"i = {Q}(x, xs) m = QLinearMatMul(i, xs, u0, qu, s, u128, ys, u128) y = {DQ}(m, ys, u128)",
-    "QLinearAdd without a last zero point": f"i = {Q}(x, xs2) k = {MS}QLinearAdd(i, xs, u0, i, xs, u0, xs) "
-    f"j = {DQ}(k, xs) {WEIGHT}",
+    "a dequantizer's scale that is off": f"x_quantized = {Q}(x, xs) x_DequantizeLinear_Output = {DQ}(x_quantized, xs2) "
+    f"d = {DQ}(q, s) y = MatMul(x_DequantizeLinear_Output, d)",
     "QGemm to floats": f"i = {Q}(x, xs) y = {MS}QGemm(i, xs, u0, qu, s, u128)",
     "MatMulInteger without zero points": f"{DYNAMIC} m = MatMulInteger(i, q, z) c = Cast<to = 1>(m) e = Mul(s, a) "
     "y = Mul(e, c)",
@@ -213,6 +213,11 @@ WITH_OTHER_REFERENCES = {
     ),
     "shared quantizer and weight": (
         f"{INPUT} k = {DQ}(i, xs, u0) d = {DQ}(q, s) m = MatMul(j, d) p = Gemm(k, d) y = Sum(m, p, p)",
+        TRIPLED,
+    ),
+    "QLinearAdd without a last zero point": (
+        f"{INPUT} k = {MS}QLinearAdd(i, xs, u0, i, xs, u0, xs2) e = {DQ}(k, xs2) t = Add(e, j) d = {DQ}(q, s) "
+        "y = MatMul(t, d)",
         TRIPLED,
     ),
     "shared product of scales": (

@@ -69,7 +69,11 @@ def find(draft: MixDraft, originals: Originals, samples: Sequence[Sample], *, ma
     """
     groups: dict[tuple[str, str, int | None], list[NodeProto]] = {}
     for node in draft.nodes:
-        if node.op_type not in (QUANTIZE, DYNAMIC) or node.output[0] in draft.constants or not _ends(draft, node):
+        if (
+            node.op_type not in (QUANTIZE, DYNAMIC)
+            or node.output[0] in draft.constants
+            or not _ends(draft, node, originals)
+        ):
             continue
         kind = stored_type(draft, node)
         if node.op_type == QUANTIZE and is_stored(draft, node) and has_one_scale(draft, node) and kind in _GRIDDED:
@@ -83,17 +87,22 @@ def find(draft: MixDraft, originals: Originals, samples: Sequence[Sample], *, ma
         yield site
 
 
-def _ends(draft: MixDraft, quantizer: NodeProto) -> list[NodeProto]:
-    """One with other steps does not undo the quantizer, so it must keep the integers."""
+def _ends(draft: MixDraft, quantizer: NodeProto, originals: Originals) -> list[NodeProto]:
+    """One with other steps does not undo the quantizer, unless its name says that it should."""
     ends = flows.flow(draft, quantizer.output[0]).ends
     if not has_one_scale(draft, quantizer):
         ends = [end for end in ends if end.input[0] == quantizer.output[0]]
-    return [end for end in ends if have_same_steps(draft, quantizer, end)]
+    twin = originals.twin(quantizer.input[0])
+    return [
+        end
+        for end in ends
+        if have_same_steps(draft, quantizer, end) or (twin is not None and originals.twin(end.output[0]) is twin)
+    ]
 
 
 def _twin(draft: MixDraft, quantizer: NodeProto, originals: Originals) -> Value | None:
     """An integer operator keeps its name for the result of a Relu or a Clip that was dropped behind it."""
-    ends = _ends(draft, quantizer)
+    ends = _ends(draft, quantizer, originals)
     results = [end.output[0] for end in ends if end.input[0] == quantizer.output[0]]
     twin = originals.twin(quantizer.input[0], quantizer.output[0], *results)
     if twin is None or len(twin.readers) != 1 or not twin.readers[0].is_op("Relu", "Clip"):
@@ -125,8 +134,9 @@ class _Quantized(Site):
         self.twins = [_twin(draft, node, originals) for node in nodes]
         self._members = []
         for node, twin in zip(nodes, self.twins):
-            kind = real_type(draft, _ends(draft, node)[0])
-            ends = [end.output[0] for end in _ends(draft, node) if real_type(draft, end) == kind]
+            found = _ends(draft, node, originals)
+            kind = real_type(draft, found[0])
+            ends = [end.output[0] for end in found if real_type(draft, end) == kind]
             limits = _dropped_limits(draft.producer(node.input[0]), twin, self._range(draft, node))
             self._members.append(_Member(node.output[0], ends, limits, real_type(draft, node), kind))
         self.sources = [node.input[0] for node in nodes]
