@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from onnx import NodeProto
 
 from . import speed
-from .draft import DYNAMIC, MixDraft
+from .draft import DEQUANTIZE, DYNAMIC, MixDraft, attribute
+from .quantizers import INT8, stored_type
 from .sites import Cure, Mix, Site
 from .traces import Step
 
@@ -51,7 +52,12 @@ class Prices:
     def _feeds_conv_integer(self, site: Site) -> bool:
         ends = [self._plain.producer(name) for name in site.results]
         is_dynamic = any(end is not None and end.input and self._plain.producer(end.input[0], DYNAMIC) for end in ends)
-        return is_dynamic and all(node.op_type == "Conv" for node in self._products(site.results))
+        return is_dynamic and all(map(self._is_slow_on_integers, self._products(site.results)))
+
+    def _is_slow_on_integers(self, node: NodeProto) -> bool:
+        weight = self._plain.producer(node.input[1], DEQUANTIZE)
+        is_signed = weight is not None and stored_type(self._plain, weight) == INT8
+        return node.op_type == "Conv" and (is_signed or attribute(node, "group", 1) > 1)
 
     def _products(self, names: Iterable[str]) -> list[NodeProto]:
         found = []

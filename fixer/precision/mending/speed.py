@@ -25,11 +25,18 @@ class _Rate:
 _FLOAT = _Rate(0.0185, 0.05)
 _UNBLOCKED_CONV = _Rate(0.023, 0.05)
 _SIGNED, _UNSIGNED = _Rate(0.0052, 0.018), _Rate(0.0127, 0.018)
-_CONV_INTEGER = _Rate(0.065, 0.05)
+_SIGNED_CONV_INTEGER, _UNSIGNED_CONV_INTEGER = _Rate(0.065, 0.05), _Rate(0.0135, 0.3)
 _INTEGER_BLOCKS = {4: _Rate(0.017, 0.015), 8: _Rate(0.0142, 0.015)}
 _FLOAT_BLOCKS = {4: _Rate(0.0185, 0.1), 8: _Rate(0.0185, 3.0)}
 # A depthwise convolution reuses nothing that it has read.
-_DEPTHWISE = {_FLOAT: 0.06, _UNBLOCKED_CONV: 0.3, _SIGNED: 0.05, _UNSIGNED: 0.07, _CONV_INTEGER: 1.5}
+_DEPTHWISE = {
+    _FLOAT: 0.045,
+    _UNBLOCKED_CONV: 0.3,
+    _SIGNED: 0.04,
+    _UNSIGNED: 0.07,
+    _SIGNED_CONV_INTEGER: 1.7,
+    _UNSIGNED_CONV_INTEGER: 0.5,
+}
 _CALL = 300.0
 _ELEMENT, _SLOW_ELEMENT = 0.3, 3.0
 _ELEMENTS = {
@@ -149,9 +156,10 @@ def _rate(step: Step) -> _Rate:
     if node.op_type == "MatMulNBits":
         rates = _INTEGER_BLOCKS if attribute(node, "accuracy_level") == 4 else _FLOAT_BLOCKS
         return rates[4 if attribute(node, "bits", 4) == 4 else 8]
+    weight = step.constants.get(_weight(step))
+    is_signed = weight is not None and weight.data_type != UINT8
     if node.op_type == "ConvInteger":
-        return _CONV_INTEGER
+        return _SIGNED_CONV_INTEGER if is_signed else _UNSIGNED_CONV_INTEGER
     if node.op_type.startswith(("Q", "Dynamic")) or "Integer" in node.op_type:
-        weight = step.constants.get(_weight(step))
-        return _UNSIGNED if weight is None or weight.data_type == UINT8 else _SIGNED
+        return _SIGNED if is_signed else _UNSIGNED
     return _UNBLOCKED_CONV if node.op_type in _CONVS and not node.domain.endswith("nchwc") else _FLOAT
