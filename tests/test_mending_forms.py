@@ -149,6 +149,10 @@ FORMS = {
     "Reshape": between("t = Reshape(i, image) k = Flatten(t)"),
     "MaxPool": between("t = Reshape(i, image) p, u = MaxPool<kernel_shape = [1]>(t) k = Reshape(p, rows)"),
     "wider Cast": between("t = Cast<to = 6>(i) k = Identity(t)").replace("(k, xs, u0)", "(k, xs)"),
+    "Cast to float and back": between("t = Cast<to = 1>(i) k = Cast<to = 2>(t)"),
+    "CastLike": between("k = CastLike(i, u3)"),
+    "transposed value with a scale for each column": f"i = {Q}(x, xs_columns) k = Transpose(i) "
+    f"t = {DQ}<axis = 0>(k, xs_columns) j = Transpose(t) {WEIGHT}",
     "Split and Concat": between("e, f = Split<axis = 1, num_outputs = 2>(i) k = Concat<axis = 1>(e, f)"),
     "Pad": between("p = Pad(i, pads, u3) k = Slice(p, zero, end, one)", "u3"),
     "Clip": between("k = Clip(i, u3, u200)", "u3"),
@@ -265,6 +269,24 @@ def test_each_opset_is_mended(form, opset):
 
 def test_a_model_may_import_only_the_contributed_opset():
     result = mended(model_of(FORMS["MatMulNBits"], opset=None), model_of(PLAIN[0]), PLAIN[1], 0.5)
+    assert rules_of(result) == {"more-bits"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"y = {MS}DynamicQuantizeMatMul(x, q, s)",
+        f"i = {MS}{Q}(x, xs, u0) y = {MS}QGemm(i, xs, u0, qu, s, u128)",
+        f"i = {MS}{Q}(x, xs, u0) j = {MS}{DQ}(i, xs, u0) d = {MS}{DQ}(q, s) y = {MS}FusedMatMul(j, d)",
+    ],
+)
+@pytest.mark.parametrize("share", [0.7, 0.02])
+def test_a_cure_may_need_the_standard_opset_too(body, share):
+    mended(model_of(body, opset=None), model_of(PLAIN[0]), PLAIN[1], share)
+
+
+def test_a_model_with_float_weights_gets_16_bits_for_its_values():
+    result = mended(model_of(f"{INPUT} y = MatMul(j, w)"), model_of(PLAIN[0]), PLAIN[1], 0.005)
     assert rules_of(result) == {"more-bits"}
 
 

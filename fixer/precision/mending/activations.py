@@ -18,6 +18,7 @@ from .originals import Observed, Originals
 from .quantizers import (
     bits_of,
     has_one_scale,
+    have_equal_steps,
     have_same_steps,
     is_stored,
     real_type,
@@ -89,15 +90,13 @@ def find(draft: MixDraft, originals: Originals, samples: Sequence[Sample], *, ma
 
 def _ends(draft: MixDraft, quantizer: NodeProto, originals: Originals) -> list[NodeProto]:
     """One with other steps does not undo the quantizer, unless its name says that it should."""
-    ends = flows.flow(draft, quantizer.output[0]).ends
-    if not has_one_scale(draft, quantizer):
-        ends = [end for end in ends if end.input[0] == quantizer.output[0]]
-    twin = originals.twin(quantizer.input[0])
-    return [
-        end
-        for end in ends
-        if have_same_steps(draft, quantizer, end) or (twin is not None and originals.twin(end.output[0]) is twin)
-    ]
+    twin, found = originals.twin(quantizer.input[0]), []
+    for end in flows.flow(draft, quantizer.output[0]).ends:
+        # On their way the integers may have been transposed, and the axis of the scales with them.
+        are_alike = have_same_steps if end.input[0] == quantizer.output[0] else have_equal_steps
+        if are_alike(draft, quantizer, end) or (twin is not None and originals.twin(end.output[0]) is twin):
+            found.append(end)
+    return found
 
 
 def _twin(draft: MixDraft, quantizer: NodeProto, originals: Originals) -> Value | None:

@@ -12,7 +12,7 @@ from ...graph.dtypes import Array
 from .draft import DEQUANTIZE, MixDraft, attribute, operand, set_attribute
 from .originals import Original, Originals
 from .sites import Cure, Site
-from .weights import StoredWeight, quantized
+from .weights import StoredWeight, quantized, smallest_normal
 
 _BIAS, _GROUPS = 5, 4
 
@@ -120,5 +120,5 @@ class _Product(_Blocks):
             return super()._arrays(cure)
         weight = self.floats()
         blocks = np.pad(weight.T, [(0, 0), (0, -len(weight) % self._block)]).reshape(weight.shape[1], -1, self._block)
-        scales = np.maximum(np.abs(blocks).max(2) / 127, np.finfo(self._real_type).tiny).astype(self._real_type)
+        scales = np.maximum(np.abs(blocks).max(2) / 127, smallest_normal(self._real_type)).astype(self._real_type)
         return (np.clip(np.rint(blocks / scales[..., None]), -127, 127) + 128).astype(np.uint8), scales

@@ -9,8 +9,8 @@ from onnx import NodeProto
 
 from ...files.protos import copied
 from ...graph import dtypes
-from .draft import DEQUANTIZE, DYNAMIC, QUANTIZE, MixDraft, attribute
-from .quantizers import MOVING, type_of
+from .draft import DEQUANTIZE, DYNAMIC, QUANTIZE, MixDraft
+from .quantizers import CASTS, MOVING, type_of
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,14 @@ def _moved_by(node: NodeProto) -> list[str]:
 
 
 def _is_mover(draft: MixDraft, node: NodeProto) -> bool:
-    if node.op_type != "Cast":
+    """A Cast is one if its type holds the numbers that the first Cast before it got."""
+    if node.op_type not in CASTS:
         return node.op_type in MOVING
-    before, after = type_of(draft, node.input[0]), attribute(node, "to")
-    return before is not None and (before == after or (after in dtypes.INTEGERS and dtypes.holds(after, before)))
+    source = node.input[0]
+    while (earlier := draft.producer(source)) is not None and earlier.op_type in (*CASTS, *MOVING):
+        source = earlier.input[0]
+    before, after = type_of(draft, source), type_of(draft, node.output[0])
+    return before is not None and after is not None and dtypes.holds(after, before)
 
 
 def flow(draft: MixDraft, integers: str, only: Collection[str] | None = None) -> Flow:
@@ -46,7 +50,7 @@ def flow(draft: MixDraft, integers: str, only: Collection[str] | None = None) ->
         for reader in draft.readers(name):
             if reader.op_type in ("Shape", "Size"):
                 continue
-            if list(reader.input[:1]) != [name] or name in reader.input[1:]:
+            if list(reader.input[:1]) != [name] or (name in reader.input[1:] and reader.op_type not in CASTS):
                 is_shared = True
             elif reader.op_type == DEQUANTIZE and (only is None or reader.output[0] in only):
                 ends.append(reader)
@@ -86,8 +90,9 @@ def owned(draft: MixDraft, integers: str, ends: Collection[str]) -> tuple[str, F
         for end in found.ends:
             draft.rewire(end, 0, copies[end.input[0]])
         found = flow(draft, name, ends)
-    for cast in (mover for mover in found.movers if mover.op_type == "Cast"):
+    for cast in (mover for mover in found.movers if mover.op_type in CASTS):
         cast.op_type = "Identity"
+        del cast.input[1:]
         cast.ClearField("attribute")
         draft.undeclare(found.moved)
     return name, found

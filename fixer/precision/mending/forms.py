@@ -9,7 +9,7 @@ from onnx import NodeProto
 
 from . import casts, flows
 from .draft import DEQUANTIZE, QUANTIZE, MixDraft, attribute, operand, set_attribute
-from .quantizers import INT8, has_8_bits, has_one_scale, have_same_steps, is_stored, stored_steps, stored_type
+from .quantizers import CASTS, INT8, has_8_bits, has_one_scale, have_same_steps, is_stored, stored_steps, stored_type
 from .sites import Cure, Site
 
 _ON_INTEGERS = 4
@@ -83,7 +83,7 @@ class UnsignedValues(Form):
                 continue
             # The optimizer does the same, where one DequantizeLinear with one reader follows.
             is_plain = not found.movers and sum(len(draft.readers(end.output[0])) for end in found.ends) == 1
-            if is_plain or any(mover.op_type == "Cast" for mover in found.movers):
+            if is_plain or any(mover.op_type in CASTS for mover in found.movers):
                 continue
             zero = np.asarray(stored_steps(draft, node)[1] + 128, np.uint8)
             name = draft.constant(f"{node.output[0]}/unsigned zero point", zero)

@@ -11,18 +11,18 @@ from onnx import NodeProto
 from ...files.protos import copied
 from ...graph import dtypes
 from . import flows
-from .draft import DEQUANTIZE, MixDraft, operand
+from .draft import DEQUANTIZE, MixDraft, attribute, operand
 from .kernels import Kernel, set_inputs
-from .quantizers import has_one_scale, have_same_steps, is_stored, real_type, stored_steps, stored_type
-
-_PAD_VALUE = 2
+from .quantizers import has_one_scale, have_same_steps, is_stored, real_type, stored_steps, stored_type, type_of
 
 
 def _places(node: NodeProto) -> Sequence[int]:
     """Of the inputs that have the type of its result."""
     if node.op_type in ("Clip", "Concat", "Max", "Min", "Relu"):
         return [place for place, name in enumerate(node.input) if name]
-    return {"Pad": (0, _PAD_VALUE), "Where": (1, 2)}.get(node.op_type, ())
+    if attribute(node, "reduction", "none") in ("add", "mul"):
+        return ()
+    return {"Pad": (0, 2), "ScatterElements": (0, 2), "ScatterND": (0, 2), "Where": (1, 2)}.get(node.op_type, ())
 
 
 def expand(draft: MixDraft, node: NodeProto) -> Kernel | None:
@@ -33,7 +33,7 @@ def expand(draft: MixDraft, node: NodeProto) -> Kernel | None:
         return None
     if not all(source is not None and have_same_steps(draft, first, source) for source in sources):
         return None
-    if draft.types.get(node.output[0]) not in (stored_type(draft, first), None):
+    if any(type_of(draft, name) != stored_type(draft, first) for name in names.values() if name):
         return None
     scale, zero = (each.item() for each in stored_steps(draft, first))
     if scale <= 0 or (node.op_type == "Relu" and zero):

@@ -66,7 +66,11 @@ class Mixer:
         self.sites: list[Site] = [
             *weights.find(self.plain, originals, self._biases.results),
             *blocks.find(self.plain, originals),
-            *activations.find(self.plain, originals, samples, may_widen=not self._is_for_the_cpu),
+        ]
+        # On a CPU floats beat 16-bit values in every way, but a model without quantized weights would be all floats.
+        may_widen = not self._is_for_the_cpu or not any(site.is_weight for site in self.sites)
+        self.sites += [
+            *activations.find(self.plain, originals, samples, may_widen=may_widen),
             *self._halves.sites(taken),
         ]
         self.forms: list[Form] = []

@@ -13,9 +13,10 @@ from ...graph.dtypes import Array
 from .draft import DYNAMIC, QUANTIZE, MixDraft, attribute, operand
 
 INT8, UINT8 = dtypes.BY_NAME["int8"], dtypes.BY_NAME["uint8"]
+CASTS = ("Cast", "CastLike")
 MOVING = frozenset(
-    """DepthToSpace Expand Flatten Gather GatherElements GatherND Identity MaxPool ReduceMax ReduceMin Reshape Resize
-    Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze""".split()  # noqa: SIM905
+    """Compress DepthToSpace Expand Flatten Gather GatherElements GatherND Identity MaxPool ReduceMax ReduceMin Reshape
+    Resize ReverseSequence Slice SpaceToDepth Split Squeeze Tile TopK Transpose Unsqueeze""".split()  # noqa: SIM905
 )
 """They move or select the elements of their first input, so they do to floats what they do to integers."""
 
@@ -35,6 +36,8 @@ def type_of(draft: MixDraft, name: str) -> int | None:
         return int(draft.constants[name].data_type)
     if node is not None and node.op_type in (QUANTIZE, DYNAMIC):
         return stored_type(draft, node)
+    if node is not None and node.op_type == "CastLike":
+        return type_of(draft, node.input[1])
     return attribute(node, "to") if node is not None and node.op_type == "Cast" else draft.types.get(name)
 
 
@@ -88,8 +91,11 @@ def stored_steps(draft: MixDraft, node: NodeProto) -> tuple[Array, Array]:
 def have_same_steps(draft: MixDraft, one: NodeProto, other: NodeProto) -> bool:
     """Whether an integer stands for the same number in both."""
     layouts = {(attribute(node, "axis", 1), attribute(node, "block_size", 0)) for node in (one, other)}
-    if len(layouts) > 1 and not has_one_scale(draft, one):
-        return False
+    return (len(layouts) == 1 or has_one_scale(draft, one)) and have_equal_steps(draft, one, other)
+
+
+def have_equal_steps(draft: MixDraft, one: NodeProto, other: NodeProto) -> bool:
+    """Along whichever axes."""
     if steps_of(one) == steps_of(other):
         return True
     if not is_stored(draft, one) or not is_stored(draft, other):

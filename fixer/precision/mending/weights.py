@@ -153,14 +153,18 @@ class Weight(StoredWeight):
         return quantized(weight, self._axis, np.dtype(kind), top, self._real_type)
 
 
+def smallest_normal(real: np.dtype[Any]) -> float:
+    """bfloat16 has the range of float32."""
+    return float(np.finfo(np.float16 if real == np.float16 else np.float32).tiny)
+
+
 def quantized(
     weight: Array, axis: int | None, kind: np.dtype[Any], top: int, real: np.dtype[Any]
 ) -> tuple[Array, Array, Array]:
     """The levels, scales and zero points. Symmetric, as onnxruntime's kernels want one zero point for all channels."""
     others = tuple(each for each in range(weight.ndim) if each != axis)
     largest = np.asarray(np.abs(weight).max(others, keepdims=True), np.float32)
-    tiny = np.finfo(np.float16 if real == np.float16 else np.float32).tiny
-    smallest = max(float(largest.max()) * _SMALLEST_SHARE / top, float(tiny))
+    smallest = max(float(largest.max()) * _SMALLEST_SHARE / top, smallest_normal(real))
     scale, zero = np.asarray(np.maximum(largest / top, smallest), real), top + 1 if kind.kind == "u" else 0
     values = (np.clip(np.rint(weight / scale.astype(np.float32)), -top, top) + zero).astype(kind)
     scale = scale.reshape(() if axis is None else -1)
