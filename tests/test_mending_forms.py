@@ -247,7 +247,10 @@ def mended(model, reference, wanted, share, **options):
 @pytest.mark.parametrize("form", CASES)
 def test_each_form_is_mended(form, share):
     body, (reference, wanted) = CASES[form]
-    mended(model_of(body), model_of(reference), wanted, share)
+    model = onnx.shape_inference.infer_shapes(model_of(body))
+    graph = mended(model, model_of(reference), wanted, share).model.graph
+    kept = {info.name for info in model.graph.value_info} & {name for node in graph.node for name in node.output}
+    assert kept <= {info.name for info in graph.value_info}
 
 
 @pytest.mark.parametrize(

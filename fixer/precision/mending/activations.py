@@ -160,7 +160,7 @@ class _Quantized(Site):
             node = draft.producer(member.integers)
             assert node is not None
             name, found = flows.owned(draft, member.integers, member.ends)
-            flows.made_real(draft, name, found)
+            flows.made_real(draft, name, found, member.real_type)
             source = node.input[0]
             if member.read_type != member.real_type:
                 source = draft.add("Cast", [source], draft.fresh(f"{name}/cast"), to=member.real_type)
@@ -256,7 +256,7 @@ class _Static(_Quantized):
                     draft.add(DEQUANTIZE, [end.input[0], *steps], end.output[0], name=end.name, domain=node.domain)
                 continue
             # Few operators move 16-bit integers, so they are dequantized at once.
-            flows.made_real(draft, name, found)
+            flows.made_real(draft, name, found, member.real_type)
             wide, domain = draft.fresh(f"{name}/16 bits"), draft.domain_for(16)
             draft.add(QUANTIZE, [node.input[0], *steps], wide, name=node.name, domain=domain)
             draft.add(DEQUANTIZE, [wide, *steps], name, domain=domain)

@@ -59,7 +59,7 @@ class MixDraft:
         self._places: dict[str, int] = {}
         self._scopes: dict[str, _Scope] = {}
         self._names: set[str] = set()
-        self._retyped: set[str] = set()
+        self._retyped: dict[str, int] = {}
         self._idle: dict[int, NodeProto] = {}
         self._take(model.graph, ())
 
@@ -138,9 +138,9 @@ class MixDraft:
             for index in (index for index, each in enumerate(reader.input) if each == name):
                 self.rewire(reader, index, source)
 
-    def undeclare(self, names: Iterable[str]) -> None:
-        """For values whose type changes."""
-        self._retyped.update(names)
+    def retype(self, names: Iterable[str], dtype: int) -> None:
+        """Corrects their declarations."""
+        self._retyped.update(dict.fromkeys(names, dtype))
 
     def domain_for(self, bits: int, *, per_channel: bool = False) -> str:
         """onnxruntime's own quantizing operators have what the model's opset lacks."""
@@ -165,7 +165,10 @@ class MixDraft:
                 stored[self._scopes.get(name, ())].append(tensor)
 
         def fill(graph: GraphProto, scope: _Scope) -> None:
-            declared = [info for info in graph.value_info if info.name in made and info.name not in self._retyped]
+            declared = [info for info in graph.value_info if info.name in made or info.name in read]
+            for info in declared:
+                if info.name in self._retyped and info.type.HasField("tensor_type"):
+                    info.type.tensor_type.elem_type = self._retyped[info.name]
             _replace(graph, node=by_scope[scope], initializer=stored[scope], value_info=declared)
             for node in graph.node:
                 for place, body in enumerate(subgraphs(node)):

@@ -94,12 +94,13 @@ def owned(draft: MixDraft, integers: str, ends: Collection[str]) -> tuple[str, F
         cast.op_type = "Identity"
         del cast.input[1:]
         cast.ClearField("attribute")
-        draft.undeclare(found.moved)
+        if kind := type_of(draft, name):
+            draft.retype(found.moved, kind)
     return name, found
 
 
-def made_real(draft: MixDraft, integers: str, found: Flow) -> None:
+def made_real(draft: MixDraft, integers: str, found: Flow, dtype: int) -> None:
     """The value now holds floats, so its movers move those, and nothing dequantizes them."""
-    draft.undeclare([integers, *found.moved])
+    draft.retype([integers, *found.moved], dtype)
     for end in found.ends:
         draft.bypass(end.output[0], end.input[0])

@@ -9,7 +9,17 @@ from onnx import NodeProto
 
 from . import casts, flows
 from .draft import DEQUANTIZE, QUANTIZE, MixDraft, attribute, operand, set_attribute
-from .quantizers import CASTS, INT8, has_8_bits, has_one_scale, have_same_steps, is_stored, stored_steps, stored_type
+from .quantizers import (
+    CASTS,
+    INT8,
+    UINT8,
+    has_8_bits,
+    has_one_scale,
+    have_same_steps,
+    is_stored,
+    stored_steps,
+    stored_type,
+)
 from .sites import Cure, Site
 
 _ON_INTEGERS = 4
@@ -91,7 +101,7 @@ class UnsignedValues(Form):
                 each.input[2:] = [""]
                 draft.rewire(each, 2, name)
             set_attribute(node, "output_dtype", None)
-            draft.undeclare([node.output[0], *found.moved])
+            draft.retype([node.output[0], *found.moved], UINT8)
             changed.append(draft.producer(node.input[0]) or node)
         return changed
 

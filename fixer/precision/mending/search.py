@@ -39,6 +39,8 @@ _FREE = {Cure.PER_CHANNEL: 1.25, Cure.NEW_RANGE: 1.0}
 _PRICE_OF_SITES = 0.1
 # Where time decides, twice the bytes count as this share of the float model's time.
 _PRICE_OF_BYTES = 0.05
+# Its factors suit the samples of the search. On others, a channel may be larger than it ever was on those.
+_OPTIMISM_OF_EQUALIZING = 1.15
 _TRIALS_IN_RESERVE = 12
 _SHORT_RUN = 1e-3
 
@@ -126,6 +128,8 @@ class MixSearch:
         if not mix and not found.scores:
             # A cure may remove what the optimizer fails on.
             found = trials.run(self._candidate, model, pairs, optimize=False)
+        if Cure.EQUALIZED in counts:
+            found = dataclasses.replace(found, optimism=_OPTIMISM_OF_EQUALIZING)
         self._slowest = max(self._slowest, time.monotonic() - start)
         if found.scores:
             own, (bound, value) = speed.estimate(found.steps), found.furthest

@@ -33,6 +33,8 @@ class Trial:
     seconds: float = 0.0
     steps: Sequence[Step] = ()
     """What the runtime did in the run that was traced."""
+    optimism: float = 1.0
+    """By how much larger its error will be on other samples, as it was fitted to these."""
 
     @property
     def holds(self) -> bool:
@@ -41,7 +43,7 @@ class Trial:
     @property
     def excess(self) -> float:
         """The error that other samples may show, as a multiple of what the bounds allow."""
-        return max((_excess(bound, scores) for bound, scores in self.scores), default=_BROKEN)
+        return max((self.optimism * _excess(bound, scores) for bound, scores in self.scores), default=_BROKEN)
 
     def meets(self, aim: float) -> bool:
         return self.holds and self.excess <= aim

@@ -135,9 +135,9 @@ class Weight(StoredWeight):
             if reader.input[0] == name:
                 draft.rewire(reader, 0, values)
         if cure is Cure.IN_FLOAT:
-            flows.made_real(draft, values, found)
+            flows.made_real(draft, values, found, draft.constants[values].data_type)
             return
-        draft.undeclare(found.moved)
+        draft.retype(found.moved, draft.constants[values].data_type)
         domain, axis = draft.domain_for(self.bits_with(cure), per_channel=self._axis is not None), self._axis_at_the_end
         for end in found.ends:
             draft.add(DEQUANTIZE, [end.input[0], *steps], end.output[0], name=end.name, axis=axis, domain=domain)
