@@ -171,6 +171,8 @@ FORMS = {
     "MatMulInteger with stored scales": f"i = {Q}(x, xs) m = MatMulInteger(i, q) c = Cast<to = 1>(m) y = Mul(c, both)",
     "MatMulInteger with a row of scales": f"i = {Q}(x, xs) m = MatMulInteger(i, qc) c = Cast<to = 1>(m) "
     "e = Mul(c, xs) y = Mul(e, sc_row)",
+    "MatMulInteger and DequantizeLinear": f"i = {Q}(x, xs) m = MatMulInteger(i, q) y = {DQ}(m, both)",
+    "the same with a dynamic scale": f"{DYNAMIC} m = MatMulInteger(i, q, z) e = Mul(a, s) y = {DQ}(m, e)",
     "DynamicQuantizeMatMul": f"y = {MS}DynamicQuantizeMatMul(x, q, s)",
     "MatMulIntegerToFloat": f"i = {Q}(x, xs) y = {MS}MatMulIntegerToFloat(i, q, xs, s)",
     "dynamic quantizer and DequantizeLinear": f"{DYNAMIC} k = Identity(i) j = {DQ}(k, a, z) {WEIGHT}",
@@ -198,6 +200,10 @@ WITH_OTHER_REFERENCES = {
     "QGemm with alpha": (
         f"i = {Q}(x, xs) y = {MS}QGemm<alpha = 0.5>(i, xs, u0, qu, s, u128, qb)",
         ("y = Gemm<alpha = 0.5, beta = 0.5>(x, w, b)", lambda x: (x @ W + B) / 2),
+    ),
+    "MatMulInteger with a bias of integers": (
+        f"i = {Q}(x, xs) m = MatMulInteger(i, q) e = Add(qb, m) c = Cast<to = 1>(e) y = Mul(c, both)",
+        BIASED,
     ),
     "fused bias": (f'y = {MS}DynamicQuantizeMatMul(x, q, s, "", b)', BIASED),
     "MatMulNBits with a bias": (f'y = {NBITS}(x, packed, s4t, "", "", b)', BIASED),

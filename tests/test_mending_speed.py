@@ -131,6 +131,12 @@ def test_a_short_run_keeps_the_smallest_and_says_that_it_is_slower():
     assert "under 1 ms" in repr(result) and "slower than the reference" in repr(result)
 
 
+def test_a_reference_with_a_fixed_batch_is_still_timed():
+    fixed = model_of(f"(float[256,{WIDTH}] r0) => (float[256,{WIDTH}] r{LAYERS})", Dense.body, MATRICES)
+    given = {"inputs": [Dense.inputs(1)], "metric": "relative=0.015", "target": "onnxruntime"}
+    assert chosen(fixer.fix(conversions.quantized(Dense.model), against=fixed, **given)).relative_time < 1
+
+
 def test_blocks_of_8_bits_multiply_integers(tmp_path):
     result = mend(FORMS["blocks"](onnx.ModelProto.FromString(Dense.model.SerializeToString())), Dense, 0.1)
     nodes = [node for node in result.model.graph.node if node.op_type == "MatMulNBits"]

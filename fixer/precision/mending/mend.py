@@ -50,7 +50,7 @@ class Mending:
             return None
         if not missed.given:
             return self._left("mending takes real inputs, and these are generated", "pass --inputs")
-        parts = samples.parted(candidate, pairs)
+        parts = samples.parted(candidate, self._reference.model, pairs)
         rows = parts.searched_rows + parts.held_out_rows
         if rows < _FEWEST_ROWS:
             reason = f"there are too few samples to search on some and judge on the rest: {rows}"
@@ -95,6 +95,9 @@ class Mending:
         return None
 
     def _state_speed(self, chosen: Option, goal: Goal) -> None:
+        if chosen.relative_time is None and self._candidate.options.prefer == "speed":
+            unknown = "the smallest mix was kept, as onnxruntime did not tell which kernels it runs"
+            self.evidence.append(Evidence(MEETS_METRICS, Seen.REMARK, unknown))
         if not chosen.is_slower:
             return
         if self._candidate.options.prefer == "size":

@@ -13,7 +13,7 @@ from ...graph import dtypes
 from . import flows
 from .draft import DEQUANTIZE, DYNAMIC, MixDraft, attribute, operand
 from .kernels import Kernel, dequantizer, float_node, set_inputs
-from .quantizers import has_8_bits, has_one_scale, steps_of
+from .quantizers import has_8_bits, has_one_scale, real_type, steps_of
 
 _OPSET_OF_DYNAMIC = 11
 
@@ -27,16 +27,20 @@ def expand(draft: MixDraft, node: NodeProto) -> Kernel | None:
 
 
 def _expand_rescaled(draft: MixDraft, product: NodeProto) -> Kernel | None:
-    cast = draft.only_reader(product.output[0], "Cast")
     source = draft.producer(product.input[0], DYNAMIC) or flows.origin(draft, product.input[0])
-    if cast is None or source is None or attribute(cast, "to") != dtypes.FLOAT or not has_one_scale(draft, source):
+    if source is None or not has_one_scale(draft, source):
         return None
-    own = steps_of(source)[0]
-    found = _rescaling(draft, cast, own)
+    own, biased = steps_of(source)[0], draft.only_reader(product.output[0], "Add")
+    found = _rescaling(draft, product, (biased or product).output[0], own)
     if found is None:
         return None
     rescalers, scale = found
-    plain = float_node(product.op_type.removesuffix("Integer"), product, rescalers[-1].output[0])
+    result = rescalers[-1].output[0]
+    bias = biased.input[biased.input[0] == product.output[0]] if biased else ""
+    if bias and not all(name in draft.constants for name in (bias, own, scale)):
+        return None
+    op = product.op_type.removesuffix("Integer")
+    plain = float_node(op, product, draft.fresh(f"{result}/product") if bias else result)
     if scale in draft.constants and not _is_for_channels(draft, plain, scale, product.input[1]):
         return None
     data = dequantizer(draft, product.input[0], own, operand(product, 2), None)
@@ -46,28 +50,47 @@ def _expand_rescaled(draft: MixDraft, product: NodeProto) -> Kernel | None:
     plain.input.extend([data.output[0], weight.output[0]])
     for node in (data, weight, plain):
         draft.put(node)
-    return _Rescaled([product, cast, *rescalers], [data, weight], plain.output[0])
+    if bias:
+        real = np.asarray(draft.array(bias) * draft.array(own).item() * draft.array(scale), np.float32)
+        draft.add("Add", [plain.output[0], draft.constant(f"{bias}/real", real)], result)
+    return _Rescaled([product, *filter(None, [biased]), *rescalers], [data, weight], plain.output[0])
 
 
-def _rescaling(draft: MixDraft, cast: NodeProto, own: str) -> tuple[list[NodeProto], str] | None:
-    """The Muls that scale the result, and the scale of the second operand. `own` is that of the first."""
-    rescalers, factors, name = list[NodeProto](), list[str](), cast.output[0]
-    while len(factors) < 2 and (rescaler := draft.only_reader(name, "Mul")):
-        factor = rescaler.input[rescaler.input[0] == name]
+def _rescaling(draft: MixDraft, product: NodeProto, sums: str, own: str) -> tuple[list[NodeProto], str] | None:
+    """The nodes that make floats of the sums, and the scale of the second operand. `own` is that of the first."""
+    first = draft.only_reader(sums, "Cast", DEQUANTIZE)
+    if first is None or (attribute(first, "to") or real_type(draft, first)) != dtypes.FLOAT:
+        return None
+    nodes, factors = [first], list[str]()
+
+    def multiply_by(factor: str) -> None:
         both = draft.producer(factor, "Mul")
         if both is not None and own in both.input:
-            rescalers.append(both)
-            factors += both.input
+            nodes.append(both)
+            factors.extend(both.input)
         else:
             factors.append(factor)
-        rescalers.append(rescaler)
-        name = rescaler.output[0]
-        if len(factors) == 1 and factor != own and factor in draft.constants and own in draft.constants:
-            return rescalers, draft.constant(factor, np.asarray(draft.array(factor) / draft.array(own).item()))
+
+    if first.op_type == DEQUANTIZE:
+        is_scalar = first.input[1] not in draft.constants or has_one_scale(draft, first)
+        is_last = product.op_type == "MatMulInteger" and attribute(first, "axis") == -1
+        if not is_scalar and not is_last:
+            return None
+        multiply_by(first.input[1])
+        nodes.sort(key=lambda node: node is first)
+    while len(factors) < 2:
+        if factors and factors[0] != own and factors[0] in draft.constants and own in draft.constants:
+            return nodes, draft.constant(factors[0], np.asarray(draft.array(factors[0]) / draft.array(own).item()))
+        name = nodes[-1].output[0]
+        rescaler = draft.only_reader(name, "Mul")
+        if rescaler is None:
+            return None
+        multiply_by(rescaler.input[rescaler.input[0] == name])
+        nodes.append(rescaler)
     if len(factors) != 2 or own not in factors:
         return None
     other = factors[factors[0] == own]
-    return (rescalers, other) if other in draft.constants or draft.producer(other, DYNAMIC) else None
+    return (nodes, other) if other in draft.constants or draft.producer(other, DYNAMIC) else None
 
 
 def _is_for_channels(draft: MixDraft, plain: NodeProto, scale: str, weight: str) -> bool:
@@ -123,10 +146,10 @@ class _Product(Kernel):
 
 class _Rescaled(_Product):
     def _on_integers(self, draft: MixDraft, data: NodeProto, weight: NodeProto) -> list[NodeProto]:
-        product, cast, *rescalers = map(copied, self.nodes)
+        product, *rescalers = map(copied, self.nodes)
         product.input[:2] = data.input[0], weight.input[0]
         if self.has_its_steps(draft):
-            return [product, cast, *rescalers]
+            return [product, *rescalers]
         values, scale, zero = weight.input
         if product.op_type == "ConvInteger" and not has_one_scale(draft, weight):
             # Its result has the channels second, and onnxruntime takes one zero point for all of them.
@@ -135,11 +158,14 @@ class _Rescaled(_Product):
             if np.ptp(draft.array(zero).astype(int)) == 0:
                 zero = draft.constant(zero, np.asarray(draft.array(zero)[0]))
         set_inputs(product, 2, [operand(data, 2), zero])
-        last = rescalers[-1]
         # Another product may share the Mul of the two scales, and keep its own.
-        both = draft.fresh(f"{values}/scales")
-        last.input[:] = cast.output[0], both
-        return [product, cast, onnx.helper.make_node("Mul", [data.input[1], scale], [both]), last]
+        sums, both = draft.fresh(f"{product.output[0]}/real"), draft.fresh(f"{values}/scales")
+        return [
+            product,
+            onnx.helper.make_node("Cast", product.output, [sums], to=dtypes.FLOAT),
+            onnx.helper.make_node("Mul", [data.input[1], scale], [both]),
+            onnx.helper.make_node("Mul", [sums, both], [self._result], rescalers[-1].name),
+        ]
 
 
 class _Fused(_Product):

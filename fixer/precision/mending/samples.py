@@ -26,12 +26,12 @@ class Parts:
     searched_rows: int
     held_out_rows: int
     shortest: Sample
-    """One row, where the model takes any batch."""
+    """One row, where both models take any batch."""
     batch: int
     """How many of those the user's first sample holds."""
 
 
-def parted(candidate: Candidate, pairs: Sequence[Pair]) -> Parts:
+def parted(candidate: Candidate, reference: Candidate, pairs: Sequence[Pair]) -> Parts:
     """By lot, as files are often sorted, or alternate between two kinds."""
     total = sum(tasks.row_count(candidate, pair.sample.feeds) for pair in pairs)
     turns = iter((np.random.default_rng(0).permutation(total) % 2 == 0).tolist())
@@ -44,9 +44,10 @@ def parted(candidate: Candidate, pairs: Sequence[Pair]) -> Parts:
         if rows[1]:
             held_out.append(Pair(pair.sample, pair.got, pair.wanted, rows[1]))
         counts = [count + len(part) for count, part in zip(counts, rows)]
-    first = _only(candidate, pairs[0], [0])
-    batch = tasks.row_count(candidate, pairs[0].sample.feeds) if first.rows is None else 1
-    return Parts(searched, held_out, counts[0], counts[1], first.sample, batch)
+    first = pairs[0].sample
+    one_row = batches.with_rows(candidate, first, [0]) if batches.takes_any_batch(reference) else None
+    batch = tasks.row_count(candidate, first.feeds) if one_row else 1
+    return Parts(searched, held_out, counts[0], counts[1], one_row or first, batch)
 
 
 def probes(candidate: Candidate, pairs: Sequence[Pair], seconds_of_a_row: float) -> list[Pair]:

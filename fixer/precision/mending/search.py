@@ -64,9 +64,8 @@ class MixSearch:
 
     @cached_property
     def goal(self) -> Goal:
-        times = self._reference, speed.estimate(self.trial({}).steps)
-        seconds = [each.at(self._parts.batch) for each in times if each is not None]
-        if len(seconds) < len(times) or max(seconds) < _SHORT_RUN:
+        times = filter(None, (self._reference, speed.estimate(self.trial({}).steps)))
+        if self._reference is None or max(each.at(self._parts.batch) for each in times) < _SHORT_RUN:
             return Goal.SIZE_ALONE
         return Goal.SPEED if self._candidate.options.prefer == "speed" else Goal.SIZE
 
@@ -217,10 +216,8 @@ class MixSearch:
 
     def _fewest(self, base: Mix, moves: Sequence[Move]) -> Mix:
         """After the shortest run of the moves that is enough, or else the longest that leaves it quantized."""
-        counts = range(len(moves) + 1)
-        enough = max(
-            bisect.bisect_left(counts, True, key=lambda n: not self._is_quantized(_after(base, moves[:n]))) - 1, 0
-        )
+        counts = range(1, len(moves) + 1)
+        enough = bisect.bisect_left(counts, True, key=lambda n: not self._is_quantized(_after(base, moves[:n])))
         too_few = -1
         if self._meets(_after(base, moves[:enough])):
             while enough - too_few > 1 and not self._is_late():
