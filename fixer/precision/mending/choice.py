@@ -11,7 +11,7 @@ from .trials import Trial
 
 # Estimates and sizes that differ by less count as equal, and the other measure decides.
 _SAME_TIME, _SAME_SIZE = 1.02, 1.001
-_FASTER, _SLOWER = 0.99, 1.01
+_FASTER = 0.99
 
 
 class Goal(enum.Enum):
@@ -36,7 +36,7 @@ class Option:
 
     @property
     def is_slower(self) -> bool:
-        return self.relative_time is not None and self.relative_time > _SLOWER
+        return self.relative_time is not None and self.relative_time > 1
 
 
 def choose(options: Sequence[Option], goal: Goal) -> Option | None:

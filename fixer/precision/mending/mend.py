@@ -107,7 +107,7 @@ class Mending:
         else:
             why = "a run takes under 1 ms"
         slower = (
-            f"it is slower than the reference in onnxruntime, by estimate {chosen.relative_time:.2f} times its time"
+            f"it is slower than the reference in onnxruntime, by estimate {chosen.relative_time:.4g} times its time"
         )
         self.evidence.append(Evidence(MEETS_METRICS, Seen.REMARK, f"the smallest mix was kept, as {why}; {slower}"))
 
