@@ -23,7 +23,7 @@ from .narrowing import Narrowing
 
 # Estimates from the sizes of the tensors. No timing decides, so that a verdict is the same on every machine.
 _SECONDS_FOR_ALL_INPUTS, _SECONDS_FOR_THE_WHOLE = 12, 25
-_FEWEST_INPUTS = 2
+_FEWEST_INPUTS, _MOST_INPUTS = 2, 4
 # Kernels differ from the simulation mostly at 0, where they take a logarithm or divide.
 _MOST_TELLING = (Values.LANDMARKS, Values.ZEROS, Values.PADDED, Values.TONE, Values.SPREAD, Values.UNIT)
 
@@ -50,7 +50,7 @@ def result_in(candidate: Candidate, runtime: Runtime, *, load_only: bool, earlie
     if is_too_slow and simulated.failure is None and _excerpt_holds(candidate, runtime, usual):
         extent = f"one node of each kind ran there, and the whole model {_simulated_on(simulated)}"
         return dataclasses.replace(simulated, runtime=runtime, samples_run=0, extent=extent)
-    count = 1 if is_too_slow else max(int(_SECONDS_FOR_THE_WHOLE / seconds), _FEWEST_INPUTS)
+    count = 1 if is_too_slow else min(max(int(_SECONDS_FOR_THE_WHOLE / seconds), _FEWEST_INPUTS), _MOST_INPUTS)
     suspects = [failure.sample for failure in (simulated.failure, earlier) if failure and failure.sample]
     return _on_the_device(candidate, runtime, simulated, [usual, *suspects], count)
 

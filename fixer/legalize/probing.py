@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -26,6 +27,7 @@ from ..running.candidate import Candidate
 from ..running.executor import Executor
 from ..running.samples import Sample, Values
 from ..running.sides import Side
+from ..running.simulation import LARGEST
 from ..runtimes.complaints import FailureKind
 from ..runtimes.runtime import Feeds, Runs, Runtime
 from ..runtimes.worker import RunError
@@ -138,9 +140,18 @@ class Probe(Demand):
         return failure and dataclasses.replace(failure, node=nodes[-1])
 
     def _affordable(self, region: Region, cases: Sequence[Sample]) -> Sequence[Sample]:
-        """A slow emulator only loads what is large. The runs of the whole model then tell its values."""
+        """A slow emulator only loads what is large. The runs of the whole model then tell its values.
+
+        So they do for a constant past the range of float16, which rescaling may cure and no lowering does.
+        """
+        if self._runtime.target.computes_in_float16 and any(map(self._overflows, region.constants.values())):
+            return ()
         seconds = costs.seconds_to_emulate(region, self._runtime, cases[0])
         return cases[: int(_SECONDS_OF_A_PROBE / seconds)] if seconds else cases
+
+    def _overflows(self, tensor: onnx.TensorProto) -> bool:
+        is_small = tensor.data_type == dtypes.FLOAT and math.prod(tensor.dims) <= _TELLING_ELEMENTS
+        return is_small and bool((self._executor.array(tensor) > LARGEST).any())
 
     def _context(self, nodes: Sequence[Node]) -> list[Node]:
         read = [value for node in nodes for value in (*node.inputs, *node.captured)]

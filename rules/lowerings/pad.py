@@ -202,7 +202,9 @@ def computed_pad(op: Builder, node: Node, how: str) -> Value:
         size, wanted = op.vector([op.size(x, axis)]), (node.outputs[0].fact.shape or [None] * rank)[axis]
         count = writer.vector(op, [wanted]) if writer.has(wanted) else op.Add(op.Add(size, before), after)
         if how == "gathered":
-            places = op.Sub(op.arange(count), before)
+            # Some runtimes hold int64 in a symbolic type, and compare that wrongly.
+            places, before, size = (op.Cast(value, to=dtypes.INT32) for value in (op.arange(count), before, size))
+            places = op.Sub(places, before)
             is_inside = op.And(op.Greater(places, -1), op.Less(places, size))
             x = op.Gather(op.concat([x, filling(axis, 1)], axis), op.Where(is_inside, places, size), axis=axis)
         elif dims[axis] == 0:
