@@ -124,7 +124,9 @@ class Probe(Demand):
             return None
         key = region.signature(contents_up_to=_TELLING_ELEMENTS)
         if key not in self._answers:
-            conditions = [condition for node in taken for condition in node.conditions]
+            # Its inputs are declared as the multiples that the model is declared to take.
+            assumed = nodes[0].scope.model.assumed_conditions
+            conditions = [*(condition for node in taken for condition in node.conditions), *assumed]
             is_suspect = any(self._runtime.target.is_suspect(node) for node in nodes)
             bounds = Solution(conditions=self.lower_bounds if "Shape" in region.operators else ())
             cases = Cases([region], conditions, bounds).plain(

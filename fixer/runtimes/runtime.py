@@ -289,6 +289,7 @@ class Runtime:
         request["inputs"] = [info.name for info in model.graph.input if info.name not in weights]
         request["outputs"] = [info.name for info in model.graph.output]
         request["options"] = self.options
+        request["operators"] = {node.op_type for node in model.graph.node}
         feeds = [_in_declared_types(model, each) for each in feeds]
         request["shapes"] = [{name: getattr(array, "shape", ()) for name, array in each.items()} for each in feeds]
         fed = feeds if self.target.runs and not load_only else ()

@@ -96,6 +96,9 @@ class Solution:
         bounds = [condition for condition in self.conditions if condition.certain and condition.relation == ">="]
         from_bounds = {symbol: symbol + bound - 1 for symbol, bound in lower_bounds(bounds).items()}
         gap = algebra.sub(larger, smaller)
+        # A roll or a stride cuts a few elements off an axis, which has more at every size that the solution gives.
+        if isinstance(smaller, int) and algebra.at_least(algebra.substitute(gap, self.multiples), 0):
+            return True
         return algebra.at_least(algebra.substitute(gap, from_bounds), 0) or any(
             algebra.at_least(gap, algebra.sub(bound.left, bound.right)) for bound in bounds
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fixer.plugin import Builder, Node, Phase, Size, Value, dtypes, lowering, require
+from fixer.plugin import Builder, FailureKind, Node, Phase, Size, Value, dtypes, lowering, require
 
 
 @lowering("NonMaxSuppression", order=Phase.SPECIFIC, cures=["Applying rule inputs[2].rank == 1"])
@@ -67,3 +67,32 @@ def _neighbours(op: Builder, node: Node, axis: int, bins: int, size: Size) -> li
     share = op.Sub(points, below)
     pairs = (below, op.Sub(1, share)), (op.Min(op.Add(below, 1), last), share)
     return [(op.cast(index, dtypes.INT64), op.Mul(weight, is_inside)) for index, weight in pairs]
+
+
+@lowering("NonMaxSuppression", kinds=[FailureKind.WRONG_VALUES])
+def empty_boxes_apart(op: Builder, node: Node) -> list[Value]:
+    """A box without area overlaps nothing, so it gets a place of its own, past all the others.
+
+    Some runtimes take two such boxes for the same one. They also drop a score of 0 or less, so without a threshold
+    each score is replaced by its rank.
+
+    example: (float[1,n,4] b, float[1,1,n] s) => (y) <int64[1] k = {9}, float[1] t = {0.5}> { y = NonMaxSuppression(b,
+        s, k, t) }
+    """
+    boxes = node.inputs[0]
+    require(not node.attr("center_point_box"))
+    sides = op.Sub(op.slice(boxes, 2, 2, 4), op.slice(boxes, 2, 0, 2))
+    has_area = op.Greater(op.Abs(op.Mul(op.slice(sides, 2, 0, 1), op.slice(sides, 2, 1, 2))), 0)
+    numbers = op.unsqueeze(op.cast(op.arange(op.size(boxes, 1)), op.dtype(boxes)), [0, 2])
+    reach = op.Add(op.reduce("Max", op.Abs(boxes), [1, 2]), 1)
+    apart = op.Mul(op.Add(op.Mul(numbers, op.like(boxes, [2, 0, 2, 0])), op.like(boxes, [2, 0, 3, 1])), reach)
+    scores = node.inputs[1] if node.input(4) else _ranks(op, node.inputs[1])
+    return op.copy(node, [op.Where(has_area, boxes, apart), scores, *map(node.input, range(2, len(node.inputs)))])
+
+
+def _ranks(op: Builder, scores: Value) -> Value:
+    """From 1 for the lowest. Of equal scores the first ranks highest."""
+    count = op.vector([op.size(scores, 2)])
+    _, order = op.TopK(scores, count, outputs=2)
+    ranks = op.cast(op.Sub(count, op.arange(op.size(scores, 2))), op.dtype(scores))
+    return op.ScatterElements(scores, order, op.Expand(ranks, op.vector(op.sizes(scores))), axis=2)

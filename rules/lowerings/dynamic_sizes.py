@@ -7,22 +7,18 @@ from fixer.plugin import END, Builder, FailureKind, Node, Phase, Size, Value, al
 from ..size_writer import FAR, SizeWriter, restated
 from ..slicing import cuts
 
-_CAST_LIKE = 15
 
-
-@lowering("Reshape", variants=("followed", "counted"), order=Phase.LAST_RESORT, kinds=[FailureKind.DYNAMIC_SIZE])
-def stated_volume(op: Builder, node: Node, how: str) -> Value:
+@lowering("Reshape", order=Phase.LAST_RESORT, kinds=[FailureKind.DYNAMIC_SIZE])
+def stated_volume(op: Builder, node: Node) -> Value:
     """A Reshape of dynamic axes goes by way of one axis, whose size a Slice states as the product of the new sizes.
 
-    A runtime that follows sizes symbolically then has nothing to prove. A quotient that it cannot follow is counted
-    by a Range.
+    A runtime that follows sizes symbolically then has nothing to prove.
 
     example: (float[n,m,2] x) => (y) <int64[2] s = {-1, 2}> { y = Reshape(x, s) }
     """
     x, shape, sizes = node.inputs[0], op.shape(node.outputs[0]), SizeWriter.around(node)
-    require(len(shape) > 1 and x.fact.static_shape is None and not node.made_by.startswith("stated"))
+    require(len(shape) > 1 and x.fact.static_shape is None)
     given = known(node.inputs[1].fact.value, "its shape").tolist()
-    require(how == "followed" or (-1 in given and node.opset >= _CAST_LIKE))
     found: dict[int, Size] = {}
     for axis, dim in enumerate(given):
         if dim == 0 and not node.attr("allowzero"):
@@ -35,16 +31,9 @@ def stated_volume(op: Builder, node: Node, how: str) -> Value:
     flat = op.Reshape(x, [-1])
     if -1 in given:
         others = op.product(size for size in found.values() if not isinstance(size, int) or size != -1)
-        found[given.index(-1)] = _quotient(op, op.vector([op.size(flat, 0)]), op.vector([others]), how)
+        found[given.index(-1)] = op.Div(op.vector([op.size(flat, 0)]), op.vector([others]))
     parts = [op.vector([size]) for size in found.values()]
     return op.reshape_to(restated(op, flat, [0], op.vector([op.product(parts)])), op.concat(parts, 0))
-
-
-def _quotient(op: Builder, whole: Value, part: Value, how: str) -> Value:
-    if how == "followed":
-        return op.Div(whole, part)
-    whole, part = (op.CastLike(value, op.constant(0)) for value in (whole, part))
-    return op.Shape(op.arange(op.Div(whole, part)))
 
 
 @lowering("Slice", order=Phase.LAST_RESORT)

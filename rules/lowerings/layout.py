@@ -287,8 +287,11 @@ def range_of_integers(op: Builder, node: Node) -> Value:
     """
     start, limit, delta = node.inputs
     dtype = op.dtype(start)
+    if dtype == dtypes.INT64:
+        # Some runtimes take a negative step for a huge one.
+        require(delta.constant is not None and delta.constant < 0)
+        return op.Sub(start, op.Range(0, op.Sub(start, limit), -op.array(delta)))
     if dtype in dtypes.INTEGERS:
-        require(dtype != dtypes.INT64)
         return op.cast(op.Range(*(op.cast(value, dtypes.INT64) for value in node.inputs)), dtype)
     wide = dtypes.DOUBLE if dtype == dtypes.DOUBLE else dtypes.FLOAT
     start, limit, delta = (op.cast(value, wide) for value in node.inputs)

@@ -1,8 +1,8 @@
 """Slices of dynamic axes."""
 
-from fixer.plugin import END, Builder, Node, Phase, Value, dtypes, known, lowering, require
+from fixer.plugin import END, Builder, Node, Phase, Value, algebra, dtypes, known, lowering, require
 
-from ..size_writer import SizeWriter, can_reverse, reversed_along, spaced
+from ..size_writer import FAR, SizeWriter, can_reverse, reversed_along, spaced
 from ..slicing import cuts
 
 
@@ -42,6 +42,9 @@ def stepped_slice(op: Builder, node: Node) -> Value:
             x = reversed_along(op, x, cut.axis)
         else:
             count = op.shape(node.outputs[0])[cut.axis]
+            if 0 <= start < cut.step and end >= FAR:
+                # The same count without a minimum, which a runtime could not tell from that of another start.
+                count = algebra.floordiv(algebra.add(cut.size, cut.step - 1 - start), cut.step)
             require(cut.step > 1 and start >= 0 and sizes.has(count))
             x = spaced(op, x, cut.axis, sizes.scalar(op, count), start, cut.step)
     return x

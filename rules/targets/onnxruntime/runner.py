@@ -21,6 +21,9 @@ def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if "ScatterND" in request["operators"]:
+        # Its threads race where a reduction meets an index twice.
+        options.intra_op_num_threads = 1
     if not request.get("optimize"):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Packing changes what MatMulNBits computes. The run with the optimizer on packs, as users' runs do.

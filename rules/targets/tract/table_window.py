@@ -9,14 +9,16 @@ from ...slicing import Cut, cuts
 
 
 class TableWindow(Rule):
-    """A Slice takes a window of a table that starts earlier as a size grows, and tract takes that start for negative.
+    """A Slice takes a window around the middle of a table, which starts earlier as a size grows.
 
-    Relative positions are read so, as in a Conformer. The rows are gathered. All versions of tract need this.
+    tract takes that start for a negative number. Relative positions are read so, as in a Conformer. The rows
+    are gathered. All versions of tract need this.
 
         before: y = Slice(table[9999, 32], {5000 - n}, {4999 + n})
         after:  y = Gather(table, Range(2*n - 1) + (5000 - n))
 
-    Safety: safe. The results are the same while the window lies within the table, which the `needs` line states.
+    Safety: safe. The results are the same while the window lies within the table. Past it, where the Slice would
+    give too few rows, the Gather stops.
     """
 
     name = "table-window"
@@ -38,7 +40,8 @@ class TableWindow(Rule):
         length = algebra.sub(end, cut.start)
         if not _counts_down(cut.start) or not sizes.has(cut.start) or not sizes.has(length):
             return None
-        if algebra.at_least(-1, end) or _counts_down(end):
+        # A negative row would wrap around, so the other end must have left the table by then.
+        if not algebra.at_least(algebra.add(cut.start, end), cut.size - 1):
             return None
         inside = Condition(">=", cut.start, 0), Condition(">=", cut.size, end)
         write = partial(_gathered, node, cut, length)
