@@ -63,8 +63,14 @@ def seconds_to_emulate(region: Region, runtime: Runtime, sample: Sample | None) 
     if not each or sample is None:
         return 0.0
     computed = (name for node in region.nodes if node.op_type not in _FREE for name in node.output)
-    facts = (fact for fact in map(region.fact, computed) if fact.marks & FED)
-    return each * sum(math.prod(algebra.evaluate(dim, sample.sizes) or 1 for dim in fact.shape or ()) for fact in facts)
+    facts = [fact for fact in map(region.fact, computed) if fact.marks & FED]
+    # A recurrent node reads its weights again at each step.
+    recurrent = (node for node in region.nodes if node.op_type.endswith(("RNN", "GRU", "LSTM")))
+    steps = [
+        (region.fact(node.input[0]).shape or (1,))[:1] + (region.fact(node.input[2]).shape or ()) for node in recurrent
+    ]
+    shapes = [*(fact.shape or () for fact in facts), *steps]
+    return each * sum(math.prod(algebra.evaluate(dim, sample.sizes) or 1 for dim in shape) for shape in shapes)
 
 
 def has_doubles(nodes: Iterable[Node]) -> bool:

@@ -65,20 +65,29 @@ def _stands_for_the_device(failure: Failure | None, earlier: Failure | None, *, 
 def _on_the_device(
     candidate: Candidate, runtime: Runtime, simulated: TargetRun, first: Sequence[Sample], count: int
 ) -> TargetRun:
-    samples = candidate.samples
-    needed = {*first, *(sample for sample in samples if sample.given)}
-    others = sorted((sample for sample in samples if sample not in needed), key=_rank)
-    chosen = needed.union(others[: max(count - len(needed), 0)])
-    run = on_samples(candidate, runtime, [sample for sample in samples if sample in needed])
-    if not run.fails and simulated.failure is not None and simulated.failure.sample is not None:
-        simulated = on_samples(candidate, _with_what_the_device_takes(candidate, simulated.failure.sample), samples)
+    """`first` are a usual input and the suspects. Where the two disagree on an input, the device is right."""
+    samples, usual = candidate.samples, first[0]
+    asked = {*first, *(sample for sample in samples if sample.given)}
+    while not (run := on_samples(candidate, runtime, [each for each in samples if each in asked])).fails:
+        if simulated.failure is None or not simulated.fails:
+            break
+        if (passed := simulated.failure.sample) is not None and passed in asked:
+            simulation = _with_what_the_device_takes(candidate, passed)
+            simulated = on_samples(
+                candidate, simulation, [each for each in samples if each is usual or each not in asked]
+            )
+        suspect = simulated.failure.sample if simulated.failure and simulated.fails else None
+        if simulated.fails and (suspect is None or suspect in asked):
+            # The simulation says nothing of this device.
+            return on_samples(candidate, runtime, samples)
+        asked |= {suspect} if suspect else set()
     if not run.fails:
-        # Where the device does better than the simulation, that says nothing of the other inputs.
-        run = on_samples(candidate, runtime, [each for each in samples if each in chosen or simulated.fails])
+        asked.update(sorted((each for each in samples if each not in asked), key=_rank)[: max(count - len(asked), 0)])
+        run = on_samples(candidate, runtime, [each for each in samples if each in asked])
     own, other = run.failure, simulated.failure
-    if own is not None and other is not None and other.is_from_float16 and own.sample is other.sample:
-        run.failure = dataclasses.replace(own, is_from_float16=own.step is Step.COMPARE)
-    if run.fails or simulated.fails:
+    if own is not None and other is not None and own.step is other.step is Step.COMPARE and own.sample is other.sample:
+        run.failure = dataclasses.replace(own, is_from_float16=True)
+    if run.fails:
         return run
     return dataclasses.replace(run, matches=[*run.matches, *simulated.matches], extent=_simulated_on(simulated))
 

@@ -39,25 +39,26 @@ class Fitting:
         bench = self._bench
         if bench.add_stated_demands():
             bench.mend()
+        for target in bench.targets if not bench.candidate.outcome.is_refused else ():
+            self._keep_floors(target)
         for _ in range(limits.NARROWING_ROUNDS):
             if bench.candidate.outcome.is_refused or not self._improve():
                 break
-        for target in bench.targets:
-            if self._loses_a_floor(target) and not bench.has_failed:
-                self._keep_floors(target)
         return bench.candidate
 
-    def _loses_a_floor(self, target: TargetState) -> bool:
-        """The runs may pass all the same, as only an input that they lack reaches the floor."""
-        is_run = target.runtime.target.computes_in_float16 and target.latest is not None and not target.load_only
-        return is_run and policy.refuses(floors.lost_floors(self._bench.candidate, target.runtime))
-
     def _keep_floors(self, target: TargetState) -> None:
+        """The runs may pass without them, as only an input that they lack reaches a floor."""
         bench = self._bench
-        bench.start_probing()
+        if not self._loses_a_floor(target):
+            return
         restore = bench.savepoint()
-        if bench.apply_run_rules(target) and (self._loses_a_floor(target) or self._failures()):
+        if bench.apply_run_rules(target) and self._loses_a_floor(target):
             restore()
+
+    def _loses_a_floor(self, target: TargetState) -> bool:
+        is_run = self._bench.can_run(target.runtime) and not target.load_only
+        is_half = target.runtime.target.computes_in_float16
+        return is_run and is_half and policy.refuses(floors.lost_floors(self._bench.candidate, target.runtime))
 
     def _improve(self) -> bool:
         """Whether an attempt was kept."""
