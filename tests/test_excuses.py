@@ -67,7 +67,7 @@ def test_an_empty_output_excuses_no_stop_at_size_1():
 def test_a_metric_excuses_no_lost_floor():
     model = """(float[2,4] x) => (float[2,4] y) <float floor = {1e-10}> {
         s = Abs(x)  [guard] f = Max(s, floor)  y = Log(f) }"""
-    assert refusal(model, metric="cosine=0.9", target="flawed-device").node == "guard"
+    assert refusal(model, metric="cosine=0.9", target="flawed-device", ignore="float16-range").node == "guard"
 
 
 @pytest.mark.parametrize("name", ["attention_mask", "lengths"])

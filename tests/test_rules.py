@@ -29,8 +29,8 @@ NESTABLE = [
     and case.opset > 6
     and not registry.named(case.rule).is_sweeping
 ]
-# What they repair needs other hardware or an extra, and is in test_devices.py and test_targets.py.
-REPAIRED_ELSEWHERE = ("exported-loop", "float16-mask", "float16-product", "unsigned-weights")
+# What they repair needs other hardware or an extra, and is in test_devices.py, test_rescaling.py and test_targets.py.
+REPAIRED_ELSEWHERE = ("exported-loop", "float16-mask", "float16-product", "float16-range", "unsigned-weights")
 OLD_TRACT = os.environ.get("FIXER_TRACT_0_22")
 
 

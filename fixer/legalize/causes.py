@@ -49,6 +49,8 @@ def of_wrong_values(candidate: Candidate, runtime: Runtime, failure: Failure, cu
         subject = Simulation.of(candidate) if is_half else runtime
         return _steepest_growth(Side(candidate.executor, subject, before, optimize=True), sample, spans, values)
     node = culprit.nodes[-1]
+    if culprit.failure.mismatch is None or not culprit.failure.mismatch.is_about_values:
+        return None
     held = [f"{value.name!r} {_held(spans[value.name])}" for value in node.inputs if value.name in spans]
     return Cause(node, f"there {' and '.join(held[:2])}") if held else None
 

@@ -37,7 +37,8 @@ class Attempt:
 
 def workarounds(bench: Workbench, targets: Targets) -> Iterator[Attempt]:
     fresh = [target for target in targets if not target.has_workarounds]
-    if fresh and bench.candidate.outcome.solution.multiples:
+    solution = bench.candidate.outcome.solution
+    if fresh and (solution.multiples or any(each.certain and each.pin for each in solution.conditions)):
         # Lowerings are much plainer in solved sizes, so those come first.
         yield from solved_sizes(bench, fresh)
     if fresh:

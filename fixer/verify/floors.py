@@ -57,15 +57,15 @@ def floor_of(node: Node) -> float | None:
     return next((float(each.max()) for each in floors if each.size and 0 < each.min() == each.max()), None)
 
 
-def is_guarded(log: Node) -> bool:
+def is_guarded(magnifier: Node) -> bool:
     """Whether a Where takes another number in the place of its result, perhaps after a shift."""
-    readers = log.outputs[0].readers
+    readers = magnifier.outputs[0].readers
     if len(readers) == 1 and readers[0].is_op("Sub"):
         readers = readers[0].outputs[0].readers
-    if not log.is_op("Log") or len(readers) != 1 or not readers[0].is_op("Where"):
+    if not magnifier.is_op("Log", "Sqrt") or len(readers) != 1 or not readers[0].is_op("Where"):
         return False
-    tests = upstream(readers[0].inputs[:1], lambda value: value is not log.inputs[0], set(), _MOST_STEPS * 2)
-    return any(log.inputs[0] in node.inputs for node in tests)
+    tests = upstream(readers[0].inputs[:1], lambda value: value is not magnifier.inputs[0], set(), _MOST_STEPS * 2)
+    return any(magnifier.inputs[0] in node.inputs for node in tests)
 
 
 def _magnifier(value: Value, steps: int) -> Node | None:

@@ -178,7 +178,7 @@ def dynamic_pad(op: Builder, node: Node) -> Value:
     return x
 
 
-@lowering("Pad", order=Phase.SEARCH, variants=("joined", "gathered"), cures=["Expect padding to be constant"])
+@lowering("Pad", order=Phase.SEARCH, variants=("joined", "gathered"))
 def computed_pad(op: Builder, node: Node, how: str) -> Value:
     """A Pad by any computed amounts joins a filling on, and cuts or gathers what the amounts leave.
 

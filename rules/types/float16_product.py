@@ -29,13 +29,14 @@ from ..quantizing import dynamic_levels
 _ROUNDED_BIAS = Pattern(
     "Add", "product", Pattern("Reshape", Pattern("Cast", Pattern("Floor", Pattern("Div", "bias", "scales"))), "shape")
 )
+_FEW_UNITS = 1024
 
 
 class Float16Product(ModelRule):
     """A dynamically quantized product has sums that float16 cannot hold, and a target computes in float16.
 
     Its operands are scaled, and not its sums. The input is still rounded to 8 bits, and the weight is stored as floats.
-    A bias that was rounded to one unit of the sums is added as it is.
+    A bias that was rounded to a unit of the sums keeps that rounding where it is more than a thousandth.
 
         before: y = Mul(Cast(MatMulInteger(q, w, zero, w_zero)), Mul(scale, w_scale)), after DynamicQuantizeLinear
         after:  y = MatMul((levels - zero) * scale, (w - w_zero) * w_scale)
@@ -106,7 +107,12 @@ def _scaled(found: _Product, op: Builder) -> Value:
     attrs = {name: product.attr(name) for name in product.attrs}
     real = op.Mul(op.Sub(levels, zero), own_scale)
     result = op.node(product.op.removesuffix("Integer"), real, weight, outputs=None, **attrs)
-    return op.Add(result, op.Reshape(*bias)) if bias else result
+    if bias is None:
+        return result
+    # Only a bias of few units shows its rounding, and float16 cannot count more.
+    unit, (exact, shape) = op.Mul(own_scale, scale), bias
+    is_coarse = op.Less(op.Abs(exact), op.Mul(unit, _FEW_UNITS))
+    return op.Add(result, op.Reshape(op.Where(is_coarse, op.Mul(op.Floor(op.Div(exact, unit)), unit), exact), shape))
 
 
 def _replace_all(writers: dict[Node, Callable[[Builder], Value]], edit: Edit) -> None:

@@ -14,3 +14,11 @@ class Flawed(Target):
 class FlawedDevice(Flawed):
     name = "flawed-device"
     computes_in_float16 = True
+
+
+class SlowEmulator(FlawedDevice):
+    name = "slow-emulator"
+    options: ClassVar = {"flaw": "half", "seconds": "1"}
+
+    def seconds_per_element(self, runtime):
+        return float(runtime.options["seconds"])

@@ -22,7 +22,26 @@ IN_FLOATS = {
     "nan": lambda y: first_set_to(y, np.nan),
     "leak": lambda y: y + y.dtype.type(5e-7) * np.abs(y).max(initial=0),
     "large": lambda y: np.minimum(y, 100),
+    "spike": lambda y: first_set_to(y, 3),
 }
+
+
+def round_each_value(model):
+    """Real float16, where an overflow is infinite."""
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    infos = (*graph.input, *graph.value_info, *graph.output)
+    floats = {info.name for info in infos if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT}
+    floats |= {tensor.name for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT}
+    nodes = []
+    for place, node in enumerate(graph.node):
+        for index, name in enumerate(node.input):
+            if name in floats:
+                half, node.input[index] = f"{place}/{index}/half", f"{place}/{index}"
+                nodes.append(onnx.helper.make_node("Cast", [name], [half], to=onnx.TensorProto.FLOAT16))
+                nodes.append(onnx.helper.make_node("Cast", [half], [node.input[index]], to=onnx.TensorProto.FLOAT))
+        nodes.append(node)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
 
 
 def version():
@@ -39,6 +58,9 @@ def load(path, request):
         raise ValueError("a constant is past the range of float16")
     for tensor in graph.initializer if flaw == "rounded" else ():
         tensor.CopyFrom(from_array(rounded(to_array(tensor)), tensor.name))
+    if flaw == "half":
+        round_each_value(model)
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
 

@@ -9,9 +9,14 @@ from dataclasses import dataclass, field
 from ...graph import dtypes
 from ...graph.view import Node, Scope, Value
 from ...retyping.places import is_of
+from ...verify.floors import floor_of, is_guarded
 from . import degrees
 from .degrees import Factor, Homogeneity
 from .windows import BOUNDED_BY_OPERANDS, Window, Windows
+
+# Below this a float16 has too few digits for its logarithm.
+_COARSE = 2.0**-20
+_WHERE_FROM = 9
 
 
 @dataclass
@@ -23,6 +28,8 @@ class Plan:
     """By the index of an input, the exponent at which the node reads it."""
     causes: dict[Value, Window] = field(default_factory=dict)
     """The values that do not fit as they are."""
+    floors: dict[Node, float] = field(default_factory=dict)
+    """For a Log or a root, the constant that keeps its operand from 0, where no exponent brings that into range."""
 
 
 @dataclass
@@ -40,7 +47,19 @@ def planned(scope: Scope, windows: Windows) -> Plan:
     for node in scope:
         if (homogeneity := degrees.of(node)) is not None:
             _plan_node(node, homogeneity, windows, plan)
+        if node.is_op("Log", "Sqrt") and (floor := _coarse_floor(node, windows, plan)):
+            plan.floors[node] = floor
     return plan
+
+
+def _coarse_floor(node: Node, windows: Windows, plan: Plan) -> float | None:
+    operand = node.inputs[0]
+    floor = floor_of(operand.producer) if operand.producer else None
+    if floor is None or not is_of(operand, dtypes.FLOAT) or node.opset < _WHERE_FROM or is_guarded(node):
+        return None
+    # Most roots with an epsilon never come near it.
+    is_reached = node.op == "Log" or 0 < windows.of(operand).least <= 2 * floor
+    return floor if is_reached and math.ldexp(floor, plan.operands.get(node, {}).get(0, 0)) < _COARSE else None
 
 
 def _plan_node(node: Node, homogeneity: Homogeneity, windows: Windows, plan: Plan) -> None:

@@ -14,7 +14,7 @@ from ...text import counted
 from ...verify.observing import Observations
 from .planning import Plan, planned
 from .windows import Window, Windows
-from .writing import Writer, coarse_floor
+from .writing import Writer
 
 
 class Float16Range(RunRule):
@@ -23,7 +23,8 @@ class Float16Range(RunRule):
     The magnitudes come from runs in float32: on `--inputs`, over each `--range`, and else on zeros, on 0 to 1 and on
     standardized numbers. A factor passes through sums, means, products, quotients, squares, roots, norms and whatever
     only moves elements. It goes into a constant where there is one, and is taken out again before any other operator.
-    A Log gives it back as a term. Where the floor before a Log is still too small, a Where puts in its logarithm.
+    A Log gives it back as a term. Where the floor before a Log or a root is still too small, a Where puts in
+    the result for it.
 
         before: y = Log(Max(Mul(x, x), 1e-10))
         after:  y = Sub(Log(Max(Mul(x * 2^5, x * 2^5), 1e-10 * 2^10)), log(2^10))
@@ -64,17 +65,16 @@ def _spans(candidate: Candidate, samples: Sequence[Sample]) -> list[dict[Value, 
 
 
 def _problems(scope: Scope, plan: Plan) -> Iterator[Problem]:
-    floored = [node for node in scope if node.is_op("Log") and coarse_floor(node, plan)]
     summary = f"rescale {counted(len(plan.operands), 'node')} by powers of two"
     if not plan.operands:
-        summary = "put in the logarithm of the floor with a Where"
+        summary = "put in the result for the floor with a Where"
     repair = Repair(summary, lambda edit: Writer(scope, plan, edit).write(), meaning=Meaning.WHOLE_MODEL)
     if plan.operands and plan.causes:
         value, window = next(iter(plan.causes.items()))
         others = f", like {len(plan.causes) - 1} more" if len(plan.causes) > 1 else ""
         yield Problem(_cause(value, window) + others, repair, node=value.producer or value.readers[0])
-    elif floored:
-        yield Problem("its floor is too small for float16", repair, node=floored[0])
+    elif plan.floors:
+        yield Problem("its floor is too small for float16", repair, node=next(iter(plan.floors)))
 
 
 def _cause(value: Value, window: Window) -> str:

@@ -11,7 +11,6 @@ from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...graph.edit import Edit
 from ...graph.view import Node, Scope, Value
-from ...verify.floors import floor_of, is_guarded
 from . import degrees
 from .planning import Plan
 from .windows import stored
@@ -19,9 +18,6 @@ from .windows import stored
 # A factor must itself be a float16.
 _LARGEST_STEP = 14
 _NO_BOUND = 1e30
-# Below this a float16 has too few digits for its logarithm.
-_COARSE = 2.0**-20
-_WHERE_FROM = 9
 
 
 class Writer:
@@ -31,13 +27,11 @@ class Writer:
         """For each of the model's values, what holds it at each exponent."""
 
     def write(self) -> None:
-        nodes, plan = list(self._scope), self._plan
-        floors = {node: floor for node in nodes if node.is_op("Log") and (floor := coarse_floor(node, plan))}
-        for node in nodes:
-            self._write_node(node, floors.get(node))
+        for node in list(self._scope):
+            self._write_node(node)
         self._edit.changes_facts = True
 
-    def _write_node(self, node: Node, floor: float | None) -> None:
+    def _write_node(self, node: Node) -> None:
         edit, wanted = self._edit, self._plan.operands.get(node, {})
         for index, exponent in wanted.items():
             if exponent and (array := stored(node.inputs[index])) is not None:
@@ -47,19 +41,30 @@ class Writer:
         first = wanted.get(0, 0)
         if node.op in degrees.NORMS and first:
             edit.set_attr(node, "epsilon", math.ldexp(node.attr("epsilon"), 2 * first))
-        if node.is_op("Log") and (first or floor):
-            edit.change_output(node, 0, partial(self._plain_logarithm, node.inputs[0], first, floor))
         for index, value in enumerate(node.outputs):
-            if value in self._plan.results:
+            if value in self._plan.results or node in self._plan.floors or (node.is_op("Log") and first):
                 # The name stays with the true value. That goes again unless something reads it.
-                edit.change_output(node, index, partial(self._restored, value))
+                edit.change_output(node, index, partial(self._true_value, node, first, value))
                 edit.release(value)
 
-    def _restored(self, original: Value, scaled: Value) -> Value:
-        exponent = self._plan.results[original]
-        scaled.fact = original.fact
-        self._held[original] = {exponent: scaled}
-        return self._times(scaled, -exponent)
+    def _true_value(self, node: Node, of_operand: int, original: Value, result: Value) -> Value:
+        if node.is_op("Log") and of_operand:
+            result = self._edit.add("Sub", result, self._number(of_operand * math.log(2)))
+        if node in self._plan.floors:
+            result = self._guarded(node, of_operand, result)
+        if exponent := self._plan.results.get(original, 0):
+            self._held[original] = {exponent: result}
+        return self._times(result, -exponent)
+
+    def _guarded(self, node: Node, exponent: int, result: Value) -> Value:
+        """Where the operand is its floor, the result is put in. The device rounds both alike, even to 0."""
+        edit, floor = self._edit, self._plan.floors[node]
+        scaled = math.ldexp(floor, exponent)
+        above = edit.add("Sub", node.inputs[0], self._number(scaled))
+        is_off_the_floor = edit.add("Greater", edit.add("Abs", above), self._number(0))
+        # The sum passes a NaN on.
+        at_the_floor = edit.add("Add", above, self._number(math.log(floor) if node.op == "Log" else math.sqrt(scaled)))
+        return edit.add("Where", is_off_the_floor, result, at_the_floor)
 
     def _at(self, value: Value, exponent: int, reader: Node) -> Value:
         held = self._held.setdefault(value, {0: value})
@@ -78,28 +83,6 @@ class Writer:
 
     def _number(self, number: float) -> Value:
         return self._edit.constant(number, dtypes.FLOAT)
-
-    def _plain_logarithm(self, operand: Value, exponent: int, floor: float | None, logarithm: Value) -> Value:
-        edit = self._edit
-        if exponent:
-            logarithm = edit.add("Sub", logarithm, self._number(exponent * math.log(2)))
-        if floor is None:
-            return logarithm
-        # The device rounds both sides alike, even to 0.
-        above = edit.add("Sub", operand, self._number(math.ldexp(floor, exponent)))
-        is_off_the_floor = edit.add("Greater", edit.add("Abs", above), self._number(0))
-        # The sum passes a NaN on.
-        return edit.add("Where", is_off_the_floor, logarithm, edit.add("Add", above, self._number(math.log(floor))))
-
-
-def coarse_floor(log: Node, plan: Plan) -> float | None:
-    """The constant that keeps the operand from 0, where no exponent brings it into range."""
-    source = log.inputs[0].producer
-    floor = floor_of(source) if source else None
-    if source is None or floor is None or log.opset < _WHERE_FROM:
-        return None
-    is_coarse = math.ldexp(floor, plan.operands.get(log, {}).get(0, 0)) < _COARSE
-    return floor if is_coarse and not is_guarded(log) else None
 
 
 def _scaled(array: Array, exponent: int) -> Array:

@@ -22,7 +22,6 @@ class ScannedShape(ModelRule):
     is_workaround = True
     stage = "facts"
     order = Phase.LAST_RESORT
-    cures = ("Source node without a determined fact",)
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         scans = (node for node in model.main if node.is_op("Scan") and not node.fault)

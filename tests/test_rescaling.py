@@ -1,0 +1,122 @@
+"""Values that leave the range of a float16 device are rescaled by powers of two."""
+
+import numpy as np
+import onnx
+import pytest
+
+import fixer
+from fixer.testing import run_in
+
+from .flawed_target import runner
+from .support import assert_close, flawed, in_onnxruntime, needs, parse, refusal, rules_of
+
+pytestmark = pytest.mark.usefixtures("flawed_targets")
+
+HALF = flawed("half", "flawed-device")
+X = np.random.default_rng(0).uniform(-1, 1, (4, 64)).astype(np.float32)
+
+
+def rms(x):
+    return np.sqrt((x * x).mean(1, keepdims=True) + 1e-6)
+
+
+# Each has its constants and nodes, the same in numpy, and the magnitude of its input.
+CASES = {
+    "a mean of squares": (
+        "<float e = {1e-6}> { s = Mul(x, x) m = ReduceMean<axes = [1]>(s) a = Add(m, e) r = Sqrt(a) y = Div(x, r) }",
+        lambda x: x / rms(x),
+        2000,
+    ),
+    "a power that vanishes": (
+        "<float two = {2}> { s = Pow(x, two) m = ReduceMean<axes = [1]>(s) r = Sqrt(m) a = Add(r, two) d = Mul(a, r) "
+        "q = Sub(x, d) y = Add(q, x) }",
+        lambda x: 2 * x - (np.sqrt((x * x).mean(1, keepdims=True)) + 2) * np.sqrt((x * x).mean(1, keepdims=True)),
+        3e-4,
+    ),
+    "a logarithm with a floor": (
+        "<float f = {1e-10}> { s = Mul(x, x) m = Max(s, f) y = Log(m) }",
+        lambda x: np.log(np.maximum(x * x, 1e-10)),
+        1,
+    ),
+    "a logarithm of a large product": (
+        "<float c = {1048576}, float one = {1}> { a = Abs(x) p = Mul(a, c) s = Add(p, one) y = Log(s) }",
+        lambda x: np.log(np.abs(x) * 2**20 + 1),
+        1,
+    ),
+    "a constant with two readers": (
+        "<float c = {1000}> { p = Mul(x, c) q = Mul(p, c) d = Div(q, c) e = Div(d, c) "
+        "t = Tanh(e) r = Div(p, c) y = Add(t, r) }",
+        lambda x: np.tanh(x) + x,
+        1,
+    ),
+    "a bias and a bound": (
+        "<float[64,64] w = {WEIGHTS}, float b = {90000}, float top = {150000}, float c = {1e-5}> "
+        "{ p = MatMul(x, w) s = Add(p, b) m = Min(s, top) y = Mul(m, c) }".replace(
+            "WEIGHTS", ", ".join(map(str, (np.eye(64) * 1e5).ravel()))
+        ),
+        lambda x: np.minimum(x * 1e5 + 9e4, 1.5e5) * 1e-5,
+        1,
+    ),
+}
+
+
+def model_of(body):
+    return parse(f"(float[4,64] x) => (float[4,64] y) {body}", 17)
+
+
+def in_half(model, x, folder):
+    onnx.save(model, folder / "half.onnx")
+    return runner.load(folder / "half.onnx", {"options": {"flaw": "half"}})({"x": x})[0]
+
+
+def error_of(got, wanted):
+    return np.nan_to_num(np.linalg.norm(got - wanted) / np.linalg.norm(wanted), nan=np.inf)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_rescaled_model_is_right_in_float16_and_the_same_in_float32(name, tmp_path):
+    body, compute, magnitude = CASES[name]
+    x = X * np.float32(magnitude)
+    x[0, :8] = 0
+    wanted, arguments = compute(x.astype(np.float64)), {"range": {"x": (-magnitude, magnitude)}, **HALF}
+    result = fixer.fix(model_of(body), **arguments)
+    assert rules_of(result) == {"float16-range"}
+    assert error_of(in_half(model_of(body), x, tmp_path), wanted) > 0.02
+    assert error_of(in_half(result.model, x, tmp_path), wanted) < 0.005
+    for scale in (1, 1e4, 1e-4):
+        assert_close(in_onnxruntime(result.model, {"x": x * np.float32(scale)}), [np.float32(compute(x * scale))])
+    assert not fixer.fix(result.model, **arguments).changed
+
+
+@pytest.mark.parametrize("name", ["a mean of squares", "a logarithm with a floor", "a logarithm of a large product"])
+@needs("qnn")
+def test_the_npu_takes_what_was_rescaled(name):
+    body, compute, magnitude = CASES[name]
+    result = fixer.fix(model_of(body), target="qnn", range={"x": (-magnitude, magnitude)})
+    for x in (X * np.float32(magnitude), X * 0):
+        assert_close(run_in("qnn", result.model, [{"x": x}])[0], [np.float32(compute(x))], 2e-2)
+
+
+def test_a_model_that_fits_is_left_alone():
+    assert not fixer.fix(model_of(CASES["a mean of squares"][0]), range={"x": (-8, 8)}, **HALF).changed
+
+
+def test_a_nan_passes_the_floor():
+    result = fixer.fix(model_of(CASES["a logarithm with a floor"][0]), range={"x": (-100, 100)}, **HALF)
+    assert "Where" in {node.op_type for node in result.model.graph.node}
+    assert np.isnan(in_onnxruntime(result.model, {"x": X * np.nan})[0]).all()
+
+
+def test_an_overflow_that_no_factor_passes_is_refused_at_its_cause():
+    body = "{ [grow] e = Exp(x) s = Sin(x) p = Mul(e, s) q = Div(p, e) y = Tanh(q) }"
+    finding = refusal(model_of(body), range={"x": (-20, 20)}, **HALF)
+    assert finding.node == "grow" and "e+08, and float16 ends at 65504" in finding.message
+
+
+def test_advice_on_a_range_is_given_only_where_that_range_passes():
+    model = "(float[n,8] x) => (float[n,8] y) { y = Identity(x) }"
+    assert "--range x=-32:32" in refusal(model, **flawed("large")).action
+    assert fixer.fix(parse(model), range={"x": (-32, 32)}, **flawed("large")).ok
+    for flaw in ("sign", "gain"):
+        action = refusal(model, **flawed(flaw)).action
+        assert "--range" not in action and "--rest" not in action and "--pin" not in action
