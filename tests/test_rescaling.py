@@ -110,7 +110,7 @@ def test_a_nan_passes_the_floor():
 def test_an_overflow_that_no_factor_passes_is_refused_at_its_cause():
     body = "{ [grow] e = Exp(x) s = Sin(x) p = Mul(e, s) q = Div(p, e) y = Tanh(q) }"
     finding = refusal(model_of(body), range={"x": (-20, 20)}, **HALF)
-    assert finding.node == "grow" and "e+08, and float16 ends at 65504" in finding.message
+    assert finding.node == "grow" and "e+08, and float16 overflows above 65504" in finding.message
 
 
 def test_advice_on_a_range_is_given_only_where_that_range_passes():

@@ -173,7 +173,7 @@ def test_a_bound_mask_is_long_enough_for_what_is_cut_from_it(cut, places):
 def test_a_shared_size_that_cannot_be_solved_is_an_error():
     text = """(float[n] x, float[k] mask) => (float[n] y) <int64[1] one = {1}, int64[1] flat = {-1}> {
         u = Unsqueeze(mask, one) square = Mul(u, mask) f = Reshape(square, flat) y = Add(x, f) }"""
-    with pytest.raises(fixer.UsageError, match="how long axis 0 of 'mask' is"):
+    with pytest.raises(fixer.UsageError, match="the length of axis 0 of 'mask'"):
         fixer.fix(parse(text), set={"mask": 1})
 
 
@@ -293,7 +293,7 @@ def test_a_bound_input_is_not_stretched_to_the_table_that_it_may_not_outgrow(tak
 def test_one_number_for_a_table_of_unknown_length_is_an_error(lookup):
     text = f"""(float[n] q, float[t] table) => (float[n] y) <int64 zero = {{0}}, int64 one = {{1}}> {{ k = Size(q)
         r = Range(zero, k, one) {lookup} }}"""
-    with pytest.raises(fixer.UsageError, match="how long axis 0 of 'table' is"):
+    with pytest.raises(fixer.UsageError, match="the length of axis 0 of 'table'"):
         fixer.fix(parse(text), set={"table": 1})
 
 

@@ -265,9 +265,11 @@ class _Planner:
         if node.fault:
             return Stuck(node, node.fault.message)
         if needs := [condition.brief for condition in node.conditions if self._binds(condition)]:
-            return Stuck(node, f"it needs {needs[0]}, and nothing says what it means at other sizes")
+            return Stuck(node, f"it needs {needs[0]}, and its meaning at other sizes is unknown")
         return Stuck(
-            self._mixer(node) or node, "it mixes the rows of the batch, or is not known to keep them apart", mixes=True
+            self._mixer(node) or node,
+            "it mixes the rows of the batch, or is not known to treat them independently",
+            mixes=True,
         )
 
 

@@ -42,21 +42,19 @@ class Seen(enum.Enum):
 
     RANDOM = "a random output, of which only the shape and the type are compared"
     MASKED = "a position that --mask leaves out"
-    SHRUNK_MASK = "a huge negative number that still masks"
-    SMALL_PROBABILITY = "a probability that is off by less than any threshold notices"
-    TIE = "a tie that the scores show"
-    ROUNDING = "the baseline's own rounding, as a run in higher precision or on other last bits shows it"
+    SHRUNK_MASK = "a mask constant that the conversion made less negative, and that still masks"
+    SMALL_PROBABILITY = "a negligible difference in a probability"
+    TIE = "a different choice among tied scores"
+    ROUNDING = "the baseline's own rounding error, as a run in higher precision or on perturbed inputs shows"
     LEFT_TO_A_METRIC = "a difference in an output that a metric judges"
-    CHAOTIC = "a generated input on which the baseline is chaotic"
+    CHAOTIC = "a generated input on which the baseline is numerically unstable"
     AMPLIFIED = "a generated input on which the model amplifies the rounding of float16"
-    QUANTIZATION_NOISE = (
-        "the noise of dynamic quantization, by which the baseline moves as much when it rounds otherwise"
-    )
+    QUANTIZATION_NOISE = "dynamic quantization noise, which changes the baseline as much when it rounds differently"
     UNDEFINED = "a generated input on which the baseline casts a number that does not fit"
     NAN_OR_INFINITY = "a generated input that is or gives NaN or infinity in the baseline"
-    TOO_LARGE = "a generated input past what a needs line states, or what its type now holds"
-    UNCALIBRATED = "a generated input unlike those that the model was quantized or is measured on"
-    OUTSIDE_ITS_NEEDS = "sizes that a needs line leaves out, at which a target stops"
+    TOO_LARGE = "a generated input beyond the limit in a 'needs' line, or the range of its new type"
+    UNCALIBRATED = "a generated input unlike the calibration or evaluation data"
+    OUTSIDE_ITS_NEEDS = "sizes that a 'needs' line excludes, at which a target raises an error"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from .evidence import Seen
 from .failures import Failure, Step
 from .tasks import Pair
 
-CHAOTIC = "the baseline is chaotic on every input that was tried, so nothing shows which is right"
+CHAOTIC = "the baseline is numerically unstable on every input that was tried, so nothing shows which is right"
 
 
 def of_mismatch(mismatch: Mismatch) -> str:
@@ -23,9 +23,9 @@ def of_mismatch(mismatch: Mismatch) -> str:
     got, wanted = mismatch.got, mismatch.wanted
     match mismatch.aspect:
         case "keys":
-            return "has other keys"
+            return "has different keys"
         case "items":
-            return "has another number of items"
+            return "has a different number of items"
         case "presence":
             return "is absent in one run only"
         case "shape" | "type":
@@ -35,7 +35,7 @@ def of_mismatch(mismatch: Mismatch) -> str:
         case "gain":
             return f"is {got:.3g} times as large as it should be"
         case "column":
-            return f"has lost its column {got} of axis {wanted}, which no longer follows the inputs"
+            return f"no longer depends on the inputs in column {got} of axis {wanted}"
         case "average":
             return f"is off by {got:.0%} on average, where {wanted:.0%} is allowed"
     where = f"at {list(mismatch.index)} " if mismatch.index else ""
@@ -63,11 +63,11 @@ def summary_of(failure: Failure) -> str:
 
 def of_overflow(magnitude: float) -> str:
     """What follows the name of a value."""
-    return f"reaches {magnitude:.3g}, and float16 ends at 65504"
+    return f"reaches {magnitude:.3g}, and float16 overflows above 65504"
 
 
 def of_underflow(magnitude: float) -> str:
-    return f"falls to {magnitude:.3g}, and float16 loses digits below 6.1e-05"
+    return f"falls to {magnitude:.3g}, and float16 loses precision below 6.1e-05"
 
 
 def of_node(node: Node) -> str:
@@ -75,7 +75,7 @@ def of_node(node: Node) -> str:
     inputs, outputs = (
         ", ".join(str(value.fact) for value in side[:6] if value) for side in (node.inputs, node.outputs)
     )
-    ours = f"; {node.made_by} wrote it for this node" if node.made_by and node.origin else ""
+    ours = f"; the rule {node.made_by} put it in place of this node" if node.made_by and node.origin else ""
     return f"{node.op}({inputs}) -> {outputs}{ours}"
 
 
@@ -89,7 +89,7 @@ def of_excuse(seen: Seen, subject: str, pair: Pair, compared: Compared) -> str:
     if seen is Seen.RANDOM:
         return f"of random outputs, only the shapes and types were compared ({sides})"
     if seen is Seen.TIE:
-        return f"{subject} settles scores that nearly tie otherwise than {pair.title}"
+        return f"{subject} breaks near-ties between scores differently from {pair.title}"
     if pair.error is not None:
         return f"unlike {pair.title}, {subject} stops on {pair.sample}"
     what = (
@@ -118,7 +118,7 @@ def narrower_advice(sample: Sample | None) -> str:
         return ""
     if sample.values is Values.PLAIN:
         return "if you never use these sizes, give yours with --dim or --pin"
-    return "if your inputs never hold such numbers, state theirs with --range NAME=LOW:HIGH"
+    return "if your inputs never have such values, give their range with --range NAME=LOW:HIGH"
 
 
 def of_conflict(target: str, other: str) -> str:

@@ -39,7 +39,7 @@ def require_known_names(model: Model, options: Options) -> None:
     for name in (name for name in options.outputs if name not in values):
         node = next((node for node in model.main if node.name == name and node.outputs), None)
         hint = f"; that is a node, whose output is {node.outputs[0].name!r}" if node else ""
-        raise UsageError(unknown_name("value of the main graph", name, values) + hint)
+        raise UsageError(unknown_name("tensor of the main graph", name, values) + hint)
 
 
 class Bindings(ModelRule):
@@ -94,7 +94,9 @@ class Outputs(ModelRule):
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         if tuple(port.value.name for port in model.main.outputs) != self._names:
-            repair = Repair(f"keep what computes {', '.join(self._names)}", self._cut, meaning=Meaning.WHOLE_MODEL)
+            repair = Repair(
+                f"extract the subgraph that computes {', '.join(self._names)}", self._cut, meaning=Meaning.WHOLE_MODEL
+            )
             yield Problem("other outputs are asked for", repair)
 
     def _cut(self, edit: Edit) -> None:

@@ -54,7 +54,7 @@ def require_known_names(model: Model, options: Options) -> None:
         if info is None and name not in options.optional_names:
             raise UsageError(f"{unknown_name('input', name, ports)} (the model has {', '.join(ports) or 'none'})")
         if info is not None and not info.type.HasField("tensor_type"):
-            raise UsageError(f"the input {name!r} is no tensor, so it has no shape to set")
+            raise UsageError(f"the input {name!r} is not a tensor, so it has no shape to set")
         if (
             info is not None
             and info.type.tensor_type.HasField("shape")
@@ -128,6 +128,6 @@ def open_sizes(candidate: Candidate) -> Iterator[Evidence]:
     for target in (candidate.runtimes.of(name).target for name in candidate.options.runtime_targets):
         if target.needs_fixed_sizes and symbols:
             flags = " ".join(f"--pin {shlex.quote(f'{symbol}=SIZE')}" for symbol in symbols)
-            message = f"{target.name} needs fixed sizes, and the inputs leave {', '.join(symbols)} open"
+            message = f"{target.name} needs static shapes, and the inputs are dynamic in {', '.join(symbols)}"
             advice = f"pass {flags}, with the sizes that you will use"
             yield Evidence(runs_in(target.name), Seen.FAULT, message, target.refusal, advice)

@@ -29,7 +29,7 @@ def _follows_from_sizes(node: Node) -> bool:
     return bool(facts) and all(f.numbers is not None and f.marks & FED and not f.marks & _UNSURE for f in facts)
 
 
-def decided_branches(model: Model, cause: str = "the pinned sizes") -> Iterator[Problem]:
+def decided_branches(model: Model, cause: str = "the static shapes") -> Iterator[Problem]:
     for node in (node for scope in _live_scopes(model) for node in list(scope) if node.is_op("If")):
         taken, marks = next((body for body in node.bodies if body.guard == 1), None), node.inputs[0].fact.marks
         if taken is not None and not marks & _UNSURE and not node.fault and not node.removed:
@@ -53,8 +53,8 @@ def shape_arithmetic(model: Model) -> Iterator[Problem]:
                 edit.remove(node)
 
     if nodes:
-        repair = Repair("write their results as constants", fold, meaning=Meaning.WHOLE_MODEL)
-        yield Problem(f"the pinned sizes settle {counted(len(nodes), 'node')} that compute with shapes", repair)
+        repair = Repair("fold them into constants", fold, meaning=Meaning.WHOLE_MODEL)
+        yield Problem(f"the static shapes determine the results of {counted(len(nodes), 'node')}", repair)
 
 
 def declarations(model: Model, context: Context) -> Iterator[Problem]:
@@ -79,5 +79,5 @@ def declarations(model: Model, context: Context) -> Iterator[Problem]:
             edit.declare(port, declared)
 
     if wanted:
-        message = f"the former sizes remain in {counted(len(wanted), 'declaration')}"
-        yield Problem(message, Repair("declare what follows from the inputs", declare))
+        message = f"the old sizes remain in {counted(len(wanted), 'shape annotation')}"
+        yield Problem(message, Repair("write the shapes that follow from the new inputs", declare))

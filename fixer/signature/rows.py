@@ -47,17 +47,17 @@ def _verify_lengths(candidate: Candidate, freeing: Freeing, names: str) -> Itera
     for index, sample in enumerate(candidate.samples):
         if sample in others and sample.is_usual and (error := runs.error(index)):
             complaint = runs.runtime.complaint(error)
-            message = f"with {names} free, it stops on {sample}: {complaint.cause}"
+            message = f"with {names} dynamic, it stops on {sample}: {complaint.cause}"
             yield _refusal(Seen.STOPS, message, "export it with that size", candidate.node_named(complaint.node))
             return
     if any(sample.expected for sample in others):
         return
     guesses = (node for node, patch in freeing.patches.items() if patch.is_guess and _holds_a_length(freeing, node))
     if guess := next(guesses, None):
-        message = f"the graph does not settle what this node means at other sizes of {names}"
+        message = f"it is ambiguous what this node should compute at other sizes of {names}"
         yield _refusal(Seen.NO_EVIDENCE, message, "pass --inputs and --expect of another size", guess)
     else:
-        message = f"{names} is no batch, so values were compared at its traced size only; --expect compares others"
+        message = f"{names} is not a batch, so outputs were compared at its traced size only; pass --expect for others"
         yield Evidence(MATCHES_ORIGINAL, Seen.NOT_COMPARED, message)
 
 

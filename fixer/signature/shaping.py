@@ -91,24 +91,24 @@ class InputShape(ModelRule):
                     pinned |= {symbol: dim} if isinstance(dim, int) else {}
                     if traced.setdefault(symbol, old) != old:
                         raise UsageError(
-                            f"{dim!r} is given to dimensions of {traced[symbol]} and of {old}; name them apart"
+                            f"{dim!r} is given to dimensions of {traced[symbol]} and of {old}; use different names"
                         )
             shapes[port.value] = tuple(shape)
         if not traced:
             return
-        sizes = ", ".join(f"{pinned.get(symbol, symbol)} for {size}" for symbol, size in traced.items())
+        sizes = ", ".join(f"{size} to {pinned.get(symbol, symbol)}" for symbol, size in traced.items())
         try:
             freeing = context.freeing(traced, shapes)
         except Stuck as stuck:
-            yield Problem(f"the model cannot take {sizes}: {stuck}", advice="export it with that size", node=stuck.node)
+            message = f"the input size cannot change from {sizes}: {stuck}"
+            yield Problem(message, advice="export it with that size", node=stuck.node)
             return
         if opset := freeing.needs_newer_opset(model):
-            yield Problem(
-                f"taking {sizes} needs opset {opset}", Repair("raise the opset", lambda edit: edit.require_opset(opset))
-            )
+            message = f"changing the input size from {sizes} needs opset {opset}"
+            yield Problem(message, Repair("raise the opset", lambda edit: edit.require_opset(opset)))
             return
         freeing.pinned = pinned
-        summary = f"take {sizes}, with changes to {counted(len(freeing.changed), 'node')}"
+        summary = f"change the input size from {sizes}, which rewrites {counted(len(freeing.changed), 'node')}"
         apply = partial(self._free, freeing, shapes)
         repair = Repair(summary, apply, same_results_if=freeing.at_traced_sizes, meaning=Meaning.WHOLE_MODEL)
         yield Problem("the model was exported at a fixed size", repair, subject=next(iter(shapes)).name)

@@ -199,12 +199,12 @@ def _require_no_lookup(name: str, axis: int, dim: Expr, model: Model) -> None:
         shape = node.inputs[0].fact.shape or ()
         indexed = shape if node.op == "GatherND" else shape[node.attr("axis") :][:1]
         if node.inputs[1].constant is None and any(dim in algebra.symbols_in(size) for size in indexed):
-            raise _unsolved(name, axis, f"a {node.op} reads it at places that only a run tells")
+            raise _unsolved(name, axis, f"a {node.op} reads it at data-dependent indices")
 
 
 def _unsolved(name: str, axis: int, cause: str) -> UsageError:
     return UsageError(
-        f"one number does not tell how long axis {axis} of {name!r} is, where {cause}; "
+        f"a single number does not give the length of axis {axis} of {name!r}, where {cause}; "
         "set it to a list, or give its sizes with --shape"
     )
 
