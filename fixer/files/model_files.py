@@ -7,6 +7,7 @@ import filecmp
 import itertools
 import os
 import shutil
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from .stored import StoredModel, chunks
 from .wire import Piece
 
 _PAGE = 1 << 16
+_BYTES_PER_SEND = 1 << 28
 
 
 class ModelFiles:
@@ -164,7 +166,7 @@ class ModelFiles:
         for location, source in self._stored.data_files.items():
             self._data[location] = folder / location
             self._data[location].parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, self._data[location])
+            _copy_into_reserved_space(source, self._data[location])
         return folder
 
     def _data_is_in(self, folder: Path) -> bool:
@@ -184,6 +186,22 @@ class ModelFiles:
             if self._staging.add_data(staged, target):
                 break
         return name
+
+
+def _copy_into_reserved_space(source: Path, copy: Path) -> None:
+    """ext4 writes out a file that has no space yet when it is renamed over another, and the rename waits for that."""
+    if sys.platform != "linux":
+        shutil.copyfile(source, copy)
+        return
+    with source.open("rb", buffering=0) as reader, copy.open("wb") as writer:
+        with contextlib.suppress(OSError):
+            os.posix_fallocate(writer.fileno(), 0, source.stat().st_size)
+        with contextlib.suppress(OSError):
+            while os.sendfile(writer.fileno(), reader.fileno(), None, _BYTES_PER_SEND):
+                pass
+        # Where the kernel could not copy, this goes on from there, or meets the same error.
+        shutil.copyfileobj(reader, writer)
+        writer.truncate()
 
 
 def _copy_unless_same(source: Path, copy: Path) -> None:

@@ -112,6 +112,9 @@ class Staging:
         moves, self._moves = sorted(self._moves, key=lambda move: move.is_only_copy), []
         for move in moves:
             _make_ready(move)
+        if any(move.is_only_copy for move in moves):
+            for source in self._data.values():
+                _sync(source)
         earlier = {move.destination: self._backup(move.destination) for move in moves}
         with _signals_held() as held, contextlib.ExitStack() as undo:
             for place, source in self._data.items():
@@ -172,11 +175,15 @@ def _signals_held() -> Iterator[list[int]]:
 
 def _make_ready(move: _Move) -> None:
     if move.is_only_copy:
-        # It must survive a power cut too.
-        with move.source.open("r+b") as file:
-            os.fsync(file.fileno())
+        _sync(move.source)
     if move.destination.exists():
         shutil.copymode(move.destination, move.source)
+
+
+def _sync(path: Path) -> None:
+    """What replaces the input must survive a power cut too."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 def _put_back(backup: Path | None, path: Path) -> None:
