@@ -180,10 +180,14 @@ class RewriteCheck:
             return None
         if not (expectation.is_original or is_stated):
             return None
+        # A negative tail, as that of Gelu, is a difference of nearly equal numbers in every evaluator.
+        lost = partial(lost_digits, signed=case.values is Values.TINY)
+        # A second opinion can only excuse an element, and its process is slow to start.
+        if not any(lost(mine, each.values, each.values) for mine, each in zip(got, expected)):
+            return None
         others = [each.values for each in expected] if is_stated else self._in_reference(case)
         for mine, each, other in zip(got, expected, others or ()):
-            # A negative tail, as that of Gelu, is a difference of nearly equal numbers in every evaluator.
-            if mismatch := lost_digits(mine, each.values, other, signed=case.values is Values.TINY):
+            if mismatch := lost(mine, each.values, other):
                 return each.name, mismatch
         return None
 
