@@ -1,4 +1,4 @@
-"""Takes the named files through the pipeline, and reports on them."""
+"""Takes the named files through the pipeline, and reports on them. What only a flag needs is imported on use."""
 
 from __future__ import annotations
 
@@ -13,18 +13,20 @@ from ..files.staging import staged
 from ..options import Options, file_to_write
 from ..pipeline import driver
 from ..pipeline.work import Job
-from ..report import diff, html, machine, text
+from ..report import text
 from ..report.entry import Entry, summary
 from ..report.result import Result
 from ..rewriter import registry
 from ..runtimes.installed import Runtimes
-from . import checks, terminal
+from . import terminal
 from .paths import Found
 from .settings import Chosen
 
 
 def check_files(flags: argparse.Namespace, found: Sequence[Found], chosen: Sequence[Chosen], runtimes: Runtimes) -> int:
     """`runtimes` are those for the first model."""
+    from . import checks
+
     _require_a_page(flags)
     output_format, entries = chosen[0].output_format, []
     flags.paths = [each.path for each in found]
@@ -101,6 +103,8 @@ def _report(entries: list[Entry], flags: argparse.Namespace, output_format: str)
 
 def _print_for_machines(entries: list[Entry], output_format: str) -> None:
     if output_format != "text":
+        from ..report import machine
+
         terminal.write(machine.WRITERS[output_format](entries))
 
 
@@ -108,6 +112,8 @@ def _write_page(entries: list[Entry], flags: argparse.Namespace) -> None:
     """Also where there is no model to write, so it has a staging of its own."""
     if not flags.report:
         return
+    from ..report import html
+
     with staged(f"the report {flags.report}") as staging:
         for path in filter(
             None, [*flags.paths, flags.against, flags.rest, *(flags.inputs or ()), *(flags.expect or ())]
@@ -122,6 +128,8 @@ def _show(entry: Entry, flags: argparse.Namespace, *, as_text: bool) -> None:
         terminal.show_error(entry.error)
         return
     if flags.diff:
+        from ..report import diff
+
         terminal.show(diff.lines(entry.result), stderr=not as_text)
     if as_text and (flags.verbose or entry.result.findings or entry.exit_code or not flags.check):
         terminal.show(text.lines(entry, verbose=flags.verbose, quiet=flags.quiet))

@@ -25,7 +25,7 @@ from ..judge.evidence import Evidence, Seen
 from ..judge.inputs import given
 from ..legalize.verdicts import Verdicts
 from ..options import default_targets
-from ..report import cells, html
+from ..report import cells
 from ..report.rendering import Rendering
 from ..report.result import Result
 from ..results import Finding, Verification
@@ -224,6 +224,8 @@ def bounded_work() -> Iterator[None]:
 
 def released(result: Result, *, hashes: bool, changes: bool, pictures: bool) -> Result:
     """The result without its hold on the model's file and memory. It keeps what the reports will ask for."""
+    from ..report import html
+
     known = result._hashes() if hashes else (None, None)
     findings = tuple(
         dataclasses.replace(each, _change=None, _shown=html.shown_change(each, pictures=pictures) if changes else None)

@@ -15,8 +15,6 @@ from ..legalize.legalizer import in_order
 from ..legalize.verdicts import Verdicts
 from ..legalize.workbench import Workbench
 from ..options import Options, default_targets
-from ..precision import against
-from ..precision.mending.mend import Mending
 from ..results import Comparison, Measurement
 from ..running.candidate import Candidate
 from ..runtimes.targets import SPEC
@@ -100,6 +98,9 @@ def observe(work: Work, candidate: Candidate) -> Done | Skipped:
 def mend_precision(work: Work, candidate: Candidate) -> Done | Skipped:
     if work.reference is None or not candidate.options.metrics:
         return Skipped()
+    # Few runs need it, and it is slow to import.
+    from ..precision.mending.mend import Mending
+
     mending = Mending(candidate, work.reference)
     mended = mending.run()
     if mended is None:
@@ -136,6 +137,8 @@ def compare(work: Work, candidate: Candidate) -> Done | Skipped:
 def compare_with_reference(work: Work, candidate: Candidate) -> Done | Skipped:
     if work.reference is None or (work.job.rest and candidate.parts is None):
         return Skipped()
+    from ..precision import against
+
     return Done(candidate, against.verify(candidate, work.reference, work.held_out))
 
 
