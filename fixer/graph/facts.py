@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -164,4 +165,9 @@ def to_type(fact: Fact, name_of: Callable[[Dim], str | None]) -> onnx.TypeProto:
 
 def declared_text(proto: onnx.TypeProto) -> str:
     """A declaration as the model wrote it."""
-    return str(from_type(proto, lambda dim: dim.dim_value or dim.dim_param or "?"))
+    return _declared_text(proto.SerializeToString())
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _declared_text(serialized: bytes) -> str:
+    return str(from_type(onnx.TypeProto.FromString(serialized), lambda dim: dim.dim_value or dim.dim_param or "?"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import onnx
@@ -76,26 +76,34 @@ class Declarations:
                 continue
             guards = _guards(scope)
             names: list[dict[str, Dim]] = [dict(self._symbols.named) for _ in scope.visits or [{}]]
+            # A model repeats a few pairs of a declaration and a fact many times.
+            known: dict[Hashable, onnx.TypeProto | None] = {}
             for port in (*(scope.inputs if scope.parent else ()), *scope.outputs, *scope.annotations):
-                if (corrected := self._correction(scope, port, names, guards)) is not None:
-                    yield scope, port, corrected
+                if port.info is None or port.value.removed or not port.value.is_defined:
+                    continue
+                stated = port.info.type
+                seen = [visit.get(port.value, facts.UNKNOWN) for visit in scope.visits] or [port.value.fact]
+                # Names are only ever added, so their number tells whether they are still the same.
+                key = stated.SerializeToString(), *map(_without_elements, seen), *map(len, names)
+                if key not in known:
+                    known[key] = self._correction(stated, seen, names, guards)
+                if (corrected := known[key]) is not None:
+                    yield scope, port, copied(corrected)
 
     def _correction(
-        self, scope: Scope, port: Port, names: list[dict[str, Dim]], guards: tuple[Dim, ...]
+        self, stated: onnx.TypeProto, seen: list[Fact], names: list[dict[str, Dim]], guards: tuple[Dim, ...]
     ) -> onnx.TypeProto | None:
-        """`names` has what each dimension's name has meant so far, for each call of the scope."""
-        value = port.value
-        seen = [visit.get(value, facts.UNKNOWN) for visit in scope.visits] or [value.fact]
-        if port.info is None or value.removed or not value.is_defined or any(fact.marks & FAULTY for fact in seen):
+        """For each call of the scope, `seen` has the fact, and `names` what each dimension's name has meant so far."""
+        if any(fact.marks & FAULTY for fact in seen):
             return None
         corrected = None
         for fact, bound in zip(seen, names):
             corrected = (
-                self._corrected(corrected or port.info.type, fact, bound, guards, shared=len(seen) > 1) or corrected
+                self._corrected(corrected or stated, fact, bound, guards, shared=len(seen) > 1) or corrected
             )
         if corrected is not None and len(seen) > 1:
             _drop_what_differs(corrected, seen)
-        return None if corrected == port.info.type else corrected
+        return None if corrected == stated else corrected
 
     def _corrected(
         self, stated: onnx.TypeProto, fact: Fact, names: dict[str, Dim] | None, guards: tuple[Dim, ...], *, shared: bool
@@ -213,6 +221,11 @@ class Declarations:
             if (size := algebra.evaluate(instances[which], sizes)) is not None:
                 sizes[symbol] = size
         return sizes
+
+
+def _without_elements(fact: Fact) -> Hashable:
+    """Equal for tensors that call for the same declaration. Any other fact equals only itself."""
+    return (fact.dtype, fact.shape, fact.marks) if fact.kind == "tensor" and fact.element is None else fact
 
 
 def _guards(scope: Scope | None) -> tuple[Dim, ...]:
