@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import io
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ _OBJECTS_PER_COLLECTION = 500_000
 
 
 def script() -> int:
+    # numpy's idle threads would spin on the other cores for 2**28 cycles, here and in each child.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     # The collector would walk the imported modules many times, and the whole graph once more at exit.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
