@@ -36,7 +36,9 @@ def bodies(model: onnx.ModelProto) -> Iterator[Body]:
 
 
 def _attributes(body: Body) -> list[onnx.AttributeProto]:
-    return [*(attribute for node in body.node for attribute in node.attribute), *getattr(body, "attribute_proto", ())]
+    # Protobuf is slow to iterate, even over nothing.
+    of_nodes = (attribute for node in body.node if node.attribute for attribute in node.attribute)
+    return [*of_nodes, *getattr(body, "attribute_proto", ())]
 
 
 def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:

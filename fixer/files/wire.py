@@ -193,6 +193,8 @@ def _delimited_fields(buffer: Buffer, at: int, end: int) -> Iterator[tuple[int, 
 
 
 def _read_varint(buffer: Buffer, at: int, end: int, longest: int) -> tuple[int, int]:
+    if at < end and buffer[at] < 0x80:
+        return buffer[at], at + 1
     value = 0
     for place in range(at, min(end, at + longest)):
         byte = buffer[place]

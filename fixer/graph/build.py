@@ -51,8 +51,10 @@ class _Builder:
             self._weights(source)
         else:
             scope.inputs = [self._input(name, None) for name in source.input]
-        produced = [[self._define(name) for name in proto.output] for proto in source.node]
-        for proto, outputs in zip(source.node, produced):
+        # Protobuf gives a slice faster than it iterates.
+        protos = source.node[:]
+        produced = [[self._define(name) for name in proto.output[:]] for proto in protos]
+        for proto, outputs in zip(protos, produced):
             scope.link(self._node(proto, outputs), scope.last)
             for value in outputs:
                 self.so_far[value.name] = value
@@ -88,13 +90,13 @@ class _Builder:
             self.scope.weights.append(value)
 
     def _node(self, proto: onnx.NodeProto, outputs: list[Value]) -> Node:
-        inputs = [self._resolve(name) for name in proto.input]
+        inputs = [self._resolve(name) for name in proto.input[:]]
         node = Node(self.scope, proto.op_type, proto.domain, proto.name, inputs, outputs)
         node.source = proto
         if proto.overload:
             node.overload = proto.overload
         self.scope.root.names[proto.name] += 1
-        for attribute in proto.attribute:
+        for attribute in proto.attribute[:]:
             value = attributes.decode(attribute)
             if isinstance(value, onnx.GraphProto):
                 value = _Builder(Scope(self.scope.model, value, self.scope), self).build()

@@ -286,7 +286,8 @@ def _renamed(node: Snapshot, names: Mapping[str, str], extractor: Extractor, *, 
 def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
-        yield from nested_nodes(inner for attribute in node.attribute for inner in attribute.g.node)
+        if node.attribute:
+            yield from nested_nodes(inner for attribute in node.attribute for inner in attribute.g.node)
 
 
 def _called(model: Model, nodes: Sequence[onnx.NodeProto]) -> list[onnx.FunctionProto]:

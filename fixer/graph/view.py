@@ -229,6 +229,8 @@ class Scope:
         self.source = source
         self.parent = parent
         self.root: Scope = parent.root if parent else self
+        if parent is not None:
+            model.may_have_bodies = True
         self.owner: Node | None = None
         self.title = ""
         self.inputs: list[Port] = []
@@ -273,7 +275,7 @@ class Scope:
     def nested(self) -> Iterator[Scope]:
         """This scope and those inside it, outer ones first."""
         yield self
-        for node in self:
+        for node in self if self.model.may_have_bodies else ():
             if node.attrs:
                 for body in node.bodies:
                     yield from body.nested()
@@ -336,6 +338,8 @@ class Model:
         self.function_scopes: list[Scope] = []
         self.functions: dict[FunctionKey, Scope] = {}
         self.calls: Counter[FunctionKey] = Counter()
+        self.may_have_bodies = False
+        """Until a subgraph is made, no node need be searched for one."""
         self.freeings: list[Any] = []
         """The plans by which traced sizes were freed, for the check of their rows."""
         self.solved_conditions: list[Condition] | None = None

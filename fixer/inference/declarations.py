@@ -98,9 +98,7 @@ class Declarations:
             return None
         corrected = None
         for fact, bound in zip(seen, names):
-            corrected = (
-                self._corrected(corrected or stated, fact, bound, guards, shared=len(seen) > 1) or corrected
-            )
+            corrected = self._corrected(corrected or stated, fact, bound, guards, shared=len(seen) > 1) or corrected
         if corrected is not None and len(seen) > 1:
             _drop_what_differs(corrected, seen)
         return None if corrected == stated else corrected

@@ -38,6 +38,7 @@ class Context:
         self._runtimes = runtimes
         self._options = options
         self._obstacles: dict[tuple[int, str], str | None] = {}
+        self._abilities: dict[str, Any] = {}
         self.model: Model = inference.model
         self.symbols: Symbols = inference.symbols
         self.targets = options.targets
@@ -90,8 +91,10 @@ class Context:
 
     def abilities(self, target: str) -> Any:
         """What a target tells its own rules about its installed runtime. None where it is absent or no target."""
-        runtime = self._runtimes.of(target) if target in self._options.rule_targets else None
-        return runtime.target.abilities(runtime) if runtime and runtime.is_installed else None
+        if target not in self._abilities:
+            runtime = self._runtimes.of(target) if target in self._options.rule_targets else None
+            self._abilities[target] = runtime.target.abilities(runtime) if runtime and runtime.is_installed else None
+        return self._abilities[target]
 
     @cached_property
     def _strict_runtimes(self) -> list[Runtime]:

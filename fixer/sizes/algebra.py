@@ -219,7 +219,9 @@ def floor(dim: Dim) -> Dim:
 
 
 def mod(a: Dim, b: Dim) -> Dim:
-    return sub(a, mul(floordiv(a, b), b))
+    multiple = mul(floordiv(a, b), b)
+    # sympy's first sum imports its tensors and combinatorics, and many models need no sum of sizes.
+    return 0 if multiple == a else sub(a, multiple)
 
 
 def at_least(a: Dim, b: Dim, smallest: int = 1) -> bool:
