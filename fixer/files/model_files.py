@@ -7,7 +7,6 @@ import filecmp
 import itertools
 import os
 import shutil
-import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -18,13 +17,13 @@ import onnx
 from .. import limits
 from ..errors import WriteError
 from . import formats
+from .copying import FolderOfCopies
 from .protos import point_outside, tensors
 from .staging import Staging
 from .stored import StoredModel, chunks
 from .wire import Piece
 
 _PAGE = 1 << 16
-_BYTES_PER_SEND = 1 << 28
 
 
 class ModelFiles:
@@ -38,7 +37,16 @@ class ModelFiles:
         self._data: dict[str, Path] = {}
         self._written: list[tuple[onnx.ModelProto | None, Path, onnx.ModelProto | None]] = []
         self._private_copies: Path | None = None
+        self._early_copies: FolderOfCopies | None = None
         self.notes: list[str] = []
+
+    def copy_data_ahead(self) -> None:
+        """Start on the data that the destination will need beside it, so that mending and copying overlap."""
+        source, destination = self._stored.path, self._destination
+        if source and destination and not self._stays_beside_its_data(source, destination):
+            # The write reports it, if it comes to one.
+            with contextlib.suppress(OSError):
+                self._early_copies = self._copies_of_the_data()
 
     def runnable(self, proto: onnx.ModelProto | None) -> Path:
         """A binary model file with its data in reach, for a runtime that only reads. It may be the user's own."""
@@ -162,12 +170,12 @@ class ModelFiles:
 
     def _private_folder(self) -> Path:
         """A folder with copies of the data. Links won't do: onnx and the runtimes refuse linked data."""
-        folder = self._new_folder()
-        for location, source in self._stored.data_files.items():
-            self._data[location] = folder / location
-            self._data[location].parent.mkdir(parents=True, exist_ok=True)
-            _copy_into_reserved_space(source, self._data[location])
+        folder = (self._early_copies or self._copies_of_the_data()).finished()
+        self._data |= {location: folder / location for location in self._stored.data_files}
         return folder
+
+    def _copies_of_the_data(self) -> FolderOfCopies:
+        return FolderOfCopies(self._new_folder(), self._stored.data_files, self._cleanup)
 
     def _data_is_in(self, folder: Path) -> bool:
         return all(
@@ -186,22 +194,6 @@ class ModelFiles:
             if self._staging.add_data(staged, target):
                 break
         return name
-
-
-def _copy_into_reserved_space(source: Path, copy: Path) -> None:
-    """ext4 writes out a file that has no space yet when it is renamed over another, and the rename waits for that."""
-    if sys.platform != "linux":
-        shutil.copyfile(source, copy)
-        return
-    with source.open("rb", buffering=0) as reader, copy.open("wb") as writer:
-        with contextlib.suppress(OSError):
-            os.posix_fallocate(writer.fileno(), 0, source.stat().st_size)
-        with contextlib.suppress(OSError):
-            while os.sendfile(writer.fileno(), reader.fileno(), None, _BYTES_PER_SEND):
-                pass
-        # Where the kernel could not copy, this goes on from there, or meets the same error.
-        shutil.copyfileobj(reader, writer)
-        writer.truncate()
 
 
 def _copy_unless_same(source: Path, copy: Path) -> None:

@@ -105,6 +105,7 @@ def _loaded(
     _protect_inputs(staging, job, stored)
     reference = None if job.against is None else opened(job.against, options, staging, runtimes, job.progress)
     files, rest_files = _claimed(staging, job, stored)
+    files.copy_data_ahead()
     executor = Executor(stored, files, runtimes, job.progress)
     if options.verify == "run":
         side_by_side.preload_original(executor)
