@@ -64,6 +64,9 @@ def once(tool, model, folder, result=None):
         command = (places.get(word, word) for word in COMMANDS[tool].split())
         arguments = [sys.executable, "-SEc", _PEAK_KIB_AND_CPU, *command]
         subprocess.run("sync", check=True)
+        if Path(places["DATA"]).exists():
+            # On a virtual machine, memory freed a moment ago fills much faster, which would favour the quicker starter.
+            time.sleep(5)
         start = time.perf_counter()
         # Some peers dump a copy of the model into their working directory.
         ended = subprocess.run(arguments, capture_output=True, text=True, cwd=scratch)
@@ -82,7 +85,7 @@ def measured(tools, model, folder, rounds):
     costs = {tool: Cost(*map(statistics.median, zip(*own))) for tool, own in zip(tools, zip(*runs))}
     print(
         model,
-        *(f"{tool} {c.seconds:.2f} s {c.megabytes:.0f} MB" for tool, c in costs.items()),
+        *(f"{tool} {c.seconds:.2f} s ({c.cpu:.2f} of CPU) {c.megabytes:.0f} MB" for tool, c in costs.items()),
         sep="; ",
         file=sys.stderr,
     )
