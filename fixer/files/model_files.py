@@ -17,6 +17,7 @@ import onnx
 from .. import limits
 from ..errors import WriteError
 from . import formats
+from .copying import FolderOfCopies
 from .protos import point_outside, tensors
 from .staging import Staging
 from .stored import StoredModel, chunks
@@ -36,7 +37,16 @@ class ModelFiles:
         self._data: dict[str, Path] = {}
         self._written: list[tuple[onnx.ModelProto | None, Path, onnx.ModelProto | None]] = []
         self._private_copies: Path | None = None
+        self._early_copies: FolderOfCopies | None = None
         self.notes: list[str] = []
+
+    def copy_data_ahead(self) -> None:
+        """Start on the data that the destination will need beside it, so that mending and copying overlap."""
+        source, destination = self._stored.path, self._destination
+        if source and destination and not self._stays_beside_its_data(source, destination):
+            # The write reports it, if it comes to one.
+            with contextlib.suppress(OSError):
+                self._early_copies = self._copies_of_the_data()
 
     def runnable(self, proto: onnx.ModelProto | None) -> Path:
         """A binary model file with its data in reach, for a runtime that only reads. It may be the user's own."""
@@ -160,12 +170,12 @@ class ModelFiles:
 
     def _private_folder(self) -> Path:
         """A folder with copies of the data. Links won't do: onnx and the runtimes refuse linked data."""
-        folder = self._new_folder()
-        for location, source in self._stored.data_files.items():
-            self._data[location] = folder / location
-            self._data[location].parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, self._data[location])
+        folder = (self._early_copies or self._copies_of_the_data()).finished()
+        self._data |= {location: folder / location for location in self._stored.data_files}
         return folder
+
+    def _copies_of_the_data(self) -> FolderOfCopies:
+        return FolderOfCopies(self._new_folder(), self._stored.data_files, self._cleanup)
 
     def _data_is_in(self, folder: Path) -> bool:
         return all(
