@@ -9,7 +9,9 @@ import functools
 import io
 import logging
 import multiprocessing
+import os
 import pickle
+import statistics
 import tempfile
 import warnings
 from collections import Counter
@@ -64,11 +66,17 @@ def export_all(folder, named_exports):
             (folder / f"{name}.samples").write_bytes(pickle.dumps(samples))
 
 
-def agree(got, wanted):
+def published_exports():
+    from . import packaged
+
+    return packaged.exports()
+
+
+def agree(got, wanted, tolerance=3e-4):
     """scikit-learn returns a vector where its exporters return a column, and OpenCV 4 drops axes of size 1."""
     if np.squeeze(got).shape != np.squeeze(wanted).shape:
         return False
-    return np.allclose(got.ravel().astype(float), wanted.ravel().astype(float), 3e-4, 3e-4, equal_nan=True)
+    return np.allclose(got.ravel().astype(float), wanted.ravel().astype(float), tolerance, tolerance, equal_nan=True)
 
 
 def roughly_agree(got, wanted):
@@ -90,47 +98,65 @@ def fault(demand, path, samples):
     except RunError as error:
         return one_line(error, 300)
     pairs = (pair for got, (_, wanted) in zip(results, samples) for pair in zip(got, wanted))
-    is_right = roughly_agree if targets.named(demand.target).computes_in_float16 else agree
+    # Trained weights amplify the rounding of other kernels more than random ones do.
+    is_right = functools.partial(agree, tolerance=5e-3) if demand.published else agree
+    if targets.named(demand.target).computes_in_float16:
+        is_right = roughly_agree
     return None if all(is_right(*pair) for pair in pairs) else "other values"
 
 
 def outcome(demand, path):
+    """The verdict, its reason, and the seconds of CPU that `fix` took."""
     samples = pickle.loads(path.with_suffix(".samples").read_bytes())[: 1 if demand.pinned else None]
     feeds = [each for each, _ in samples]
     try:
         own = run_in("onnxruntime", path, feeds)
     except RunError:
-        return "unsound export", ""
+        return "unsound export", "", 0
     if not all(agree(*pair) for got, (_, wanted) in zip(own, samples) for pair in zip(got, wanted)):
-        return "unsound export", ""
+        return "unsound export", "", 0
     # An estimator's method gives only the first output.
     samples = list(zip(feeds, own))
-    if fault(demand, path, samples) is None:
-        return "ran before", ""
+    has_run = fault(demand, path, samples) is None
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            result = fixer.fix(
-                path,
-                Path(folder, "fixed.onnx"),
-                target=demand.target,
-                opset=demand.opset,
-                without=demand.without,
-                time_limit=demand.time_limit,
-                shape={name: array.shape for name, array in feeds[0].items()} if demand.pinned else None,
-                runtime_python={demand.target: demand.python} if demand.python else None,
-            )
-        except fixer.NotMendedError as error:
-            return "refused", next(f"{f.rule} at {f.operator}: {f.message}" for f in error.result.findings if f.remains)
-        except fixer.FixerError as error:
-            return "refused", str(error)
-        after = fault(demand, result.destination, samples)
-    return ("WRONG", after) if after else ("right", "")
+        start, fixed = cpu_seconds(), Path(folder, "fixed.onnx")
+        refusal = refusal_of(demand, path, fixed, feeds[0])
+        seconds = cpu_seconds() - start
+        if refusal:
+            return "ran before and is refused" if has_run else "refused", refusal, seconds
+        after = fault(demand, fixed, samples)
+    return ("WRONG", after, seconds) if after else ("ran before" if has_run else "right", "", seconds)
+
+
+def refusal_of(demand, path, destination, feeds):
+    try:
+        fixer.fix(
+            path,
+            destination,
+            target=demand.target,
+            opset=demand.opset,
+            without=demand.without,
+            time_limit=demand.time_limit,
+            shape={name: array.shape for name, array in feeds.items() if array.ndim} if demand.pinned else None,
+            runtime_python={demand.target: demand.python} if demand.python else None,
+        )
+    except fixer.NotMendedError as error:
+        return next(f"{f.rule} at {f.operator}: {f.message}" for f in error.result.findings if f.remains)
+    except fixer.FixerError as error:
+        return str(error)
+    return None
+
+
+def cpu_seconds():
+    """With the child processes that have ended."""
+    return sum(os.times()[:4])
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("--whole", action="store_true", help="whole architectures in place of small models")
+    parser.add_argument("--published", action="store_true", help="published models in place of small models")
     parser.add_argument("--target", default="onnxruntime")
     parser.add_argument("--python", help="of the environment that holds the target's runtime")
     parser.add_argument("--opset", type=int)
@@ -141,15 +167,18 @@ def main():
     demand = parser.parse_args()
     if not any(demand.folder.glob("*.samples")):
         demand.folder.mkdir(parents=True, exist_ok=True)
-        export_all(demand.folder, whole_exports() if demand.whole else exports())
+        chosen = published_exports if demand.published else whole_exports if demand.whole else exports
+        export_all(demand.folder, chosen())
     paths = sorted(path.with_suffix(".onnx") for path in demand.folder.glob("*.samples") if demand.only in path.name)
-    counts = Counter()
+    counts, times = Counter(), []
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        for path, (verdict, reason) in zip(paths, pool.map(functools.partial(outcome, demand), paths)):
+        for path, (verdict, reason, seconds) in zip(paths, pool.map(functools.partial(outcome, demand), paths)):
             counts[verdict] += 1
-            if reason:
-                print(f"{verdict} {path.stem}: {one_line(reason, 400)}", flush=True)
+            times.append(seconds)
+            if reason or demand.published:
+                print(f"{verdict} {path.stem} ({seconds:.0f} s): {one_line(reason, 400)}", flush=True)
     print(", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items())))
+    print(f"seconds of CPU: median {statistics.median(times):.1f}, most {max(times):.1f}")
 
 
 if __name__ == "__main__":

@@ -21,9 +21,10 @@ def scanned(op: Builder, loop: Node, count: Value, replaced: Mapping[Value, Valu
     turn, going_on, *befores = (info.name for info in graph.input)
     afters = [info.name for info in graph.output[1:]]
     graph.node.insert(0, make_node("Constant", [], [going_on], value=from_array(np.array(True))))
-    counters = [index for index in range(len(starts)) if _counts_from_0(loop, index)]
-    for index in counters:
-        graph.node.insert(0, make_node("Cast", [turn], [befores[index]], to=op.dtype(starts[index])))
+    counters = {index: first for index in range(len(starts)) if (first := _first_count(loop, index)) is not None}
+    for index, first in counters.items():
+        for place, node in enumerate(_counting(turn, first, befores[index], op.dtype(starts[index]))):
+            graph.node.insert(place, node)
     del graph.output[0]
     read = drop_unread(graph)
     carried = [i for i, name in enumerate(befores) if i not in counters and (read is None or name in read)]
@@ -43,11 +44,23 @@ def scanned(op: Builder, loop: Node, count: Value, replaced: Mapping[Value, Valu
     return results
 
 
-def _counts_from_0(loop: Node, index: int) -> bool:
+def _counting(turn: str, first: int, name: str, dtype: int) -> list[onnx.NodeProto]:
+    if not first:
+        return [make_node("Cast", [turn], [name], to=dtype)]
+    return [
+        make_node("Constant", [], [f"{name}/first"], value=from_array(np.array(first, np.int64))),
+        make_node("Add", [turn, f"{name}/first"], [f"{name}/wide"]),
+        make_node("Cast", [f"{name}/wide"], [name], to=dtype),
+    ]
+
+
+def _first_count(loop: Node, index: int) -> int | None:
+    """Of a state that counts the turns."""
     body, start = loop.attrs["body"], loop.inputs[2 + index].constant
     step = step_of(body.inputs[2 + index].value, body.outputs[1 + index].value)
-    is_whole_0 = start is not None and start.dtype in (np.int32, np.int64) and not start.ndim and start == 0
-    return bool(is_whole_0 and step is not None and step.constant == 1)
+    if start is None or start.dtype not in (np.int32, np.int64) or start.ndim:
+        return None
+    return int(start) if step is not None and step.constant == 1 else None
 
 
 def drop_unread(graph: onnx.GraphProto) -> set[str] | None:

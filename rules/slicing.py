@@ -28,6 +28,11 @@ class Cut(NamedTuple):
         return self.end is not None and self.end != self.size and algebra.at_least(self.end, self.size)
 
     @property
+    def is_disputed(self) -> bool:
+        """By the spec it is empty, and onnxruntime goes back to the first element."""
+        return self.step < 0 and self.end in (END, _INT32_END)
+
+    @property
     def is_flip(self) -> bool:
         if self.step != -1 or not isinstance(self.start, int) or not isinstance(self.end, int):
             return False

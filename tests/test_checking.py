@@ -103,4 +103,4 @@ def test_the_overview_has_the_cause_behind_each_cell(fix, flawed_targets):
     _, empty, hostile, sound = shown.partition("</table>")[0].split("<tr>")[1:]
     assert "is empty" in empty and "&lt;script&gt;" in hostile and "<script" not in shown
     good, bad = sound.split("<td")[1:]
-    assert "runs in onnxruntime" in good and "miscomputes" not in good and "miscomputes" in bad
+    assert "runs in onnxruntime" in good and "wrong results" not in good and "wrong results" in bad

@@ -121,7 +121,8 @@ def test_a_float16_model_states_how_large_an_input_may_be_beside_padding():
 def test_a_floor_that_is_only_noted_is_refused_where_a_run_loses_it(reader, options):
     model = f"(float[2,4] x) => (float[2,4] y) <float c = {{1e-10}}> {{ s = Abs(x) f = Max(s, c) y = {reader} }}"
     assert fixer.fix(parse(model), **flawed("none", "flawed-device"), **options).ok
-    assert refusal(model, **flawed("rounded", "flawed-device"), **options).rule == "flawed-device-rejects"
+    rounding = flawed("rounded", "flawed-device") | options
+    assert refusal(model, ignore=["float16-range"], **rounding).rule == "flawed-device-rejects"
 
 
 def test_unsafe_accepts_another_order_only_among_scores_that_tie():

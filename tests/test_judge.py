@@ -145,7 +145,9 @@ def test_a_floor_that_float16_loses_is_found_from_the_file():
     model = (
         "(float[2,4] x) => (float[2,4] y) <float floor = {FLOOR}> { s = Abs(x) [guard] f = Max(s, floor) y = Log(f) }"
     )
-    assert refusal(model.replace("FLOOR", "1e-10"), **flawed("none", "flawed-device")).node == "guard"
+    tiny, device = model.replace("FLOOR", "1e-10"), flawed("none", "flawed-device")
+    assert refusal(tiny, ignore=["float16-range"], **device).node == "guard"
+    assert [repair.rule for repair in fixer.fix(parse(tiny), **device).repairs] == ["float16-range"]
     assert fixer.fix(parse(model.replace("FLOOR", "1e-4")), **flawed("none", "flawed-device")).sound
 
 

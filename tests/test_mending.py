@@ -162,7 +162,7 @@ def test_mending_needs_enough_real_samples(inputs, said):
 def test_the_recipe_for_a_quantized_model_runs(fix):
     recipes = (Path(__file__).parent.parent / "docs" / "recipes.md").read_text("utf-8")
     command = next(
-        line for line in recipes.partition("## The quantized model is off")[2].splitlines() if "--metric" in line
+        line for line in recipes.partition("## The quantized model lost accuracy")[2].splitlines() if "--metric" in line
     )
     save(network(), Path("full.onnx")), save(static(network()), Path("int8.onnx")), Path("samples").mkdir()
     for seed in range(8):

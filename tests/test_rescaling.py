@@ -80,7 +80,7 @@ def test_a_rescaled_model_is_right_in_float16_and_the_same_in_float32(name, tmp_
     x[0, :8] = 0
     wanted, arguments = compute(x.astype(np.float64)), {"range": {"x": (-magnitude, magnitude)}, **HALF}
     result = fixer.fix(model_of(body), **arguments)
-    assert rules_of(result) == {"float16-range"}
+    assert rules_of(result) - {"float16-norm"} == {"float16-range"}
     assert error_of(in_half(model_of(body), x, tmp_path), wanted) > 0.02
     assert error_of(in_half(result.model, x, tmp_path), wanted) < 0.005
     for scale in (1, 1e4, 1e-4):
@@ -120,3 +120,60 @@ def test_advice_on_a_range_is_given_only_where_that_range_passes():
     for flaw in ("sign", "gain"):
         action = refusal(model, **flawed(flaw)).action
         assert "--range" not in action and "--rest" not in action and "--pin" not in action
+
+
+# The nodes after the squares `s`, and the same in numpy.
+NORMS = {
+    "RMSNorm": ("m = ReduceMean<axes = [1]>(s) a = Add(m, e) r = Sqrt(a) y = Div(x, r)", lambda x: x / rms(x)),
+    "an inverse root": (
+        "m = ReduceMean<axes = [-1]>(s) a = Add(e, m) r = Pow(a, inverse) y = Mul(x, r)",
+        lambda x: x / rms(x),
+    ),
+    "L2 without the axis": (
+        "m = ReduceSum<keepdims = 0>(s, axes) a = Max(m, e) r = Sqrt(a) c = Unsqueeze(r, axes) y = Div(x, c)",
+        lambda x: x / np.sqrt(np.maximum((x * x).sum(1, keepdims=True), 1e-6)),
+    ),
+}
+_NUMBERS = "<float e = {1e-6}, float inverse = {-0.5}, int64[1] axes = {1}>"
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_a_norm_is_right_on_a_quiet_row_beside_a_loud_one(name, tmp_path):
+    nodes, compute = NORMS[name]
+    result = fixer.fix(model_of(f"{_NUMBERS} {{ s = Mul(x, x) {nodes} }}"), range={"x": (-3000, 3000)}, **HALF)
+    assert "float16-norm" in rules_of(result)
+    x = X * np.float32([[3000], [0.01], [1.5], [0]])
+    wanted = compute(x.astype(np.float64))
+    assert_close(in_onnxruntime(result.model, {"x": x}), [np.float32(wanted)], 1e-5)
+    assert_close([in_half(result.model, x, tmp_path)], [np.float32(wanted)], 1e-2)
+
+
+def test_a_norm_whose_squares_have_another_reader_keeps_them():
+    body = f"{_NUMBERS} {{ s = Mul(x, x) m = ReduceMean<axes = [1]>(s) a = Add(m, e) r = Sqrt(a) y = Div(s, r) }}"
+    result = fixer.fix(model_of(body), range={"x": (-300, 300)}, **HALF)
+    assert "float16-norm" not in rules_of(result)
+    assert_close(in_onnxruntime(result.model, {"x": X * 300}), [(X * 300) ** 2 / rms(X * 300)])
+
+
+def test_the_needs_line_has_the_magnitudes_that_the_factors_were_fitted_to():
+    model = CASES["a logarithm with a floor"][0]
+    assert fixer.fix(model_of(model), inputs={"x": X / 50}, **HALF).conditions == ("|x| <= 0.019",)
+    assert not fixer.fix(model_of(model), range={"x": (-1, 1)}, **HALF).conditions
+    squares = "{ s = Mul(x, x) m = ReduceMax<axes = [1]>(s) r = Sqrt(m) y = Add(x, r) }"
+    assert fixer.fix(model_of(squares), range={"x": (-3e4, 3e4)}, **HALF).conditions == ("max |x| >= 1",)
+
+
+def test_scaling_up_leaves_room_for_an_input_that_lines_up_with_the_weights(tmp_path):
+    weights = np.random.default_rng(1).normal(0, 0.1, (64, 64)).astype(np.float32)
+    stored = f"<float[64,64] w = {{{', '.join(map(str, weights.ravel()))}}}, float f = {{1e-10}}>"
+    result = fixer.fix(model_of(f"{stored} {{ h = MatMul(x, w) s = Mul(h, h) m = Max(s, f) y = Log(m) }}"), **HALF)
+    assert rules_of(result) == {"float16-range"} and result.conditions == ("|x| <= 3",)
+    x = 3 * np.sign(weights.T[:4])
+    assert np.allclose(in_half(result.model, x, tmp_path).diagonal(), np.log((x @ weights).diagonal() ** 2), atol=0.01)
+
+
+def test_an_output_past_the_range_is_refused_and_not_rescaled():
+    body = "{ s = Mul(x, x) y = Abs(s) }"
+    with pytest.raises(fixer.NotMendedError) as error:
+        fixer.fix(model_of(body), range={"x": (-1000, 1000)}, **HALF)
+    assert not error.value.result.repairs

@@ -30,7 +30,14 @@ NESTABLE = [
     and not registry.named(case.rule).is_sweeping
 ]
 # What they repair needs other hardware or an extra, and is in test_devices.py, test_rescaling.py and test_targets.py.
-REPAIRED_ELSEWHERE = ("exported-loop", "float16-mask", "float16-product", "float16-range", "unsigned-weights")
+REPAIRED_ELSEWHERE = (
+    "exported-loop",
+    "float16-mask",
+    "float16-norm",
+    "float16-product",
+    "float16-range",
+    "unsigned-weights",
+)
 OLD_TRACT = os.environ.get("FIXER_TRACT_0_22")
 
 

@@ -357,6 +357,8 @@ class Edit(NodeWriter):
         """Pass an output through the nodes that `build` adds. The result keeps the output's name and readers."""
         original = node.outputs[index]
         self.after(node)
+        # A node without a name goes by that of its output.
+        node.origin = node.place
         node.outputs[index] = Value(node.scope.fresh_name(f"{original.name}/inner"), node.scope)
         self._produce(original, build(node.outputs[index]))
 

@@ -65,6 +65,8 @@ class InputBound:
     magnitude: float
     is_whole: bool
     lowest: float = 0.0
+    faintest: float = 0.0
+    """The least that its largest magnitude may be, unless it is all zeros."""
 
 
 Detail = InputBound | Comparison | Measurement | MendingStep | TargetStatus | Divergence | Finding | None

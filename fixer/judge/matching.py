@@ -206,7 +206,11 @@ class Match:
                 failed.append(pair.sample)
             elif compared.seen in (Seen.HOLDS, Seen.LEFT_TO_A_METRIC) and _has_compared(pair, compared):
                 held.append(pair.sample)
-        is_open = self.terms.standard.distance is Distance.HALF_DEVICE and not any(s.given for s in candidate.samples)
+        is_half = self.terms.standard.distance is Distance.HALF_DEVICE
+        if is_half and (fitted := reach.fitted_to(candidate)):
+            held = reach.without_the_headroom(held)
+            yield from reach.of_a_rescaled_model(candidate, held, fitted)
+        is_open = is_half and not any(sample.given for sample in candidate.samples)
         floats = (value for value in fed_values(candidate.outcome) if value.fact.dtype in dtypes.FLOATS and is_open)
         for bound in reach.bounds(held, failed, [v.name for v in floats if v.name not in candidate.options.ranges]):
             # In the baseline's own runtime the ranges are a proof, and reach further than the runs that held.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 
 from ..graph import dtypes
 from ..graph.facts import Range
+from ..rewriter.rule import Magnitudes
 from ..running.candidate import Candidate, fed_values
-from ..running.samples import Sample
+from ..running.samples import Sample, Values
 from ..running.sides import Side
 from .evidence import InputBound
 
@@ -97,6 +99,34 @@ def bounds(held: Sequence[Sample], failed: Sequence[Sample], also: Collection[st
             yield InputBound(name, most := _rounded(min(high, -low)), is_whole=False, lowest=-most)
         else:
             yield InputBound(name, _rounded(high), is_whole=False, lowest=0.0 - _rounded(-low))
+
+
+def fitted_to(candidate: Candidate) -> Magnitudes:
+    return (candidate.parts[0] if candidate.parts else candidate).outcome.fitted_to
+
+
+def without_the_headroom(held: Sequence[Sample]) -> list[Sample]:
+    """Rescaling has spent it. Noise that passes then says nothing of a tone that is as loud."""
+    tone = next((sample for sample in held if sample.values is Values.TONE), None)
+    signals = tone.signals if tone else ()
+    return [
+        sample
+        for sample in held
+        if all(is_whole(sample, name) for name in sample.large_inputs)
+        and all(magnitude(sample, name) <= math.ceil(magnitude(tone, name)) for name in signals if tone)
+    ]
+
+
+def of_a_rescaled_model(candidate: Candidate, held: Sequence[Sample], fitted: Magnitudes) -> Iterator[InputBound]:
+    """The magnitudes that held, also where the user gave inputs: the factors suit those alone."""
+    floats = [value.name for value in fed_values(candidate.outcome) if value.fact.dtype in dtypes.FLOATS]
+    for bound in bounds(held, (), floats):
+        if bound.name in candidate.options.ranges:
+            bound = InputBound(bound.name, math.inf, is_whole=False, lowest=-math.inf)
+        if Magnitudes.NOT_SMALLER in fitted:
+            faintest = min(filter(None, (magnitude(sample, bound.name) for sample in held)), default=0.0)
+            bound = dataclasses.replace(bound, faintest=float(f"{faintest:.{_DIGITS}g}"))
+        yield bound
 
 
 def _rounded(number: float) -> float:

@@ -37,7 +37,7 @@ def of_mismatch(mismatch: Mismatch) -> str:
         case "column":
             return f"no longer depends on the inputs in column {got} of axis {wanted}"
         case "average":
-            return f"is off by {got:.0%} on average, where {wanted:.0%} is allowed"
+            return f"is off by {got:.1%} on average, where {wanted:.0%} is allowed"
     where = f"at {list(mismatch.index)} " if mismatch.index else ""
     return f"differs: {where}it is {got!s}, not {wanted!s}"
 
@@ -49,7 +49,7 @@ def of_failure(failure: Failure) -> str:
     if failure.seen is Seen.NO_EVIDENCE and failure.mismatch is not None:
         return f"{failure.owner} differs{on}: {failure.cause} {of_mismatch(failure.mismatch)}; {CHAOTIC}"
     if failure.mismatch is not None:
-        return f"{failure.owner} miscomputes it{on}: {failure.cause} {of_mismatch(failure.mismatch)}"
+        return f"{failure.owner} gives wrong results{on}: {failure.cause} {of_mismatch(failure.mismatch)}"
     optimizer = " with its optimizer on" if failure.with_optimizer else ""
     return f"{failure.owner} does not {failure.step.value} it{on}{optimizer}: {failure.cause}"
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..graph import dtypes
+from ..graph.facts import Range
 from ..graph.view import Node, Value
 from ..inference.upstream import upstream
 from ..judge import reach
@@ -16,6 +17,7 @@ from ..running.candidate import Candidate, fed_values
 from ..running.samples import Sample, Values
 from ..runtimes.complaints import FailureKind
 from ..sizes import algebra
+from ..verify import sampling
 from . import emulation, trials
 from .narrowing import Culprit, Narrowing
 from .tail import REST_ADVICE, following, is_in_the_tail
@@ -68,13 +70,22 @@ class Adviser:
         names = [value.name for value in fed_values(candidate.outcome) if value.fact.dtype in dtypes.NUMBERS]
         spans = {name: reach.rounded_hull(passed, name) for name in names if passed}
         beyond = {name: span for name, span in spans.items() if not reach.lies_in(failed, name, span)}
-        within = [s for s in candidate.samples if all(reach.lies_in(s, name, span) for name, span in beyond.items())]
-        if beyond and self._passes_on(within):
+        if beyond and self._passes_within(beyond):
             flags = (shlex.quote(f"{name}={span.low:.12g}:{span.high:.12g}") for name, span in beyond.items())
             yield f"it passes within --range {' --range '.join(flags)}; state that if your inputs stay there"
 
+    def _passes_within(self, spans: Mapping[str, Range]) -> bool:
+        """On the inputs that a run with these ranges would generate."""
+        candidate = self._candidate
+        ranges = {**candidate.options.ranges, **{name: (span.low, span.high) for name, span in spans.items()}}
+        stated = dataclasses.replace(candidate, options=dataclasses.replace(candidate.options, ranges=ranges))
+        given = [sample for sample in candidate.samples if sample.given]
+        return self._passes(sampling.choose(stated, given, has_reference=False)[0])
+
     def _a_tolerance(self, culprit: Culprit | None) -> Iterator[str]:
-        if culprit is None or not culprit.is_drift or self._failure.seen is not Seen.DIFFERS:
+        mismatch = self._failure.mismatch
+        is_rounding = (culprit is not None and culprit.is_drift) or (mismatch and mismatch.aspect == "average")
+        if not is_rounding or self._failure.seen is not Seen.DIFFERS:
             return
         for tolerance in _TOLERANCES:
             options = dataclasses.replace(self._candidate.options, tolerance=tolerance)

@@ -165,8 +165,9 @@ class Legalizer(Rule):
         if plan or (may_rise and self._at_opset in obstacles.demands):
             return plan, obstacles
         is_about_context = isinstance(demand, Blamed) and failure.kind is not FailureKind.WRONG_VALUES
+        may_use_doubles = not is_about_context and not context.has_float16_target
         resorts = {
-            Allowance(doubles=True): obstacles.needs_doubles and not is_about_context,
+            Allowance(doubles=True): obstacles.needs_doubles and may_use_doubles,
             Allowance(unsafe=True): obstacles.has_unsafe_lowering,
             # Narrowing may still find the one to blame among them.
             Allowance(failing_together=True): obstacles.failed_jointly,

@@ -225,15 +225,16 @@ class Workbench:
 
     def apply_run_rules(self, target: TargetState) -> bool:
         """The workarounds that need the model's runs. Whether it changed."""
-        ledger, repairs = self._rewriter.ledger, len(self._rewriter.ledger.repaired)
-        for rule in (rule for rule in self._workarounds([target.runtime]) if isinstance(rule, RunRule)):
+        ledger, earlier = self._rewriter.ledger, self.candidate.result
+        for rule in (rule for rule in in_order(self._workarounds([target.runtime])) if isinstance(rule, RunRule)):
             runs = Observations(self.candidate, None, {})
             problems: list[Problem] = guarded(rule, None, list, guarded(rule, None, rule.observe, runs))
-            for problem in filter(ledger.may_repair, problems):
+            repairable = list(filter(ledger.may_repair, problems))
+            for problem in repairable:
                 ledger.apply(rule, problem, None)
-            if len(ledger.repaired) > repairs:
-                return self.mend()
-        return False
+            if repairable:
+                self.mend()
+        return self.candidate.result is not earlier
 
     def _apply(self, problems: Iterable[Problem]) -> None:
         for problem in problems:

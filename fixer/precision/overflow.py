@@ -42,8 +42,8 @@ class Float16Overflow(RunRule):
 
     A CPU hides this by computing in float32. So the model is run in float32, and again with the range of float16 on
     the values that leave it. The sum inside an operator, such as a ReduceMean, counts as such a value. It must hold
-    on `--inputs` and over each `--range`, or else on zeros, on 0 to 1 and on standardized numbers. The nodes that make
-    and read those values then compute in float32, with Casts at the edges. Weights, inputs and outputs keep their
+    on `--inputs` and over each `--range`, or else on zeros, on 0 to 1 and on standard normal values. The nodes that
+    make and read those values then compute in float32, with Casts at the edges. Weights, inputs and outputs keep their
     types. A constant that the conversion turned into infinity or zero is taken from `--against`.
 
         before: s = Sqrt(ReduceMean(Pow(h, 2))), all in float16

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypeVar
@@ -66,14 +67,16 @@ class Rendering:
         by_input: dict[str, list[InputBound]] = {}
         for bound in self._details(InputBound):
             by_input.setdefault(bound.name, []).append(bound)
-        whole, floats = [], dict[tuple[float, float], list[str]]()
+        whole, faint, floats = [], [], dict[tuple[float, float], list[str]]()
         for name, bounds in by_input.items():
             low, high = max(each.lowest for each in bounds), min(each.magnitude for each in bounds)
             if bounds[0].is_whole:
                 whole.append(f"{name} < 2^{int(high).bit_length() - 1}")
-            else:
+            elif math.isfinite(high):
                 floats.setdefault((low, high), []).append(name)
-        return (*whole, *(_between(low, high, names) for (low, high), names in floats.items()))
+            if faintest := max(each.faintest for each in bounds):
+                faint.append(f"max |{name}| >= {faintest:g}")
+        return (*whole, *(_between(low, high, names) for (low, high), names in floats.items()), *faint)
 
     def verification(self, mode: Literal["static", "run"]) -> Verification:
         passed = (each for each in self._with(PASS) if each.seen not in policy.EXCUSES)

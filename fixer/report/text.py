@@ -95,9 +95,8 @@ def _comparisons(comparisons: Sequence[Comparison]) -> Iterator[Line]:
         where = f" at {' | '.join(sizes)}" if sizes else ""
         style = "green" if all(comparison.matches for comparison in group) else "red"
         values = sum(comparison.values for comparison in group)
-        share = (
-            f", in {wording.of_share(sum(c.compared_values for c in group) / values)} of the values" if values else ""
-        )
+        compared = sum(comparison.compared_values for comparison in group)
+        share = f"; {wording.of_share(compared / values)} of the values were compared" if values else ""
         yield [
             ("compared   ", style),
             (f"{subject} with {baseline}{where}: {largest}{share if differences else ''}", ""),

@@ -23,7 +23,7 @@ from .context import Context
 from .contributed import Contributed
 from .functions import Copies
 from .repairs import Ledger, guarded
-from .rule import BaseRule, ModelRule, Problem, Repair, Rule
+from .rule import BaseRule, Magnitudes, ModelRule, Problem, Repair, Rule
 from .sweep import Sweep
 
 
@@ -45,6 +45,7 @@ class Outcome:
     """Then it is meant to give other results than the original."""
     holds_up_to: Mapping[str, float] = field(default_factory=dict)
     """By the names of values, the magnitudes past which a rewrite changes results."""
+    fitted_to: Magnitudes = Magnitudes.ANY
 
     @property
     def solution(self) -> Solution:
@@ -101,7 +102,7 @@ class Rewriter:
             self.ledger.checked_on_the_whole + len(ledger.repaired) - len(self.ledger.repaired)
         )
         ledger.has_lowerings, ledger.is_requantized = self.ledger.has_lowerings, True
-        ledger.holds_up_to = dict(self.ledger.holds_up_to)
+        ledger.holds_up_to, ledger.fitted_to = dict(self.ledger.holds_up_to), self.ledger.fitted_to
         return following
 
     def outcome(self, context: Context, faulty: Iterable[Node] = ()) -> Outcome:
@@ -118,6 +119,7 @@ class Rewriter:
             frozenset(ledger.approximated),
             ledger.is_requantized,
             dict(ledger.holds_up_to),
+            ledger.fitted_to,
         )
 
     def mend(self, rules: Sequence[BaseRule], *, keeps_notes: bool = False) -> Outcome:

@@ -17,7 +17,7 @@ from ..results import Finding
 from ..sizes.conditions import Condition
 from ..text import one_line
 from .rewrites import Draft, Rewrite, cut
-from .rule import BaseRule, Meaning, ModelRule, Problem, Repair
+from .rule import BaseRule, Magnitudes, Meaning, ModelRule, Problem, Repair
 
 _T = TypeVar("_T")
 _PARAMETER_ELEMENTS = 16
@@ -49,6 +49,7 @@ class Ledger:
         self.same_results_if: list[Condition] = []
         self.has_lowerings = self.is_requantized = False
         self.holds_up_to: dict[str, float] = {}
+        self.fitted_to = Magnitudes.ANY
         self.approximated: set[str] = set()
         self.checked_on_the_whole = 0
         """How many repairs change nodes in a way that no region shows."""
@@ -114,6 +115,7 @@ class Ledger:
     def _note(self, rule: BaseRule, repair: Repair, finding: Finding, edit: Edit) -> None:
         self.repaired.append(finding)
         self.same_results_if += repair.same_results_if
+        self.fitted_to |= repair.fitted_to
         self.has_lowerings |= rule.is_lowering
         self.holds_up_to |= {value.name: most for value, most in repair.holds_up_to.items()}
         self.checked_on_the_whole += repair.meaning is Meaning.WHOLE_MODEL and bool(edit.made or edit.constants)

@@ -48,6 +48,14 @@ class Meaning(enum.Enum):
     """For a change of names or spelling, and for one that no region shows, such as a freed batch."""
 
 
+class Magnitudes(enum.Flag):
+    """On which inputs a device is right after a repair, next to those that it was run on."""
+
+    ANY = 0
+    NOT_LARGER = enum.auto()
+    NOT_SMALLER = enum.auto()
+
+
 @dataclass(frozen=True)
 class Repair:
     summary: str
@@ -65,6 +73,7 @@ class Repair:
     """For an approximation, how far a result may be off."""
     holds_up_to: Mapping[Value, float] = field(default_factory=dict)
     """The magnitudes of values past which it changes results. A needs line keeps the inputs below that."""
+    fitted_to: Magnitudes = Magnitudes.ANY
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,8 @@ class Sample:
     """The inputs that have no stated range, and hold more here than float16 or a few bits must take."""
     switches: Mapping[str, Any] = field(default_factory=dict)
     """The inputs that were set to a number that the model compares them with."""
+    signals: tuple[str, ...] = ()
+    """The inputs that hold a tone."""
 
     @property
     def given(self) -> bool:

@@ -47,6 +47,7 @@ def clamped_slice(op: Builder, node: Node) -> Value:
     require(any(not isinstance(cut.size, int) for cut in found) and node.outputs[0].fact.value is None)
     for cut in found:
         first, last = (known(bound if isinstance(bound, int) else None, "a bound") for bound in (cut.start, cut.end))
+        require(not cut.is_disputed, "runtimes differ on a backward Slice that ends at the largest integer")
         if isinstance(cut.size, int):
             x = op.slice(x, cut.axis, first, last, cut.step)
             continue

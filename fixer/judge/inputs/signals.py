@@ -58,4 +58,4 @@ def _samples(base: Sample, changes: dict[Values, dict[InputPort, Any]]) -> Itera
     for kind, change in changes.items():
         arrays = {port.name: dtypes.converted(np.array(array), port.tensor.dtype) for port, array in change.items()}
         if arrays:
-            yield Sample(base.feeds | arrays, base.sizes, kind)
+            yield Sample(base.feeds | arrays, base.sizes, kind, signals=tuple(arrays) if kind is Values.TONE else ())

@@ -30,6 +30,8 @@ class Plan:
     """The values that do not fit as they are."""
     floors: dict[Node, float] = field(default_factory=dict)
     """For a Log or a root, the constant that keeps its operand from 0, where no exponent brings that into range."""
+    loses_faint_values: bool = False
+    """Something is scaled down whose small elements matter."""
 
 
 @dataclass
@@ -49,6 +51,7 @@ def planned(scope: Scope, windows: Windows) -> Plan:
             _plan_node(node, homogeneity, windows, plan)
         if node.is_op("Log", "Sqrt") and (floor := _coarse_floor(node, windows, plan)):
             plan.floors[node] = floor
+    plan.loses_faint_values = any(power < 0 and windows.may_fade(value, power) for value, power in plan.results.items())
     return plan
 
 

@@ -107,6 +107,12 @@ def _flatten(node: Node) -> str | None:
     return "it has several dynamic axes, and tract's takes one" if dynamic > 1 else None
 
 
+@_to("Squeeze")
+def _squeeze(node: Node) -> str | None:
+    is_listed = node.input(1) or node.attr("axes") is not None
+    return None if is_listed or node.outputs[0].fact.shape is None else "it has no axes, and tract wants them listed"
+
+
 @_to("Resize")
 def _resize(node: Node) -> str | None:
     sizes, scales, shape = node.input("sizes"), node.input("scales"), node.inputs[0].fact.shape or ()
