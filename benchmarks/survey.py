@@ -100,7 +100,9 @@ def fault(demand, path, samples):
     pairs = (pair for got, (_, wanted) in zip(results, samples) for pair in zip(got, wanted))
     # Trained weights amplify the rounding of other kernels more than random ones do.
     is_right = functools.partial(agree, tolerance=5e-3) if demand.published else agree
-    if targets.named(demand.target).computes_in_float16:
+    # With dynamic quantization, a change of the input's last bits moves the outputs by a few percent.
+    is_noisy = demand.published and "int8" in path.name
+    if targets.named(demand.target).computes_in_float16 or is_noisy:
         is_right = roughly_agree
     return None if all(is_right(*pair) for pair in pairs) else "other values"
 
@@ -119,7 +121,7 @@ def outcome(demand, path):
     samples = list(zip(feeds, own))
     has_run = fault(demand, path, samples) is None
     with tempfile.TemporaryDirectory() as folder:
-        start, fixed = cpu_seconds(), Path(folder, "fixed.onnx")
+        start, fixed = cpu_seconds(), Path(folder, path.name)
         refusal = refusal_of(demand, path, fixed, feeds[0])
         seconds = cpu_seconds() - start
         if refusal:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..graph.dtypes import Array
-from ..running.samples import Sample
+from ..running.samples import Sample, Values
 from ..running.sides import Side
 from . import policy, reach, ties
 from .columns import usual_magnitude, widened
@@ -240,12 +240,13 @@ class _Hearing:
     def by_fewer_digits(self) -> None:
         """Where the baseline moves as much once its values have the digits of float16. That excuses no overflow."""
         baseline = self._witnesses.baseline
-        if baseline is None or not self._is_in_float16:
+        # Zeros have no last bits to change, so nothing else shows how noisy a quantized model is on them.
+        if baseline is None or not (self._is_in_float16 or self._sample.values is Values.ZEROS):
             return
         for output in (each for each in self.wrong if is_numeric(each.got, each.wanted)):
             own = output.expected.tolerance
             is_noisy = own.is_quantized and not _DYNAMIC_QUANTIZERS.isdisjoint(baseline.region.operators)
-            if math.isinf(own.overall) or (self._sample.given and not is_noisy):
+            if math.isinf(own.overall) or (not is_noisy and (self._sample.given or not self._is_in_float16)):
                 continue
             # On a flat input all elements round alike, so their errors do not average out.
             wider = _on_the_whole(own, 2 if is_noisy or self._sample.is_flat else 1)

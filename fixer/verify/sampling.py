@@ -91,6 +91,9 @@ def _with_unusual_samples(candidate: Candidate, inputs: ModelInputs, *, has_refe
     ran = [sample for index, sample in enumerate(candidate.samples) if runs.outputs(index) is not None]
     usable = [sample for sample in (*_useful(candidate), *ran, *candidate.samples) if sample.is_usual]
     base = next((sample for sample in usable if not sample.given and sample in (ran or usable)), usable[0])
+    # Where even the smallest sizes are dear, other values are tried at those.
+    smallest = (sample for sample in ran if sample.edge is Edge.SIZE and not base.given)
+    base = next((sample for sample in smallest if _is_heavy(candidate, sample)), base)
     unusual = list(_unusual(candidate, inputs, base, has_reference=has_reference))
     if not unusual or runs.load_error:
         return candidate.with_samples([*candidate.samples, *unusual])
@@ -113,7 +116,7 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
     if not (others or has_reference or is_half or is_rewritten or (options.metrics and options.has_named_targets)):
         return
     yield from inputs.switched(base)
-    is_heavy = arithmetic.count(candidate.model.main, base.sizes).operations > _OPERATIONS_OF_A_HEAVY_RUN
+    is_heavy = _is_heavy(candidate, base)
     in_float16 = [candidate.runtimes.of(name).target.computes_in_float16 for name in others]
     is_for_a_device = bool(others) and all(in_float16)
     varied = list(inputs.varied(base, is_thorough=is_small and not is_heavy, is_for_a_device=is_for_a_device))
@@ -129,6 +132,10 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
     for sample in inputs.at_edges(base):
         if sample.sizes not in known and (is_small or sample.edge is Edge.EMPTY_CACHE):
             yield sample
+
+
+def _is_heavy(candidate: Candidate, sample: Sample) -> bool:
+    return arithmetic.count(candidate.model.main, sample.sizes).operations > _OPERATIONS_OF_A_HEAVY_RUN
 
 
 def _within_the_limit(candidate: Candidate, samples: Sequence[Sample], seconds: float) -> list[Sample]:

@@ -96,6 +96,28 @@ def forward_passes(op: Builder, node: Node) -> list[Value]:
 
 
 @lowering(_ALL)
+def masked_steps(op: Builder, node: Node) -> list[Value | None]:
+    """A forward recurrent node with sequence_lens runs over all steps, and those past a row's length are masked.
+
+    example: (float[t,2,4] x, float[1,6,4] w, float[1,6,2] wr) => (y, h) <int32[2] n = {1, 0}> { y, h =
+        GRU<hidden_size = 2>(x, w, wr, "", n) }
+    """
+    lengths = node.input("sequence_lens")
+    require(lengths is not None and node.attr("direction") == "forward" and not node.attr("layout"))
+    require(
+        not any(value and (value.readers or value.exports) for value in node.outputs[2:]),
+        "only the last cell state is given",
+    )
+    assert lengths is not None
+    x, operands = node.inputs[0], _operands(node) | {"sequence_lens": None}
+    every, *_ = op.node(node.op, *operands.values(), outputs=2, **node.attrs)
+    steps = op.unsqueeze(op.Add(op.arange(op.size(x, 0)), 1), [1, 2, 3])
+    ends = op.unsqueeze(op.cast(lengths, dtypes.INT64), [1])
+    last = op.reduce("Sum", op.Where(op.Equal(steps, ends), every, 0), [0], keep=False)
+    return [op.Where(op.Greater(steps, ends), 0, every), last, None][: len(node.outputs)]
+
+
+@lowering(_ALL)
 def unrolled_recurrence(op: Builder, node: Node) -> list[Value]:
     """A forward recurrent node over a static number of steps is written out step by step.
 

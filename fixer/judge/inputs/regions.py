@@ -128,7 +128,8 @@ class Cases:
 
     def _elements(self, sizes: samples.Sizes) -> int:
         """Of the largest value."""
-        facts = [*self._facts.values(), *map(self._region.fact, self._region.outputs)]
+        computed = (name for node in self._region.nodes if node.op_type != "Constant" for name in node.output if name)
+        facts = [*self._facts.values(), *map(self._region.fact, {*self._region.outputs, *computed})]
         return max((math.prod(_shape(fact.element or fact, sizes)) for fact in facts), default=0)
 
     def _cases(

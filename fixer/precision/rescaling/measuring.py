@@ -24,6 +24,14 @@ class Measured:
 
     @classmethod
     def of(cls, candidate: Candidate) -> Measured:
+        memory, key = candidate.executor.memory(candidate.result), (cls, candidate)
+        if key not in memory:
+            memory[key] = cls._by_runs(candidate)
+        measured: Measured = memory[key]
+        return measured
+
+    @classmethod
+    def _by_runs(cls, candidate: Candidate) -> Measured:
         candidate.executor.progress("measuring the range of each value")
         samples = [sample for sample in candidate.samples if not sample.large_inputs and not sample.is_empty]
         found = []

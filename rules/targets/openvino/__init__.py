@@ -25,6 +25,11 @@ class OpenVino(Target):
         """It holds int64 in 32 bits, and computes most operators in float32."""
         return 31 if devices.is_plain_on_integers(node) or node.is_op("CumSum", "ArgMax", "ArgMin") else 24
 
+    def objection(self, node: Node, runtime: Runtime) -> str | None:
+        has_lengths = node.is_op("RNN", "GRU", "LSTM") and node.input("sequence_lens") is not None
+        is_dynamic = has_lengths and node.inputs[0].fact.static_shape is None
+        return "its sizes are dynamic, and OpenVINO then ignores its sequence_lens" if is_dynamic else None
+
     def read_error(self, message: str) -> Complaint:
         named = re.search(r"Node\(\w+\): (.+?)>|with name '(.+?)'", message)
         message = re.sub(r"(?:Exception from|Check '.*?' failed at) \S+:\d+:", "", message)
