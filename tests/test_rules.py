@@ -36,6 +36,7 @@ REPAIRED_ELSEWHERE = (
     "float16-norm",
     "float16-product",
     "float16-range",
+    "small-probabilities",
     "unsigned-weights",
 )
 OLD_TRACT = os.environ.get("FIXER_TRACT_0_22")

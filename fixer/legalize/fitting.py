@@ -40,7 +40,9 @@ class Fitting:
         if bench.add_stated_demands():
             bench.mend()
         for target in bench.targets if not bench.candidate.outcome.is_refused else ():
-            self._keep_floors(target)
+            if bench.can_run(target.runtime) and not target.load_only:
+                target.needed_repairs |= bench.apply_run_rules(target, only_precautions=True)
+                self._keep_floors(target)
         for _ in range(limits.NARROWING_ROUNDS):
             if bench.candidate.outcome.is_refused or not self._improve():
                 break
@@ -56,9 +58,8 @@ class Fitting:
             restore()
 
     def _loses_a_floor(self, target: TargetState) -> bool:
-        is_run = self._bench.can_run(target.runtime) and not target.load_only
         is_half = target.runtime.target.computes_in_float16
-        return is_run and is_half and policy.refuses(floors.lost_floors(self._bench.candidate, target.runtime))
+        return is_half and policy.refuses(floors.lost_floors(self._bench.candidate, target.runtime))
 
     def _improve(self) -> bool:
         """Whether an attempt was kept."""

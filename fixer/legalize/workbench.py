@@ -223,10 +223,11 @@ class Workbench:
         options = dataclasses.replace(self._options, verify="static")
         return commit(model) if Rewriter(model, options, self._runtimes).mend(rules).repairs else proto
 
-    def apply_run_rules(self, target: TargetState) -> bool:
+    def apply_run_rules(self, target: TargetState, *, only_precautions: bool = False) -> bool:
         """The workarounds that need the model's runs. Whether it changed."""
         ledger, earlier = self._rewriter.ledger, self.candidate.result
-        for rule in (rule for rule in in_order(self._workarounds([target.runtime])) if isinstance(rule, RunRule)):
+        rules = (rule for rule in in_order(self._workarounds([target.runtime])) if isinstance(rule, RunRule))
+        for rule in (rule for rule in rules if rule.is_precaution or not only_precautions):
             runs = Observations(self.candidate, None, {})
             problems: list[Problem] = guarded(rule, None, list, guarded(rule, None, rule.observe, runs))
             repairable = list(filter(ledger.may_repair, problems))

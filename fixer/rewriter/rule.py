@@ -192,6 +192,9 @@ class RunContext(Protocol):
 class RunRule(BaseRule):
     """Sees what the repaired model computes. It has no turn where nothing is run."""
 
+    is_precaution: ClassVar[bool] = False
+    """A workaround that does not wait for its target to fail, as the comparison cannot show the fault."""
+
     def observe(self, runs: RunContext) -> Iterable[Problem]:
         """After its repairs the model is run again, until it finds nothing more."""
         raise NotImplementedError
