@@ -215,6 +215,8 @@ class _Walk:
         rank = self._region.fact(output).rank
         if node.op_type == "Concat" and rank:
             axis = integer_attribute(node, "axis", 0) % rank
+            if (shared := _shared_parts(operands)) and operands[0].parts_axis != axis:
+                return operands[0].parts_axis, shared
             shapes = [self._region.fact(name).shape for name in node.input]
             sizes = [shape[axis] for shape in shapes if shape and len(shape) == rank and isinstance(shape[axis], int)]
             return axis, tuple(zip(sizes, operands)) if len(sizes) == len(operands) else ()
@@ -223,7 +225,10 @@ class _Walk:
         first = operands[0]
         if node.op_type == "Transpose":
             return _order(node, rank).index(first.parts_axis), first.parts
-        if node.op_type not in _CONVERTS:
+        before, after = (self._region.fact(name).shape or () for name in (node.input[0], output))
+        leading = slice(first.parts_axis + 1)
+        keeps_the_axis = node.op_type == "Reshape" and bool(before) and before[leading] == after[leading]
+        if node.op_type not in _CONVERTS and not keeps_the_axis:
             return 0, ()
         own = self._own(node, output)
         return first.parts_axis, tuple((size, part | own) for size, part in first.parts)
@@ -247,6 +252,18 @@ class _Walk:
             if has_trait(op, Trait.MOVES_ELEMENTS) and shape.count(before[axis]) == 1:
                 return shape.index(before[axis])
         return None
+
+
+def _shared_parts(operands: Sequence[Lineage]) -> tuple[tuple[int, Lineage], ...]:
+    """Where all are parted alike, as the levels of a detector are into boxes and scores."""
+    if len({(each.parts_axis, *(size for size, _ in each.parts)) for each in operands}) != 1:
+        return ()
+    shared = []
+    for column in zip(*(each.parts for each in operands)):
+        parts = [part for _, part in column]
+        is_probability = all(part.is_probability for part in parts)
+        shared.append((column[0][0], dataclasses.replace(_merged(parts).roundings, is_probability=is_probability)))
+    return tuple(shared)
 
 
 def _order(transpose: onnx.NodeProto, rank: int) -> list[int]:
