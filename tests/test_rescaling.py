@@ -182,10 +182,11 @@ def test_an_output_past_the_range_is_refused_and_not_rescaled():
 @needs("qnn")
 def test_small_probabilities_keep_their_digits_on_the_npu():
     body = "<float b = {BIAS}> { s = Add(x, b) p = Sigmoid(s) y = Identity(p) }"
-    assert not fixer.fix(model_of(body.replace("BIAS", "0")), target="qnn").changed
-    result = fixer.fix(model_of(body.replace("BIAS", "-8")), target="qnn")
+    for bias in ("0", "-10"):
+        assert not fixer.fix(model_of(body.replace("BIAS", bias)), target="qnn").changed
+    result = fixer.fix(model_of(body.replace("BIAS", "-6")), target="qnn")
     assert rules_of(result) == {"small-probabilities"} and not fixer.fix(result.model, target="qnn").changed
-    for x in (X, X * 3 + 8, X + 100):
-        wanted = 1 / (1 + np.exp(8 - x.astype(np.float64)))
+    for x in (X, X * 3 + 6, X + 100):
+        wanted = 1 / (1 + np.exp(6 - x.astype(np.float64)))
         assert np.allclose(run_in("qnn", result.model, [{"x": x}])[0][0], wanted, rtol=0.01, atol=0)
         assert np.allclose(in_onnxruntime(result.model, {"x": x})[0], wanted, rtol=1e-5, atol=0)

@@ -9,13 +9,15 @@ from fixer.plugin import Edit, Node, Problem, Repair, RunContext, RunRule, Trait
 
 # Below this the steps of the NPU's table are over 1% of the probabilities.
 _SMALL = 0.03
+# Nobody asks for a lower score, so an output that stays below it says "nothing" either way.
+_LOWEST_THRESHOLD = 0.01
 
 
 class SmallProbabilities(RunRule):
     """An output holds small probabilities from a Sigmoid, which Qualcomm's NPU rounds to steps of about 0.0005.
 
-    A detector's scores and a wake word's are mostly that small, and a threshold of 0.001 then means nothing. Negative
-    inputs go through an Exp, which keeps their digits. This holds for onnxruntime-qnn 2.7.
+    Most of a detector's scores are that small, and their order is then lost. Negative inputs go through an Exp, which
+    keeps their digits. An output that never reaches 0.01 is left alone. This holds for onnxruntime-qnn 2.7.
 
         before: y = Sigmoid(x)
         after:  e = Exp(Min(x, 0)); y = Where(x < 0, e / (1 + e), Sigmoid(x))
@@ -36,7 +38,8 @@ class SmallProbabilities(RunRule):
         for value in results:
             arrays = [each[value] for each in found if value in each and each[value].size]
             typical = min((float(np.sqrt(np.mean(np.square(array)))) for array in arrays), default=1.0)
-            if typical < _SMALL and value.producer is not None:
+            is_read = any(array.max() >= _LOWEST_THRESHOLD for array in arrays)
+            if typical < _SMALL and is_read and value.producer is not None:
                 message = f"{value.name!r} is about {typical:.2g}, and the NPU's Sigmoid has steps of 0.0005"
                 repair = Repair("compute small values with Exp", partial(_write, value.producer))
                 yield Problem(message, repair, node=value.producer)
