@@ -129,6 +129,10 @@ NORMS = {
         "m = ReduceMean<axes = [-1]>(s) a = Add(e, m) r = Pow(a, inverse) y = Mul(x, r)",
         lambda x: x / rms(x),
     ),
+    "a clipped sum": (
+        "m = ReduceSum(s, axes) a = Clip(m, e) r = Sqrt(a) y = Div(x, r)",
+        lambda x: x / np.sqrt(np.maximum((x * x).sum(1, keepdims=True), 1e-6)),
+    ),
     "L2 without the axis": (
         "m = ReduceSum<keepdims = 0>(s, axes) a = Max(m, e) r = Sqrt(a) c = Unsqueeze(r, axes) y = Div(x, c)",
         lambda x: x / np.sqrt(np.maximum((x * x).sum(1, keepdims=True), 1e-6)),
@@ -148,6 +152,14 @@ def test_a_norm_is_right_on_a_quiet_row_beside_a_loud_one(name, tmp_path):
     assert_close([in_half(result.model, x, tmp_path)], [np.float32(wanted)], 1e-2)
 
 
+@needs("qnn")
+def test_torchs_normalize_is_right_on_a_quiet_row_on_the_npu():
+    body = "<float e = {1e-12}> { n = ReduceL2<axes = [1]>(x) r = Clip(n, e) y = Div(x, r) }"
+    result = fixer.fix(model_of(body), target="qnn", range={"x": (-2000, 2000)})
+    x = X * np.float32([[2000], [0.01]] * 2)
+    assert_close(run_in("qnn", result.model, [{"x": x}])[0], [x / np.linalg.norm(x, axis=1, keepdims=True)], 1e-2)
+
+
 def test_a_norm_whose_squares_have_another_reader_keeps_them():
     body = f"{_NUMBERS} {{ s = Mul(x, x) m = ReduceMean<axes = [1]>(s) a = Add(m, e) r = Sqrt(a) y = Div(s, r) }}"
     result = fixer.fix(model_of(body), range={"x": (-300, 300)}, **HALF)
@@ -160,7 +172,7 @@ def test_the_needs_line_has_the_magnitudes_that_the_factors_were_fitted_to():
     assert fixer.fix(model_of(model), inputs={"x": X / 50}, **HALF).conditions == ("|x| <= 0.019",)
     assert not fixer.fix(model_of(model), range={"x": (-1, 1)}, **HALF).conditions
     squares = "{ s = Mul(x, x) m = ReduceMax<axes = [1]>(s) r = Sqrt(m) y = Add(x, r) }"
-    assert fixer.fix(model_of(squares), range={"x": (-3e4, 3e4)}, **HALF).conditions == ("max |x| >= 1",)
+    assert fixer.fix(model_of(squares), range={"x": (-3e4, 3e4)}, **HALF).conditions == ("max |x| >= 1 in each row",)
 
 
 def test_scaling_up_leaves_room_for_an_input_that_lines_up_with_the_weights(tmp_path):
@@ -186,6 +198,7 @@ def test_small_probabilities_keep_their_digits_on_the_npu():
         assert not fixer.fix(model_of(body.replace("BIAS", bias)), target="qnn").changed
     result = fixer.fix(model_of(body.replace("BIAS", "-6")), target="qnn")
     assert rules_of(result) == {"small-probabilities"} and not fixer.fix(result.model, target="qnn").changed
+    assert not fixer.fix(model_of(body.replace("BIAS", "-6")), target="qnn", without=["Where", "Exp"]).changed
     for x in (X, X * 3 + 6, X + 100):
         wanted = 1 / (1 + np.exp(6 - x.astype(np.float64)))
         assert np.allclose(run_in("qnn", result.model, [{"x": x}])[0][0], wanted, rtol=0.01, atol=0)

@@ -225,17 +225,25 @@ class Workbench:
 
     def apply_run_rules(self, target: TargetState, *, only_precautions: bool = False) -> bool:
         """The workarounds that need the model's runs. Whether it changed."""
-        ledger, earlier = self._rewriter.ledger, self.candidate.result
+        ledger, has_changed = self._rewriter.ledger, False
         rules = (rule for rule in in_order(self._workarounds([target.runtime])) if isinstance(rule, RunRule))
         for rule in (rule for rule in rules if rule.is_precaution or not only_precautions):
             runs = Observations(self.candidate, None, {})
             problems: list[Problem] = guarded(rule, None, list, guarded(rule, None, rule.observe, runs))
-            repairable = list(filter(ledger.may_repair, problems))
-            for problem in repairable:
-                ledger.apply(rule, problem, None)
-            if repairable:
-                self.mend()
-        return self.candidate.result is not earlier
+            if repairable := list(filter(ledger.may_repair, problems)):
+                has_changed |= self._apply_if_allowed(rule, repairable)
+        return has_changed
+
+    def _apply_if_allowed(self, rule: BaseRule, problems: Sequence[Problem]) -> bool:
+        """The repairs may write an operator that a demand rules out."""
+        restore = self.savepoint()
+        for problem in problems:
+            self._rewriter.ledger.apply(rule, problem, None)
+        has_changed = self.mend()
+        if self.candidate.outcome.is_refused:
+            restore()
+            return False
+        return has_changed
 
     def _apply(self, problems: Iterable[Problem]) -> None:
         for problem in problems:

@@ -75,7 +75,7 @@ class Rendering:
             elif math.isfinite(high):
                 floats.setdefault((low, high), []).append(name)
             if faintest := max(each.faintest for each in bounds):
-                faint.append(f"max |{name}| >= {faintest:g}")
+                faint.append(f"max |{name}| >= {faintest:g} in each row")
         return (*whole, *(_between(low, high, names) for (low, high), names in floats.items()), *faint)
 
     def verification(self, mode: Literal["static", "run"]) -> Verification:

@@ -17,19 +17,20 @@ from .measuring import Measured, with_branches
 from .windows import HIGHEST
 
 _LARGEST_DIVISOR = 2.0**15
-# The Clip that is written has its bounds as inputs.
-_OLDEST_OPSET = 11
+# Before this, Max and Min do not broadcast.
+_OLDEST_OPSET = 8
 
 
 @dataclass(frozen=True)
 class _Norm:
-    """The root of a sum or a mean of squares. Nothing else reads the values in between."""
+    """The root of a sum or a mean of squares. Nothing else reads the values in between. A ReduceL2 is all in one."""
 
     square: Node
     reduction: Node
     axes: list[int]
-    floor: Node | None
     root: Node
+    epsilon: Node | None = None
+    """The Add before the root."""
 
 
 class Float16Norm(RunRule):
@@ -52,35 +53,50 @@ class Float16Norm(RunRule):
         assert isinstance(runs, Observations)
         nodes = (node for scope in with_branches(runs.model.main) for node in scope)
         norms = list(filter(None, map(_norm_from, nodes))) if runs.context.has_float16_target else []
-        measured = Measured.of(runs.candidate) if norms else None
-        for norm in norms if measured and not measured.has_a_large_output else ():
-            assert measured is not None
-            largest = max((norm.square.outputs[0], norm.reduction.outputs[0]), key=measured.peak)
-            if (peak := measured.peak(largest)) > 2**HIGHEST:
+        if not norms or (measured := Measured.of(runs.candidate)).has_a_large_output:
+            return
+        for norm in norms:
+            peak = max(measured.peak(node.outputs[0]) for node in (norm.square, norm.reduction))
+            peak **= 2 if norm.reduction.op == "ReduceL2" else 1
+            if peak > 2**HIGHEST:
+                message = f"the square of {norm.square.inputs[0].name!r}, or its sum, {wording.of_overflow(peak)}"
                 repair = Repair("divide each row by its peak first", partial(_write, norm), meaning=Meaning.WHOLE_MODEL)
-                yield Problem(f"{largest.name!r} {wording.of_overflow(peak)}", repair, node=largest.producer)
+                yield Problem(message, repair, node=norm.square)
 
 
-def _norm_from(square: Node) -> _Norm | None:
-    is_square = _power(square) == 2 or (square.is_op("Mul") and square.inputs[0] is square.inputs[1])
-    if not is_square or not is_of(square.inputs[0], dtypes.FLOAT) or square.opset < _OLDEST_OPSET:
-        return None
-    reduction, shape = _only_reader(square), square.inputs[0].fact.shape
-    if reduction is None or not reduction.is_op("ReduceMean", "ReduceSum") or not shape:
+def _norm_from(first: Node) -> _Norm | None:
+    is_square = _power(first) == 2 or (first.is_op("Mul") and first.inputs[0] is first.inputs[1])
+    reduction = _only_reader(first) if is_square else first
+    reductions = ("ReduceMean", "ReduceSum") if is_square else ("ReduceL2", "ReduceSumSquare")
+    if reduction is None or not reduction.is_op(*reductions) or first.opset < _OLDEST_OPSET:
         return None
     listed = reduction.inputs[1].fact.numbers if reduction.input(1) else reduction.attr("axes")
-    axes = [] if listed is None else [int(axis) for axis in listed]
-    floor, root = None, _only_reader(reduction)
-    if root is not None and (number := floor_of(root)) is not None:
-        lengths = [shape[axis] for axis in axes] if reduction.op == "ReduceMean" else []
-        # A row that was divided comes to at least 1 over its length, which must lie well above the floor.
-        is_far_below = all(isinstance(n, int) for n in lengths) and number * math.prod(lengths) < 1
-        if not is_far_below or not root.is_op("Add", "Max") or len(root.inputs) != 2:
-            return None
-        floor, root = root, _only_reader(root)
-    if not axes or root is None or not (root.is_op("Sqrt") or _power(root) in (0.5, -0.5)):
+    axes, shape = [] if listed is None else [int(axis) for axis in listed], first.inputs[0].fact.shape
+    if not axes or not shape or not is_of(first.inputs[0], dtypes.FLOAT):
         return None
-    return _Norm(square, reduction, axes, floor, root)
+    if reduction.op == "ReduceL2":
+        return _Norm(first, reduction, axes, reduction)
+    epsilon, root = None, _only_reader(reduction)
+    if root is not None and (floor := _floor(root, reduction.outputs[0])) is not None:
+        lengths = [shape[axis] for axis in axes] if reduction.op == "ReduceMean" else []
+        # A row that was divided comes to at least 1 over its length, which must lie above the floor.
+        if not all(isinstance(length, int) for length in lengths) or floor * math.prod(lengths) >= 1:
+            return None
+        epsilon, root = root if root.op == "Add" else None, _only_reader(root)
+    if root is None or not (root.is_op("Sqrt") or _power(root) in (0.5, -0.5)):
+        return None
+    return _Norm(first, reduction, axes, root, epsilon)
+
+
+def _floor(node: Node, data: Value) -> float | None:
+    """The largest of the constants that the node adds to its data, or holds it above."""
+    if node.is_op("Clip"):
+        has_only_a_floor = node.inputs[0] is data and not node.input(2) and "max" not in node.attrs
+        return floor_of(node) if has_only_a_floor else None
+    others = [value.constant for value in node.inputs if value is not data]
+    if not node.is_op("Add", "Max") or len(others) != 1 or others[0] is None or not others[0].size:
+        return None
+    return float(others[0].max()) if others[0].min() >= 0 else None
 
 
 def _only_reader(node: Node) -> Node | None:
@@ -98,22 +114,23 @@ def _write(norm: _Norm, edit: Edit) -> None:
     def number(value: float) -> Value:
         return edit.constant(value, dtypes.FLOAT)
 
-    rows = norm.square.inputs[0]
+    rows, reduced = norm.square.inputs[0], norm.reduction.outputs[0]
     edit.before(norm.square)
     largest = edit.add("ReduceMax", edit.add("Abs", rows), axes=norm.axes, keepdims=1)
     # With an upper bound, an infinity in the row stays one.
-    peak = edit.add("Clip", largest, number(1), number(_LARGEST_DIVISOR))
+    peak = edit.add("Min", edit.add("Max", largest, number(1)), number(_LARGEST_DIVISOR))
     divided = edit.add("Div", rows, peak)
     for index in (0, 1) if norm.square.op == "Mul" else (0,):
         edit.set_input(norm.square, index, divided)
     if not norm.reduction.attr("keepdims"):
         peak = edit.squeeze(peak, norm.axes)
-    if norm.floor is not None and norm.floor.op == "Add":
+    if norm.epsilon is not None:
         # The model's own Add stays, for `float16-range` to find. This takes off what it adds too much.
-        epsilon = number(floor_of(norm.floor) or 0)
-        edit.before(norm.floor)
-        excess = edit.add("Sub", epsilon, edit.add("Div", edit.add("Div", epsilon, peak), peak))
-        place = norm.floor.inputs.index(norm.reduction.outputs[0])
-        edit.set_input(norm.floor, place, edit.add("Sub", norm.reduction.outputs[0], excess))
+        place = norm.epsilon.inputs.index(reduced)
+        epsilon = norm.epsilon.inputs[1 - place]
+        edit.before(norm.epsilon)
+        share = edit.add("Div", edit.add("Div", number(1), peak), peak)
+        excess = edit.add("Mul", epsilon, edit.add("Sub", number(1), share))
+        edit.set_input(norm.epsilon, place, edit.add("Sub", reduced, excess))
     edit.change_output(norm.root, 0, lambda root: edit.add("Div" if _power(norm.root) == -0.5 else "Mul", root, peak))
     edit.changes_facts = True
