@@ -7,6 +7,7 @@ onnxslim, onnxsim and polygraphy must be on the PATH, and onnxscript installed. 
 whisper needs the extra `qnn`, and torch and transformers unless FOLDER holds a whisper-encoder.onnx.
 """
 
+import compileall
 import shutil
 import statistics
 import subprocess
@@ -190,6 +191,9 @@ def main(folder, rounds="3", *groups):
         sys.exit(f"not on the PATH: {', '.join(missing)}")
     folder = Path(folder).resolve()
     folder.mkdir(parents=True, exist_ok=True)
+    # An installed package has its bytecode, as the peers do. A clone may not.
+    for package in ("fixer", "rules"):
+        compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
 
     def measure(model, *tools):
         return measured(tools, model, folder, int(rounds))
