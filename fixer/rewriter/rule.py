@@ -135,6 +135,9 @@ class Rule(BaseRule):
             node.op in self.operators and node.domain in self.domains and not node.function
         )
         kind = node.fault.kind if node.fault else None
+        if kind == "form" and not node.outputs:
+            # A rule for an operator may count on the node's first output.
+            return False
         return (
             is_meant and kind in (self.faults or [kind]) and (not self.pattern or self.pattern.match(node) is not None)
         )

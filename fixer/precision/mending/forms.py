@@ -78,7 +78,7 @@ def _quantizer_behind(draft: MixDraft, node: NodeProto) -> NodeProto | None:
 
 
 class UnsignedValues(Form):
-    subject = "onnxruntime has no integer kernel beside an int8 value with several readers"
+    subject = "no integer kernel is used beside an int8 value with several readers"
 
     def action(self, cure: Cure) -> str:
         return "hold such values as uint8, with the same steps"

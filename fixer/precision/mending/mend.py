@@ -95,8 +95,9 @@ class Mending:
         return None
 
     def _state_speed(self, chosen: Option, goal: Goal) -> None:
+        runtime = self._candidate.runtimes.baseline.name
         if chosen.relative_time is None and self._candidate.options.prefer == "speed":
-            unknown = "the smallest mix was kept, as onnxruntime did not tell which kernels it runs"
+            unknown = f"the smallest mix was kept, as {runtime} did not tell which kernels it runs"
             self.evidence.append(Evidence(MEETS_METRICS, Seen.REMARK, unknown))
         if not chosen.is_slower:
             return
@@ -106,9 +107,7 @@ class Mending:
             why = "no mix that meets the bound is faster than the reference"
         else:
             why = "a run takes under 1 ms"
-        slower = (
-            f"it is slower than the reference in onnxruntime, by estimate {chosen.relative_time:.4g} times its time"
-        )
+        slower = f"it is slower than the reference in {runtime}, by estimate {chosen.relative_time:.4g} times its time"
         self.evidence.append(Evidence(MEETS_METRICS, Seen.REMARK, f"the smallest mix was kept, as {why}; {slower}"))
 
     def _state_samples(self, parts: Parts, retries: int) -> None:
