@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +35,10 @@ def only_operand(node: Node, role: str) -> Value | None:
         given.pop("roi", None)
     if list(given) != [role] or given[role].fact.dtype not in dtypes.NUMBERS:
         return None
-    count = len(node.attr("axes", ())) or node.inputs[0].fact.rank
+    axes = node.attr("axes", ())
+    if not isinstance(axes, Sequence):
+        return None
+    count = len(axes) or node.inputs[0].fact.rank
     return given[role] if count and given[role].fact.size == count else None
 
 

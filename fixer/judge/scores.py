@@ -9,7 +9,8 @@ import numpy as np
 
 from ..graph.dtypes import Array
 
-_MASK, _CONVERTED_MASK = 1e9, 1e3
+# A plain float would be cast to the array's type, and overflow in float16.
+_MASK, _CONVERTED_MASK = np.float32(1e9), 1e3
 _RIVALS = 4
 
 

@@ -185,11 +185,11 @@ class Runs:
     """By index, how long each run took, if it was timed."""
 
     def outputs(self, index: int) -> list[Any] | None:
-        found = self.results[index] if index < len(self.results) else None
+        found = self.results[index] if 0 <= index < len(self.results) else None
         return found if isinstance(found, list) else None
 
     def error(self, index: int) -> RunError | None:
-        found = self.results[index] if index < len(self.results) else None
+        found = self.results[index] if 0 <= index < len(self.results) else None
         return self.load_error or (found if isinstance(found, RunError) else None)
 
     @property

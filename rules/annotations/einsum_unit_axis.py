@@ -24,6 +24,8 @@ class EinsumUnitAxis(Rule):
         terms, output = operands.split(","), node.outputs[0]
         if not arrow or "." in operands or any(value.fact.shape is None for value in node.inputs):
             return None
+        if not set(labels) <= set(operands):
+            return None
         for axis, (label, size) in enumerate(zip(labels, output.fact.shape or ())):
             index = next(index for index, term in enumerate(terms) if label in term)
             place = terms[index].index(label)

@@ -27,7 +27,7 @@ class RoundedScale(Rule):
     def match(self, node: Node, context: Context) -> Problem | None:
         given, output = node.input("scales"), node.outputs[0]
         scales, old, new = given and given.constant, node.inputs[0].fact.shape, output.fact.shape
-        if given is None or scales is None or old is None or new is None or not scales.size:
+        if given is None or scales is None or old is None or new is None or scales.ndim != 1 or not scales.size:
             return None
         inferred, nudged = list(new), scales.copy()
         for place, axis in enumerate(node.attr("axes", range(len(old)))):

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from fixer.plugin import Array, Builder, Context, Node, Phase, Problem, Repair, Rule, Value, replacing
+from fixer.plugin import Array, Builder, Context, Node, Phase, Problem, Repair, Rule, Value, dtypes, replacing
 
 from ..formulas import along, layer_norm
 
@@ -26,6 +26,8 @@ class BatchStatistics(Rule):
     def match(self, node: Node, context: Context) -> Problem | None:
         has_operands = all(map(node.input, range(3))) and not any(map(node.input, (3, 4)))
         if not has_operands or any(node.outputs[1:]) or (node.inputs[0].fact.rank or 0) < 2:
+            return None
+        if any(value.fact.dtype not in dtypes.FLOATS for value in node.inputs[:3]):
             return None
         meaning = partial(_normalized, node.attr("epsilon"))
         repair = Repair("compute them over the batch", replacing(node, partial(_written, node)), meaning=meaning)

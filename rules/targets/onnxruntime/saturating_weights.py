@@ -26,7 +26,7 @@ class SaturatingWeights(ModelRule):
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
         if model.operators.isdisjoint({*WEIGHTS, "DequantizeLinear"}):
             return
-        if node := next((node for node in model.nodes() if weights_at(node)), None):
+        if node := next((node for node in model.nodes() if not node.fault and weights_at(node)), None):
             message = "its int8 weights are large enough to saturate onnxruntime's products on x86 without VNNI"
             advice = "on such a CPU, pass --target onnxruntime; or quantize with reduce_range"
             yield Problem(message, advice=advice, note=True, node=node)

@@ -46,9 +46,9 @@ def weights_at(node: Node) -> list[tuple[int, int]]:
     """The indices of its weights and their zero points, if one can saturate."""
     # onnxruntime has quantizing operators of the same names in its own domain.
     if node.op == "DequantizeLinear":
-        products = (reader for reader in node.outputs[0].readers if reader.is_op(*_PRODUCTS))
+        products = (reader for reader in node.outputs[0].readers if reader.is_op(*_PRODUCTS) and not reader.fault)
         sources = (product.inputs[0].producer for product in products)
-        activations = [source.inputs[0] for source in sources if source and source.op == "DequantizeLinear"]
+        activations = [each.inputs[0] for each in sources if each and each.op == node.op and not each.fault]
         indices = [(0, 2)]
     elif node.op in WEIGHTS:
         activations, indices = node.inputs[:1], WEIGHTS[node.op]

@@ -26,7 +26,9 @@ class MaskedRow(Rule):
     def match(self, node: Node, context: Context) -> Problem | None:
         for largest, bound in (node.inputs, node.inputs[::-1]):
             reduction = largest.producer
-            if reduction is not None and reduction.is_op("ReduceMax") and _is_minus_infinity(bound):
+            if reduction is None or not reduction.is_op("ReduceMax") or reduction.fault:
+                continue
+            if reduction.inputs[0].fact.dtype in dtypes.FLOATS and _is_minus_infinity(bound):
                 return _problem(node, reduction) if (bound.fact.rank or 0) <= (largest.fact.rank or 0) else None
         return None
 
