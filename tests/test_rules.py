@@ -29,13 +29,15 @@ NESTABLE = [
     and case.opset > 6
     and not registry.named(case.rule).is_sweeping
 ]
-# What they repair needs other hardware or an extra, and is in test_devices.py, test_rescaling.py and test_targets.py.
+# What they repair needs other hardware or an extra, and is in the tests of devices, rescaling and OpenCV's loops.
 REPAIRED_ELSEWHERE = (
     "exported-loop",
     "float16-mask",
     "float16-norm",
     "float16-product",
     "float16-range",
+    "iteration-number",
+    "skipped-loop",
     "small-probabilities",
     "unsigned-weights",
 )

@@ -123,18 +123,6 @@ def test_a_refusal_names_the_node_and_the_reproducer_shows_it(tmp_path):
     assert [node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node] == ["Unique"]
 
 
-@needs("opencv")
-def test_a_loop_that_gives_an_output_runs_in_opencv():
-    model = parse(
-        """(float[2] x) => (float[2] y) <int64 turns = {3}, bool yes = {1}> { y = Loop(turns, yes, x)
-        <body = b (int64 i, bool c, float[2] s) => (bool d, float[2] t) {
-            d = Identity(c) t = Add(s, s) }> }"""
-    )
-    result, x = fixer.fix(model, target="opencv"), np.float32([1, 2])
-    assert "exported-loop" in rules_of(result)
-    assert_close(run_in("opencv", result.model, [{"x": x}])[0], [8 * x])
-
-
 @needs("tract")
 def test_a_range_near_the_limit_of_int64_is_not_subtracted():
     model = parse(

@@ -148,6 +148,17 @@ class Builder(NodeWriter):
         self._settle()
         return results
 
+    def branched(
+        self, condition: Value, if_true: onnx.GraphProto, if_false: onnx.GraphProto, named: Mapping[str, Value]
+    ) -> list[Value]:
+        """An If. `named` are the outer values that its branches read."""
+        made = self._edit.before(self._before).add_node("If", [condition], outputs=len(if_true.output))
+        for title, branch in (("then_branch", if_true), ("else_branch", if_false)):
+            made.attrs[title] = self._body(branch, named, made, title, self._before.scope.root.opsets, None)
+        results = list(made.outputs)
+        self._settle()
+        return results
+
     def scan(
         self, states: Sequence[Value], sequences: Sequence[Value], turn: Callable[..., Sequence[Value]]
     ) -> list[Value]:
