@@ -28,6 +28,8 @@ from fixer.runtimes import targets
 from fixer.testing import run_in
 from fixer.text import one_line
 
+OTHER_VALUES = "other values"
+
 
 def exports():
     import torch
@@ -100,11 +102,23 @@ def fault(demand, path, samples):
     pairs = (pair for got, (_, wanted) in zip(results, samples) for pair in zip(got, wanted))
     # Trained weights amplify the rounding of other kernels more than random ones do.
     is_right = functools.partial(agree, tolerance=5e-3) if demand.published else agree
-    # With dynamic quantization, a change of the input's last bits moves the outputs by a few percent.
-    is_noisy = demand.published and "int8" in path.name
-    if targets.named(demand.target).computes_in_float16 or is_noisy:
+    if targets.named(demand.target).computes_in_float16:
         is_right = roughly_agree
-    return None if all(is_right(*pair) for pair in pairs) else "other values"
+    return None if all(is_right(*pair) for pair in pairs) else OTHER_VALUES
+
+
+def beside_its_noise(demand, path, fixed, samples):
+    """The result's largest relative error, and the original's when its inputs move by their last bit."""
+    feeds = [each for each, _ in samples]
+    nudged = [{name: np.nextafter(x, np.inf) if x.dtype.kind == "f" else x for name, x in f.items()} for f in feeds]
+
+    def error(results):
+        pairs = [pair for got, (_, wanted) in zip(results, samples) for pair in zip(got, wanted)]
+        if any(got.size != wanted.size for got, wanted in pairs):
+            return np.inf
+        return max(np.linalg.norm(a.ravel() - b.ravel().astype(float)) / (np.linalg.norm(b) or 1) for a, b in pairs)
+
+    return error(run_in(demand.target, fixed, feeds, demand.python)), error(run_in("onnxruntime", path, nudged))
 
 
 def outcome(demand, path):
@@ -127,6 +141,11 @@ def outcome(demand, path):
         if refusal:
             return "ran before and is refused" if has_run else "refused", refusal, seconds
         after = fault(demand, fixed, samples)
+        if after is OTHER_VALUES:
+            # With dynamic quantization the last bit of an input can move the outputs by percents.
+            error, noise = beside_its_noise(demand, path, fixed, samples)
+            said = f"off by {error:.2g}; the last bit of the inputs moves the original by {noise:.2g}"
+            return "within its own noise" if error <= 2 * noise else "WRONG", said, seconds
     return ("WRONG", after, seconds) if after else ("ran before" if has_run else "right", "", seconds)
 
 

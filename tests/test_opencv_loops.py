@@ -23,14 +23,14 @@ def test_a_loop_between_an_input_and_an_output():
 
 def test_a_loop_that_gives_the_result_of_another():
     model = parse(
-        """(float[n] x) => (float[n] y) <bool yes = {1}> { turns = Size(x) y = Loop(turns, yes, x)
-        <body = outer (int64 i, bool c, float[n] s) => (bool d, float[n] t) { d = Identity(c) t = Loop(turns, yes, s)
+        """(float[n] x) => (float[n] y) <bool yes = {1}, int64 two = {2}> { turns = Size(x) y = Loop(turns, yes, x)
+        <body = outer (int64 i, bool c, float[n] s) => (bool d, float[n] t) { d = Identity(c) t = Loop(two, yes, s)
             <body = inner (int64 j, bool e, float[n] u) => (bool f, float[n] v) {
                 f = Identity(e) v = Add(u, x) }> }> }"""
     )
     result, rows = fixer.fix(model, target="opencv"), [np.float32([1, 2]), np.float32([3, 4, 5])]
     for x, got in zip(rows, run_in("opencv", result.model, [{"x": x} for x in rows])):
-        assert_close(got, [x * (1 + x.size**2)])
+        assert_close(got, [x * (1 + 2 * x.size)])
 
 
 def test_a_body_reads_the_row_of_its_iteration():
