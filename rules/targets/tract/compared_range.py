@@ -11,11 +11,12 @@ _HALF_OF_INT64 = 1 << 62
 class ComparedRange(Rule):
     """A Range is compared with a size or with another Range, as in a causal mask or the mask of a shifted window.
 
-    tract solves such a comparison in its symbols, and gives the wrong shape to what the mask selects. It leaves the
-    sign of a difference alone. tract 0.23 needs this.
+    tract solves such a comparison in its symbols, and gives the wrong shape to what the mask selects, or takes
+    minutes to load it. It leaves the sign of a difference alone, and does not look through an Abs.
+    tract 0.23 needs this.
 
         before: mask = LessOrEqual(columns, rows)
-        after:  mask = LessOrEqual(Sub(columns, rows), 0)
+        after:  mask = LessOrEqual(Sub(Abs(columns), Abs(rows)), 0)
 
     Safety: safe. It applies only where the ranges show that the difference fits its type.
     """
@@ -35,10 +36,14 @@ class ComparedRange(Rule):
             return None
 
         def by_sign(op: Builder) -> Value:
-            return op.copy(node, [op.Sub(left, right), op.like(left, 0)])[0]
+            return op.copy(node, [op.Sub(_hidden(op, left), _hidden(op, right)), op.like(left, 0)])[0]
 
         repair = Repair("compare the difference with 0", replacing(node, by_sign))
         return Problem("it compares a Range, and tract gives such a mask the wrong shape", repair)
+
+
+def _hidden(op: Builder, value: Value) -> Value:
+    return op.Abs(value) if _is_a_range(value) and ranges.of(value).low >= 0 else value
 
 
 def _is_a_range(value: Value) -> bool:
