@@ -110,7 +110,13 @@ def fault(demand, path, samples):
 def beside_its_noise(demand, path, fixed, samples):
     """The result's largest relative error, and the original's when its inputs move by their last bit."""
     feeds = [each for each, _ in samples]
-    nudged = [{name: np.nextafter(x, np.inf) if x.dtype.kind == "f" else x for name, x in f.items()} for f in feeds]
+    random = np.random.default_rng(0)
+
+    def nudge(x):
+        # Up for all would only scale it, which dynamic quantization undoes.
+        return np.nextafter(x, random.choice([-np.inf, np.inf], x.shape).astype(x.dtype)) if x.dtype.kind == "f" else x
+
+    nudged = [{name: np.asarray(nudge(x)) for name, x in each.items()} for each in feeds]
 
     def error(results):
         pairs = [pair for got, (_, wanted) in zip(results, samples) for pair in zip(got, wanted)]

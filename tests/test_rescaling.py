@@ -203,3 +203,5 @@ def test_small_probabilities_keep_their_digits_on_the_npu():
         wanted = 1 / (1 + np.exp(6 - x.astype(np.float64)))
         assert np.allclose(run_in("qnn", result.model, [{"x": x}])[0][0], wanted, rtol=0.01, atol=0)
         assert np.allclose(in_onnxruntime(result.model, {"x": x})[0], wanted, rtol=1e-5, atol=0)
+    far_below = np.linspace(-160, -164, X.size, dtype=np.float32).reshape(X.shape)
+    assert not run_in("qnn", result.model, [{"x": far_below}])[0][0].any()

@@ -37,6 +37,7 @@ REPAIRED_ELSEWHERE = (
     "float16-product",
     "float16-range",
     "iteration-number",
+    "shared-state",
     "skipped-loop",
     "small-probabilities",
     "unsigned-weights",

@@ -44,6 +44,7 @@ class Context:
         self.targets = options.targets
         self.has_float16_target = any(targets.named(name).computes_in_float16 for name in options.runtime_targets)
         self.unsafe = options.unsafe
+        self.without = options.without
         self.freed_names = {dim for dims in options.shapes.values() for dim in dims if isinstance(dim, str)}
         """The dimensions that the user asks to be free."""
         self.annotate = options.annotate

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from .. import limits
 from ..graph import dtypes
 from ..graph.region import Region
 from ..inference.operators import Trait, any_has_sums, any_has_trait, has_trait
@@ -28,6 +29,7 @@ from ..running.samples import Sample, Values
 from ..running.sides import Side
 from ..running.widened import in_double
 from ..runtimes.runtime import Runs, Runtime
+from ..runtimes.worker import RunLimit
 from ..sizes.solving import Solution
 from ..text import one_line
 from . import distributions, expectations
@@ -62,6 +64,23 @@ class RewriteCheck:
 
     @cached_property
     def _cases(self) -> list[Sample]:
+        cases = self._all_cases()
+        return self._that_end(cases) if self._was_valid and "Loop" in self._before.operators else cases
+
+    def _that_end(self, cases: list[Sample]) -> list[Sample]:
+        """A Loop may never end on an infinity, or take minutes at a long size."""
+        budget = dataclasses.replace(self._executor.budget, run_seconds=limits.SECONDS_FOR_A_REWRITTEN_LOOP)
+        kept, pending = list[Sample](), cases
+        while pending:
+            feeds = [case.feeds for case in pending]
+            runs = self._executor.run_region(self._baseline, self._before, feeds, budget=budget)
+            if not runs.results:
+                return kept + pending
+            kept += [case for case, result in zip(pending, runs.results) if not isinstance(result, RunLimit)]
+            pending = pending[len(runs.results) :]
+        return kept
+
+    def _all_cases(self) -> list[Sample]:
         rewrite = self._rewrite
         if self._was_valid:
             conditions = [*rewrite.conditions, *self._repair.same_results_if]

@@ -24,6 +24,7 @@ _ORDERED_SIZES = 7
 _SMALL_SIZE = 16
 _SIZES_AT_1 = 4
 _BRANCHES = 8
+_ITERATIONS = 3
 _UNSOLVED_SIZES = _SIZES_AT_0 = 4
 
 
@@ -136,17 +137,26 @@ def _of_images(chooser: SizeChooser) -> list[samples.Sizes]:
 
 
 def edges(chooser: SizeChooser, usual_sizes: samples.Sizes) -> Iterator[tuple[samples.Sizes, Edge]]:
-    """Each size at 1 while the others are not, those that take another branch, and empty ones."""
+    """Each size at 1 while the others are not, those that take another branch or go round a Loop, and empty ones."""
     free = [symbol for symbol in usual_sizes if symbol not in chooser.fixed and chooser.is_free(symbol)]
     wishes = [chooser.near(usual_sizes | {symbol: 1}) for symbol in free[:_SIZES_AT_1]]
     guards = dict.fromkeys(scope.guard for scope in chooser.outcome.model.main.nested())
-    branches = (Condition(">=", guard, 1) for guard in guards if guard is not None and not isinstance(guard, int))
+    branches = [Condition(">=", guard, 1) for guard in guards if guard is not None and not isinstance(guard, int)]
+    branches += [Condition(">=", count, _ITERATIONS) for count in _trip_counts(chooser.outcome)]
     unmet = [branch for branch in branches if branch.on_inputs and not branch.met_by(usual_sizes)]
     wishes += [chooser.near(usual_sizes, [branch]) for branch in unmet[:_BRANCHES]]
     yield from ((sizes, Edge.SIZE) for sizes in _distinct([usual_sizes, *wishes])[1:])
     yield from ((sizes, Edge.OUTSIDE) for sizes in _against_their_names(chooser, usual_sizes))
     yield from ((sizes, Edge.UNSOLVED) for sizes in _unsolved(chooser, usual_sizes))
     yield from _empty(chooser, usual_sizes)
+
+
+def _trip_counts(outcome: Outcome) -> list[Expr]:
+    """Of the Loops whose count follows from sizes."""
+    loops = (scope.owner for scope in outcome.model.main.nested() if scope.owner and scope.owner.is_op("Loop"))
+    known = (count.fact.value for loop in loops if (count := loop.input(0)) and count.fact.value is not None)
+    items = (item for each in known for item in each.ravel().tolist())
+    return list(dict.fromkeys(item for item in items if item is not None and not isinstance(item, int | float)))
 
 
 def _unsolved(chooser: SizeChooser, usual_sizes: samples.Sizes) -> list[samples.Sizes]:

@@ -28,7 +28,12 @@ class SkippedLoop(Rule):
     def match(self, node: Node, context: Context) -> Problem | None:
         is_in_a_branch = node.scope.owner is not None and node.scope.owner.is_op("If")
         has_only_states = len(node.outputs) == len(node.inputs) - 2 and all(node.outputs)
-        if is_in_a_branch or not has_only_states or not (_open_count(node) or _open_condition(node)):
+        if (
+            "If" in context.without
+            or is_in_a_branch
+            or not has_only_states
+            or not (_open_count(node) or _open_condition(node))
+        ):
             return None
         if not all(value.fact.kind == "tensor" and value.fact.dtype for value in node.outputs):
             return None
@@ -37,15 +42,15 @@ class SkippedLoop(Rule):
 
 
 def _open_count(loop: Node) -> Value | None:
-    """Its trip count, if that may be 0."""
+    """Its trip count, if that is 0 in some runs."""
     count = loop.input(0)
-    return count if count and ranges.of(count).low < 1 else None
+    return count if count and ranges.of(count).low < 1 <= ranges.of(count).high else None
 
 
 def _open_condition(loop: Node) -> Value | None:
-    """Its first condition, if that may be false."""
+    """Its first condition, if that is false in some runs."""
     condition = loop.input(1)
-    return condition if condition and (condition.constant is None or not condition.constant.all()) else None
+    return condition if condition and condition.constant is None else None
 
 
 def _guarded(loop: Node, op: Builder) -> list[Value]:

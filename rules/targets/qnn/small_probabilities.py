@@ -11,6 +11,8 @@ from fixer.plugin import Edit, Node, Problem, Repair, RunContext, RunRule, Trait
 _SMALL = 0.03
 # Nobody asks for a lower score, so an output that stays below it says "nothing" either way.
 _LOWEST_THRESHOLD = 0.01
+# The NPU's Exp gives about 1 for some numbers far below this.
+_LOWEST_EXPONENT = -104
 
 
 class SmallProbabilities(RunRule):
@@ -20,9 +22,9 @@ class SmallProbabilities(RunRule):
     keeps their digits. An output that never reaches 0.01 is left alone. This holds for onnxruntime-qnn 2.7.
 
         before: y = Sigmoid(x)
-        after:  e = Exp(Min(x, 0)); y = Where(x < 0, e / (1 + e), Sigmoid(x))
+        after:  e = Exp(Max(Min(x, 0), -104)); y = Where(x < 0, e / (1 + e), Sigmoid(x))
 
-    Safety: safe. Both are the same function.
+    Safety: safe. Both are the same function, as Exp(-104) is 0 in float32.
     """
 
     name = "small-probabilities"
@@ -54,7 +56,7 @@ def _write(sigmoid: Node, edit: Edit) -> None:
     x = sigmoid.inputs[0]
 
     def exact_below_0(result: Value) -> Value:
-        power = edit.add("Exp", edit.add("Min", x, 0))
+        power = edit.add("Exp", edit.add("Max", edit.add("Min", x, 0), _LOWEST_EXPONENT))
         return edit.add("Where", edit.add("Less", x, 0), edit.add("Div", power, edit.add("Add", power, 1)), result)
 
     edit.change_output(sigmoid, 0, exact_below_0)
