@@ -17,8 +17,9 @@ import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
 import fixer
-from fixer import pipeline
 from fixer.options import Options
+from fixer.pipeline import driver
+from fixer.pipeline.work import Job
 from fixer.runtimes.installed import Runtimes
 
 from .operator_models import operator_models, with_constant_operands
@@ -62,7 +63,7 @@ def _runtimes():
 
 def ours(proto, feeds, expected, **demand):
     try:
-        result = pipeline.run(pipeline.Job(proto, Options(targets=("spec",), **demand)), _runtimes())
+        result = driver.run(Job(proto, Options(targets=("spec",), **demand)), _runtimes())
     except fixer.FixerError as error:
         return "refused", str(error)
     if not result.ok:

@@ -101,6 +101,20 @@ def test_a_model_that_fits_is_left_alone():
     assert not fixer.fix(model_of(CASES["a mean of squares"][0]), range={"x": (-8, 8)}, **HALF).changed
 
 
+@pytest.mark.parametrize("mask", ["stored", "computed"])
+def test_a_mask_is_not_brought_into_range_beside_a_value_that_is(mask, tmp_path):
+    body = (
+        "<float stored = {-3.4e38}, float high = {3.4e38}, float zero = {0}> { computed = Neg(high) "
+        "s = Mul(x, x) m = ReduceMean<axes = [1]>(s) r = Sqrt(m) d = Div(x, r) "
+        f"keep = Greater(x, zero) w = Where(keep, d, {mask}) y = Softmax(w) }}"
+    )
+    x = X * np.float32(2000)
+    x[:, 0] = 2000
+    powers = np.where(x > 0, np.exp(x / rms(x.astype(np.float64))), 0)
+    result = fixer.fix(model_of(body), inputs={"x": x}, range={"x": (1, 2000)}, **HALF)
+    assert error_of(in_half(result.model, x, tmp_path), powers / powers.sum(1, keepdims=True)) < 0.005
+
+
 def test_a_nan_passes_the_floor():
     result = fixer.fix(model_of(CASES["a logarithm with a floor"][0]), range={"x": (-100, 100)}, **HALF)
     assert "Where" in {node.op_type for node in result.model.graph.node}

@@ -19,7 +19,8 @@ _OVERFLOWS, HIGHEST, _ROOMY, _LOWEST_NORMAL = 16, 14, 12, -14
 _LOWEST_PEAK, _USUAL_PEAK = -12, -4
 # How far below the largest element of a tensor a logarithm, and a root or a quotient, still reads the others.
 _DEPTH_OF_A_LOG, _DEPTH_OF_A_QUOTIENT = 2.0**-24, 2.0**-12
-_MASK = 1e9
+# A value that was computed is taken for a mask only where no real overflow gets.
+_MASK, _COMPUTED_MASK = 1e9, 1e30
 # No real input lines up with the weights of layer after layer.
 _MOST_GAIN = 2.0**9
 BOUNDED_BY_OPERANDS = ("Clip", "Min", "Max")
@@ -54,10 +55,14 @@ class Windows:
 
     def of(self, value: Value) -> Window:
         if (array := stored(value)) is not None:
+            if array[np.isfinite(array)].min(initial=0) <= -_MASK:
+                # To bring a mask into range would wipe out the scores that it is added to.
+                return _FIXED
             sizes = np.abs(array[np.isfinite(array)])
             peak = float(sizes.max(initial=0))
             return _window(peak, peak, _LOWEST_PEAK, _USUAL_PEAK, _ROOMY)
-        if value in self._masked or not self._measured.seen(value):
+        seen = self._measured.seen(value)
+        if value in self._masked or not seen or any(span.low <= -_COMPUTED_MASK for span in seen):
             return _FIXED
         peak = self._measured.peak(value)
         # Scaling up must not make a value overflow that would have fitted as it was.
