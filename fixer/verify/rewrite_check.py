@@ -25,11 +25,11 @@ from ..judge.tolerance import Tolerance, for_region
 from ..rewriter.rewrites import Rewrite
 from ..running.candidate import Candidate
 from ..running.executor import Executor
+from ..running.patience import within_the_limit
 from ..running.samples import Sample, Values
 from ..running.sides import Side
 from ..running.widened import in_double
 from ..runtimes.runtime import Runs, Runtime
-from ..runtimes.worker import RunLimit
 from ..sizes.solving import Solution
 from ..text import one_line
 from . import distributions, expectations
@@ -70,14 +70,14 @@ class RewriteCheck:
     def _that_end(self, cases: list[Sample]) -> list[Sample]:
         """A Loop may never end on an infinity, or take minutes at a long size."""
         budget = dataclasses.replace(self._executor.budget, run_seconds=limits.SECONDS_FOR_A_REWRITTEN_LOOP)
-        kept, pending = list[Sample](), cases
-        while pending:
+
+        def run(pending: Sequence[Sample]) -> Runs:
             feeds = [case.feeds for case in pending]
-            runs = self._executor.run_region(self._baseline, self._before, feeds, budget=budget)
-            if not runs.results:
-                return kept + pending
-            kept += [case for case, result in zip(pending, runs.results) if not isinstance(result, RunLimit)]
-            pending = pending[len(runs.results) :]
+            return self._executor.run_region(self._baseline, self._before, feeds, budget=budget)
+
+        kept = within_the_limit(cases, run)
+        if cases and not kept:
+            raise Unchecked(f"its Loop takes over {budget.run_seconds:g} s on each test input")
         return kept
 
     def _all_cases(self) -> list[Sample]:

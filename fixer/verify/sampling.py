@@ -13,9 +13,9 @@ from ..judge.inputs import signals
 from ..judge.inputs.ports import NoInput
 from ..judge.inputs.whole import LARGE_INPUT, LARGE_SCALES, ModelInputs
 from ..running.candidate import Candidate
+from ..running.patience import within_the_limit
 from ..running.samples import Edge, Sample
 from ..running.side_by_side import run_ahead
-from ..runtimes.worker import RunLimit
 
 _SMALL_MODEL = 1 << 26
 _OPERATIONS_OF_A_HEAVY_RUN = 5e9
@@ -139,12 +139,8 @@ def _is_heavy(candidate: Candidate, sample: Sample) -> bool:
 
 
 def _within_the_limit(candidate: Candidate, samples: Sequence[Sample], seconds: float) -> list[Sample]:
-    kept, pending = list[Sample](), list(samples)
-    while pending:
-        results = candidate.runs(candidate.own_runs.runtime, samples=pending, seconds=seconds).results
-        kept += [sample for sample, result in zip(pending, results) if not isinstance(result, RunLimit)]
-        pending = pending[len(results) :] if results else []
-    return kept
+    runtime = candidate.own_runs.runtime
+    return within_the_limit(samples, lambda pending: candidate.runs(runtime, samples=pending, seconds=seconds))
 
 
 def _at_other_sizes(
