@@ -147,3 +147,29 @@ def test_a_dimension_called_total_is_also_tried_at_another_size_than_the_sum():
     text = """(float[past] a, float[seq] b, float[total] c) => (int64[1] y) {{
         p = Shape(a)  s = Shape(b)  t = Shape(c)  y = {} }}"""
     assert refusal(text.format("Add(p, s)"), against=parse(text.format("Identity(t)"))).rule == "mismatch"
+
+
+def test_the_noise_of_dynamic_quantization_excuses_no_flaw_on_zeros():
+    text = """(float[2,4] x) => (float[2,2] y) <float[4] bias = {0.3, -1.1, 0.7, 2.9},
+        uint8[4,2] w = {9, 200, 31, 7, 120, 64, 5, 90}> { shifted = Add(x, bias)
+        q, scale, zero = DynamicQuantizeLinear(shifted) p = MatMulInteger(q, w, zero) f = Cast<to = 1>(p)
+        y = Mul(f, scale) }"""
+    assert fixer.fix(parse(text), **flawed("none")).ok
+    finding = refusal(text, **flawed("silence"))
+    assert finding.rule == "flawed-rejects" and "zeros" in finding.message
+
+
+def test_other_values_are_still_tried_where_each_run_is_dear(monkeypatch):
+    monkeypatch.setattr("fixer.verify.sampling._OPERATIONS_OF_A_HEAVY_RUN", 0)
+    text = "(float[n,8] x) => (float[n,8] y) { y = Exp(x) }"
+    assert fixer.fix(parse(text), **flawed("none")).ok
+    finding = refusal(text, **flawed("silence"))
+    assert finding.rule == "flawed-rejects" and "zeros" in finding.message
+
+
+def test_the_boxes_of_a_detectors_levels_excuse_no_flaw_in_its_scores():
+    text = """(float[1,4,6] a, float[1,1,6] b) => (float[1,5,12] y) <float size = {640}, float lower = {8}> {
+        boxes = Mul(a, size) logits = Sub(b, lower) scores = Sigmoid(logits) level = Concat<axis = 1>(boxes, scores)
+        y = Concat<axis = 2>(level, level) }"""
+    assert fixer.fix(parse(text), **flawed("none")).ok
+    assert refusal(text, **flawed("leak")).rule == "flawed-rejects"

@@ -197,3 +197,17 @@ def is_mended_rightly(seed, demand):
 @pytest.mark.parametrize("demand", [{"opset": 11}, {"without": "Tile,Split,Pad,Flatten,Expand"}], ids=str)
 def test_our_rewrites_hold_on_random_graphs(demand):
     assert sum(is_mended_rightly(seed, demand) for seed in range(8)) >= 7
+
+
+def test_the_inputs_on_which_a_loop_never_ends_hide_no_wrong_rewrite(add_rule):
+    text = """(float[2] x) => (float[2] y) <float limit = {50}, float half = {0.5}> {
+        top = ReduceMax<keepdims = 0>(x) go = Greater(top, limit) [planted] y = Loop("", go, x)
+        <body = b (int64 i, bool c, float[2] s) => (bool d, float[2] t) {
+            t = Mul(s, half) size = Abs(t) most = ReduceMax<keepdims = 0>(size) d = Greater(most, limit) }> }"""
+
+    def cut_off(edit, node):
+        edit.change_output(node, 0, lambda value: edit.add("Max", value, -1e3))
+
+    add_rule(planted(cut_off))
+    finding = refusal(text)
+    assert finding.rule == "planted" and "is wrong: on " in finding.message

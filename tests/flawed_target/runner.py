@@ -80,6 +80,8 @@ def load(path, request):
             feeds = {name: -array for name, array in feeds.items()}
         if flaw == "rounded":
             feeds = {name: rounded(array) for name, array in feeds.items()}
+        if flaw == "silence" and not any(array.any() for array in feeds.values()):
+            return [IN_FLOATS["sign"](output) for output in session.run(None, feeds)]
         if flaw == "negative":
             feeds = {name: np.maximum(array, array.dtype.type(0)) for name, array in feeds.items()}
         return [flawed(output) for output in session.run(None, feeds)]
