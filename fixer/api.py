@@ -78,6 +78,7 @@ def fix(
     range: Mapping[str, str | Iterable[float]] | None = None,
     mask: Mapping[str, float] | None = None,
     prefer: Literal["speed", "size"] = "speed",
+    precision: Literal["float16", "bfloat16"] | None = None,
 ) -> Result:
     """Mend a model, verify the result, and write it to `destination` if one is given.
 
@@ -97,6 +98,7 @@ def fix(
         strict=strict,
         time_limit=time_limit,
         prefer=prefer,
+        precision=precision,
         **_for_runs(dims, tolerance, metric, range, mask),
         **_for_devices(target_option, max_rank, outputs, set),
     )
@@ -143,6 +145,7 @@ def check(
     metric: Metrics = (),
     range: Mapping[str, str | Iterable[float]] | None = None,
     mask: Mapping[str, float] | None = None,
+    precision: Literal["float16", "bfloat16"] | None = None,
 ) -> Result:
     """Find what `fix` would repair or refuse. `result.sound` is the verdict, and `target_checks` has one by target.
 
@@ -157,6 +160,7 @@ def check(
         options,
         unsafe=unsafe,
         verify=mode,
+        precision=precision,
         strict=strict,
         time_limit=time_limit,
         **_for_runs(dims, tolerance, metric, range, mask),

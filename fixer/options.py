@@ -20,6 +20,7 @@ from .text import unknown_name
 VERIFY_MODES = ("static", "run")
 CHECK_MODES = ("static", "load", "run")
 PREFERENCES = ("speed", "size")
+PRECISIONS = ("float16", "bfloat16")
 FORMATS = ("text", "json", "github", "sarif")
 OLDEST_OPSET = 11
 LOWEST_RANK = 3
@@ -75,6 +76,8 @@ class Options:
     """What inputs hold, from the lowest number to the highest."""
     masks: Mapping[str, float] = field(default_factory=dict)
     """The positions where one of these inputs holds its number are not compared."""
+    precision: str | None = None
+    """The type that float32 is converted to."""
     is_split: bool = False
     """The model is a part of `--rest`, or the two together."""
     has_named_targets: bool = False
@@ -87,6 +90,10 @@ class Options:
             raise UsageError(f"a Python is named for {target!r}, which is no target; add --target {target}")
         require_known("verification", self.verify, CHECK_MODES)
         require_known("preference", self.prefer, PREFERENCES)
+        if self.precision is not None:
+            require_known("precision", self.precision, PRECISIONS)
+        if self.precision in self.without:
+            raise UsageError(f"--precision {self.precision} and --without {self.precision} exclude each other")
         for name, size in (*self.usual_dims.items(), *self.dims.items()):
             if not isinstance(size, str) and not _is_whole(size, 0):
                 raise UsageError(f"the size of the dimension {name!r} must be a whole number, not {size!r}")

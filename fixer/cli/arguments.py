@@ -26,6 +26,7 @@ _EPILOG = """examples:
   fix model.onnx fixed.onnx --pin batch=1          make a dynamic dimension static
   fix model.onnx fixed.onnx --shape x=n,3,224,224  make the batch dimension dynamic
   fix model.onnx fixed.onnx --without int64        convert int64 to int32
+  fix model.onnx fixed.onnx --precision float16    convert to float16 (fp16), with mixed precision where needed
   fix int8.onnx fixed.onnx --against float.onnx --inputs samples --metric top1=0.99
                                                    restore the accuracy of a quantized model
   fix --check models/ --target A,B --report r.html test which models run in which runtimes
@@ -101,6 +102,7 @@ def _add_targets(add: _Add) -> None:
         help="replace unsupported operators, domains or data types, as in Einsum,com.microsoft,int64",
     )
     add("--only-operators", action="append", metavar="NAMES", help="the supported operators; all others are replaced")
+    add("--precision", metavar="TYPE", help="convert float32 to float16 or bfloat16; what would overflow stays float32")
     add("--max-rank", type=int, metavar="N", help="rewrite so that no tensor has a rank above N")
 
 

@@ -108,6 +108,7 @@ def merged(flags: argparse.Namespace, settings: Table, all_targets: Collection[s
         metrics=metrics.parsed(choice("metric", ())),
         has_metrics_from_settings=flags.metric is None,
         prefer=choice("prefer", "speed"),
+        precision=choice("precision"),
         ranges={name: span(name, ends) for name, ends in (settings.get("range", {}) | dict(flags.range or ())).items()},
         masks={
             name: masking_number(name, n) for name, n in (settings.get("mask", {}) | dict(flags.mask or ())).items()

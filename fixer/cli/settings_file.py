@@ -47,6 +47,7 @@ _SETTINGS: dict[str, tuple[tuple[type, ...], str]] = {
     "range": ((dict,), "a table, such as { image = [0, 255] }"),
     "mask": ((dict,), "a table, such as { attention_mask = 0 }"),
     "prefer": _TEXT,
+    "precision": _TEXT,
     "metric": ((dict, list, str), "a table, such as { cosine = 0.99 }"),
 }
 
