@@ -166,6 +166,21 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Precision:
+    """How much of a converted model has the half type. A share is None where there is nothing in either type."""
+
+    type: str
+    weights_share: float | None
+    """Of the stored numbers in float32 or the half type."""
+    arithmetic_share: float | None
+    products: int
+    """The matrix products, convolutions, recurrent and attention nodes in the half type."""
+    products_in_float32: int
+    casts: int
+    """Between the two types."""
+
+
+@dataclass(frozen=True)
 class ValueDrift:
     """How far one value is from its twin in the reference model."""
 
@@ -261,6 +276,8 @@ class Record:
     """Of a check: one for each target."""
     parts: tuple[Part, ...] = ()
     """With `--rest`: the front and the rest."""
+    precision: Precision | None = None
+    """With `--precision`. The parts that stay in float32 are among the findings."""
 
     @cached_property
     def model(self) -> onnx.ModelProto:

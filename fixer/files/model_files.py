@@ -112,7 +112,7 @@ class ModelFiles:
         if renamed:
             pieces = self._encode(_with_locations(stored.skeleton(proto), renamed))
         if renamed or formats.format_of(destination) != formats.BINARY:
-            staged = self._new_file(pieces)
+            staged = self._new_file(pieces, proto)
         self.notes += [f"{old!r} holds other data there, so the data went to {new!r}" for old, new in renamed.items()]
         if own and os.name == "nt":
             stored.detach()
@@ -136,10 +136,11 @@ class ModelFiles:
                 return path, as_written
         pieces, as_written = self._stored.pieces(proto), proto
         if sum(map(len, pieces)) > limits.PROTOBUF_BYTES:
-            self._folder = self._folder if self._data else self._private_folder()
+            if not self._data:
+                self._folder = self._private_folder() if self._stored.data_files_of(proto) else self._new_folder()
             as_written = self._spill(self._stored.skeleton(proto))
             pieces = self._stored.pieces(as_written)
-        self._written.append((proto, self._new_file(pieces), as_written))
+        self._written.append((proto, self._new_file(pieces, as_written), as_written))
         return self._written[-1][1:]
 
     def _spill(self, proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -157,7 +158,10 @@ class ModelFiles:
         self.notes[:] = ["the model is past protobuf's 2 GB, so its weights are written as external data"]
         return proto
 
-    def _new_file(self, pieces: list[Piece]) -> Path:
+    def _new_file(self, pieces: list[Piece], proto: onnx.ModelProto | None) -> Path:
+        if self._folder is None and self._destination and proto is not None and not _external(proto):
+            # A converted model needs no copy of the old data.
+            return self._staging.temporary(self._destination.parent, chunks(pieces))
         if self._folder is None:
             beside = self._destination is not None and self._data_is_in(self._destination.parent)
             self._folder = self._destination.parent if self._destination and beside else self._private_folder()

@@ -48,6 +48,7 @@ class StoredModel:
     stripped: bytes
     original_text: bytes | None = None
     data_files: dict[str, Path] = field(default_factory=dict)
+    _open_data: dict[Path, OpenFile] = field(default_factory=dict)
 
     def pieces(self, proto: onnx.ModelProto | None) -> list[Piece]:
         """The bytes of an edited `proto`, or of the original for None."""
@@ -88,6 +89,27 @@ class StoredModel:
         """Whether the tensor's data was left in a file."""
         return tensor.data_location == onnx.TensorProto.EXTERNAL or self.parking.span_of(tensor) is not None
 
+    def span_of(self, tensor: onnx.TensorProto) -> Span:
+        """The bytes of a tensor that was left in a file."""
+        if (span := self.parking.span_of(tensor)) is not None:
+            return Span(span.source, span.offset, byte_size(tensor) or 0)
+        reference = external.Reference.of(tensor)
+        path = self.data_files[reference.location]
+        try:
+            if path not in self._open_data:
+                self._open_data[path] = OpenFile(path)
+        except OSError as error:
+            raise ReadError(f"cannot read {error.filename}: {error.strerror}") from error
+        return Span(self._open_data[path], reference.offset, byte_size(tensor) or 0)
+
+    def data_files_of(self, proto: onnx.ModelProto | None) -> dict[str, Path]:
+        """Those that this version still refers to."""
+        if proto is None or not self.data_files:
+            return self.data_files
+        outside = (each for each in tensors(proto) if each.data_location == onnx.TensorProto.EXTERNAL)
+        used = {external.Reference.of(tensor).location for tensor in outside}
+        return {location: path for location, path in self.data_files.items() if location in used}
+
     def _data_elsewhere(self, tensor: onnx.TensorProto) -> bytes | None:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             try:
@@ -106,7 +128,9 @@ class StoredModel:
 
     def size_of(self, proto: onnx.ModelProto | None) -> int:
         """In bytes, with the external data."""
-        return sum(map(len, self.pieces(proto))) + sum(path.stat().st_size for path in self.data_files.values())
+        return sum(map(len, self.pieces(proto))) + sum(
+            path.stat().st_size for path in self.data_files_of(proto).values()
+        )
 
 
 def chunks(pieces: Iterable[Piece]) -> Iterator[bytes]:

@@ -13,7 +13,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,6 +76,10 @@ class GrowingFile:
     def append(self, data: bytes) -> Span:
         with self._lock:
             return Span(self, self._handle.seek(0, os.SEEK_END), self._handle.write(data))
+
+    def extend(self, chunks: Iterable[memoryview]) -> Span:
+        with self._lock:
+            return Span(self, self._handle.seek(0, os.SEEK_END), sum(map(self._handle.write, chunks)))
 
     def read(self, offset: int, length: int) -> bytes:
         with self._lock:

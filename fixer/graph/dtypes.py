@@ -27,7 +27,7 @@ _NAMES = {number: name for name, number in BY_NAME.items()}
 INTEGERS = frozenset(BY_NAME[f"{sign}int{bits}"] for sign in ("", "u") for bits in (8, 16, 32, 64))
 FLOATS = frozenset({FLOAT16, BFLOAT16, FLOAT, DOUBLE})
 NUMBERS = INTEGERS | FLOATS
-_SIGNIFICAND_BITS = {BFLOAT16: 8, FLOAT16: 11, FLOAT: 24, DOUBLE: 53}
+SIGNIFICAND_BITS = {BFLOAT16: 8, FLOAT16: 11, FLOAT: 24, DOUBLE: 53}
 
 
 def name(dtype: int) -> str:
@@ -53,7 +53,7 @@ def holds(wide: int, narrow: int) -> bool:
     if narrow in INTEGERS and wide in INTEGERS:
         return bool(np.can_cast(to_numpy(narrow), to_numpy(wide)))
     if narrow in INTEGERS and wide in FLOATS:
-        return 8 * to_numpy(narrow).itemsize <= _SIGNIFICAND_BITS[wide]
+        return 8 * to_numpy(narrow).itemsize <= SIGNIFICAND_BITS[wide]
     return narrow in FLOATS and wide in FLOATS and to_numpy(wide).itemsize > to_numpy(narrow).itemsize
 
 

@@ -304,14 +304,14 @@ class Edit(NodeWriter):
             return
         self.store(value, array)
 
-    def store(self, value: Value, array: Array) -> None:
+    def store(self, value: Value, array: Array | onnx.TensorProto) -> None:
         """Change a stored constant for all its readers."""
         old = value.stored_tensor or value.weight
         old = old.values if isinstance(old, onnx.SparseTensorProto) else old
         assert old is not None
         for reader in value.readers:
             self.touch(reader)
-        tensor = onnx.numpy_helper.from_array(array)
+        tensor = array if isinstance(array, onnx.TensorProto) else onnx.numpy_helper.from_array(array)
         self.constants.append((value.name, old, tensor))
         self.changes_facts = True
         for field, content in old.ListFields():
@@ -321,7 +321,10 @@ class Edit(NodeWriter):
             value.weight = tensor
         else:
             value.producer.attrs["value"] = tensor
-        value.fact = facts.of_array(array).with_marks(value.fact.marks)
+        fact = (
+            facts.Fact(tensor.data_type, tuple(tensor.dims)) if tensor is array else facts.of_array(np.asarray(array))
+        )
+        value.fact = fact.with_marks(value.fact.marks)
 
     def set_operand(self, node: Node, name: str, values: Sequence[int]) -> None:
         """Set a list of integers, as the attribute or the input that this opset has for it."""

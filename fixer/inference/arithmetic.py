@@ -42,16 +42,23 @@ class Arithmetic:
     """`GUESSED_SIZE` stood in somewhere."""
 
 
-def count(nodes: Iterable[Node], sizes: Mapping[Expr, int]) -> Arithmetic:
+def has_multiply_adds(node: Node) -> bool:
+    kinds = (_CONVOLUTIONS, _PRODUCTS, _RECURRENT, _ATTENTION, ("ConvTranspose", "Einsum"))
+    return not node.function and any(node.op in kind for kind in kinds)
+
+
+def count(
+    nodes: Iterable[Node], sizes: Mapping[Expr, int], is_counted: Callable[[Node], bool] = lambda _: True
+) -> Arithmetic:
     """With their bodies and functions, at these sizes of the inputs. What a runtime computes once is left out."""
-    counter = _Counter(sizes)
+    counter = _Counter(sizes, is_counted)
     operations = counter.of_nodes(nodes)
     return Arithmetic(operations, counter.is_guessed)
 
 
 class _Counter:
-    def __init__(self, sizes: Mapping[Expr, int]) -> None:
-        self._sizes = sizes
+    def __init__(self, sizes: Mapping[Expr, int], is_counted: Callable[[Node], bool]) -> None:
+        self._sizes, self._is_counted = sizes, is_counted
         self._of_functions: dict[Scope, int] = {}
         self.is_guessed = False
 
@@ -69,6 +76,8 @@ class _Counter:
             return self._turns(node) * max(self.of_nodes(body) for body in node.bodies)
         is_constant = node.scope.owner is None and not any(v.fact.marks & (FED | RANDOM) for v in node.outputs)
         if is_constant or node.op in _ONLY_MOVE or has_trait(node.op, Trait.MOVES_ELEMENTS):
+            return 0
+        if not self._is_counted(node):
             return 0
         if (multiply_adds := self._multiply_adds(node)) is not None:
             return 2 * multiply_adds

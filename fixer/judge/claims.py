@@ -16,6 +16,7 @@ class Kind(enum.Enum):
     RUNS = "it runs rightly in {}"
     MATCHES = "it matches {}"
     MEETS = "it meets {}"
+    SURVIVES = "it is right under real {} rounding"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ def runs_in(target: str) -> Claim:
     return Claim(Kind.RUNS, target)
 
 
+def survives(half_type: str) -> Claim:
+    return Claim(Kind.SURVIVES, half_type)
+
+
 def asked_for(options: Options, runtimes: Runtimes, *, has_expected: bool, has_reference: bool) -> tuple[Claim, ...]:
     """The claims that never pass without evidence. Raises UsageError where there can be none."""
     named = [name for name in options.runtime_targets if options.has_named_targets or name in options.pythons]
@@ -48,6 +53,8 @@ def asked_for(options: Options, runtimes: Runtimes, *, has_expected: bool, has_r
         for name in named:
             _require_usable(name, runtimes)
         claims += map(runs_in, named)
+    if options.precision and options.verify == "run":
+        claims.append(survives(options.precision))
     if has_expected:
         claims.append(MATCHES_EXPECTED)
     if has_reference:
@@ -56,8 +63,10 @@ def asked_for(options: Options, runtimes: Runtimes, *, has_expected: bool, has_r
         return tuple(claims)
     if options.verify == "load":
         raise UsageError("--check does not run the models, so it measures no --metric; use `fix IN OUT`")
-    if not (has_expected or has_reference or named):
-        raise UsageError("--metric needs something to measure against: pass --against, --expect or a --target")
+    if not (has_expected or has_reference or named or options.precision):
+        raise UsageError(
+            "--metric needs something to measure against: pass --against, --expect, --precision or a --target"
+        )
     return (*claims, MEETS_METRICS) if options.verify == "run" else tuple(claims)
 
 

@@ -200,6 +200,9 @@ class Match:
 
     def _needs(self) -> Iterator[InputBound]:
         candidate = self.terms.candidate
+        if candidate.precision and self.terms.subject.runtime is candidate.runtimes.baseline:
+            # It has run the usual samples only, and hides what rounding does to the others.
+            return
         failed, held = [], []
         for pair, compared in self.compared:
             if _is_too_large(compared) or reach.share_of_a_limit(candidate, pair.sample) > _SAFE_SHARE:

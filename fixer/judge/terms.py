@@ -51,6 +51,8 @@ class Terms:
     def title(self) -> str:
         is_baseline = self.subject.runtime is self.candidate.runtimes.baseline
         what = "the two parts in a row" if self.subject.rest else "the result"
+        if self.candidate.awaits_conversion:
+            what = "the model before its conversion"
         return f"{what} in {self.subject.runtime}" + (
             " with its optimizer on" if is_baseline and self.subject.optimize else ""
         )

@@ -76,6 +76,7 @@ _BY_BITS = {8: Tolerance(0.75, overall=0.1), 4: Tolerance(2.0, overall=0.3)}
 _REQUANTIZED = Tolerance(0.15, overall=0.02)
 _WITHOUT_ROUNDED_STATES = Tolerance(0.5, overall=0.04)
 _ON_HALF_DEVICES = Tolerance(0.25, overall=0.03)
+_CONVERTED = {dtypes.FLOAT16: Tolerance(0.1, overall=0.01), dtypes.BFLOAT16: Tolerance(0.4, overall=0.04)}
 _APPROXIMATED = Tolerance(0.05, overall=0.01)
 
 
@@ -89,6 +90,8 @@ class Standard:
     exact_type: bool = True
     stated: float | None = None
     """By `--tolerance`."""
+    converted_to: int = 0
+    """The half type of a converted model whose only errors are those of its roundings."""
 
     def tolerance(self, lineage: Lineage) -> Tolerance:
         is_requantized = lineage.is_requantized or (bool(lineage.bits) and self.distance is Distance.OPTIMIZED)
@@ -118,6 +121,8 @@ class Standard:
             return _BY_BITS[lineage.bits]
         if is_quantized:
             return _BY_BITS[8] if on_device or lineage.is_approximate else _REQUANTIZED
+        if self.converted_to and not lineage.is_approximate:
+            return _CONVERTED[self.converted_to]
         if on_device:
             return _ON_HALF_DEVICES
         if lineage.is_approximate:

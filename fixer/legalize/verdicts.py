@@ -58,7 +58,7 @@ def of_a_pass(run: TargetRun, candidate: Candidate) -> Iterator[Evidence]:
         yield Evidence(claim, Seen.RECORDED, f"loads in {runtime}")
     else:
         is_baseline = runtime is candidate.runtimes.baseline
-        optimizer = "with its optimizer off and on" if is_baseline else ""
+        optimizer = f"with its optimizer {'on' if candidate.precision else 'off and on'}" if is_baseline else ""
         how = ", ".join(filter(None, [optimizer, tried, run.extent and f"and {run.extent}"]))
         yield Evidence(
             claim, Seen.RAN, f"runs in {runtime} on {counted(run.samples_run, 'input')}" + (how and f", {how}")
@@ -150,7 +150,8 @@ class Verdicts:
         if run.failure is not None and run.failure.refuses:
             outcome, why = self._failed(target, run.failure)
             return outcome, [*found, *why]
-        found += of_a_pass(run, candidate)
+        # What is said of a pass is said of the model that gets written.
+        found += [] if candidate.awaits_conversion else of_a_pass(run, candidate)
         if not runtime.target.runs_whole_models(runtime):
             return "builds", found
         return "runs" if (run.samples_run or run.extent) and candidate.options.verify == "run" else "loads", found

@@ -27,6 +27,9 @@ class State(enum.Enum):
     STILL_VALID = "the ONNX check and our own inference pass"
     LOWERINGS_CHECKED = "each lowering has had its own check"
     FITS_TARGETS = "no target fails on it"
+    MATCHES_IN_FLOAT32 = "before it is converted, it gives what the original gives"
+    CONVERTED = "it has the precision that is asked for, but for the parts that need float32"
+    STILL_FITS_TARGETS = "no target fails on the converted model"
     SPLIT = "there are two valid parts, which stand for the result from here on"
     MATCHES_BASELINE = "it gives what the original gives, and what is expected"
     MATCHES_REFERENCE = "it is near enough to the model of `--against`"
@@ -87,6 +90,9 @@ _HOLDS: dict[State, Callable[[Work, Candidate], bool]] = {
     State.STILL_VALID: lambda _, candidate: _is_valid(candidate) and not candidate.outcome.faulty,
     State.LOWERINGS_CHECKED: lambda work, _: not work.rewriter.ledger.has_unchecked_rewrites,
     State.FITS_TARGETS: _fits_targets,
+    State.MATCHES_IN_FLOAT32: _matches,
+    State.CONVERTED: lambda work, candidate: _is_settled(work, candidate) and not candidate.awaits_conversion,
+    State.STILL_FITS_TARGETS: _fits_targets,
     State.SPLIT: lambda _, candidate: candidate.parts is not None and all(map(_is_valid, candidate.parts)),
     State.MATCHES_BASELINE: _matches,
     State.MATCHES_REFERENCE: _matches,
@@ -100,7 +106,7 @@ def is_refused(work: Work, candidate: Candidate, *, strict: bool = False) -> boo
 
 
 def through(phases: Sequence[Phase], work: Work, candidate: Candidate) -> Candidate:
-    reached, is_over = {State.LOADED}, False
+    reached, is_over = {phases[0].needs}, False
     for phase in phases:
         if phase.needs not in reached or (is_over and not phase.explains):
             continue

@@ -37,13 +37,13 @@ from ..running.executor import Executor
 from ..runtimes.installed import Runtimes
 from ..signature import cutting, interface
 from ..verify import cost
-from . import phases, splitting
+from . import converting, phases, splitting
 from .contracts import is_refused, through
 from .position import Position
 from .reference import opened
 from .work import Job, Work
 
-PHASES = (*phases.REPAIR, *phases.PREPARE, *phases.FIT, splitting.SPLIT, *phases.COMPARE)
+PHASES = (*phases.REPAIR, *phases.PREPARE, *phases.FIT, *converting.CONVERT, splitting.SPLIT, *phases.COMPARE)
 """The list on the architecture page."""
 # What the runs that are made only for the `cost` line may take: this long, or this share of the work so far.
 _SPARE_SECONDS, _SPARE_SHARE = 0.15, 0.05
@@ -105,7 +105,8 @@ def _loaded(
     _protect_inputs(staging, job, stored)
     reference = None if job.against is None else opened(job.against, options, staging, runtimes, job.progress)
     files, rest_files = _claimed(staging, job, stored)
-    files.copy_data_ahead()
+    if not options.precision:
+        files.copy_data_ahead()
     executor = Executor(stored, files, runtimes, job.progress)
     if options.verify == "run":
         side_by_side.preload_original(executor)
@@ -185,6 +186,7 @@ def _saved(
         interface_changes,
         cost.measured(candidate, spare_seconds) if has_passed else None,
         parts=tuple(cost.of_parts(candidate, (str(job.destination), str(job.rest)))) if has_passed else (),
+        precision=converting.shares(front) if has_passed else None,
     )
     if job.checking:
         is_unfinished = any(each.seen is Seen.UNFINISHED for each in work.evidence)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 
 from ..graph.build import build
 from ..judge import tasks
@@ -15,11 +16,13 @@ from ..legalize.legalizer import in_order
 from ..legalize.verdicts import Verdicts
 from ..legalize.workbench import Workbench
 from ..options import Options, default_targets
+from ..precision.converting import stamp
+from ..precision.overflow import Float16Overflow
 from ..results import Comparison, Measurement
 from ..running.candidate import Candidate
 from ..runtimes.targets import SPEC
 from ..signature import cutting, interface, rows
-from ..verify import coverage, observing, running, sampling, static
+from ..verify import coverage, observing, real_rounding, running, sampling, static
 from ..verify.rewrite_check import check_rewrites
 from .contracts import Done, Phase, Skipped, State
 from .work import Work
@@ -36,6 +39,7 @@ def for_the_cpu(options: Options) -> Options:
         without=(),
         only_operators=None,
         max_rank=None,
+        precision=None,
         has_named_targets=False,
     )
 
@@ -68,7 +72,8 @@ def choose_inputs(work: Work, candidate: Candidate) -> Done | Skipped:
             return Skipped(not_run)
         candidate, _ = sampling.choose(candidate, (), has_reference=False)
         return Done(candidate, not_run) if candidate.samples else Skipped(not_run)
-    if not options.has_metrics_from_settings or job.expect or work.reference or options.has_named_targets:
+    is_measured = job.expect or work.reference or options.has_named_targets or options.precision
+    if not options.has_metrics_from_settings or is_measured:
         tasks.require_suited_metrics(candidate)
     samples = given.given_samples(candidate.outcome, job.inputs, job.expect, work.former_names)
     candidate, evidence = sampling.choose(candidate, samples, has_reference=work.reference is not None)
@@ -92,7 +97,10 @@ def observe(work: Work, candidate: Candidate) -> Done | Skipped:
     if candidate.options.verify != "run":
         return Skipped()
     reference = work.reference.model if work.reference else None
-    return Done(*observing.apply_run_rules(candidate, work.rewriter, work.repair_rules, reference))
+    # What a conversion has left in float32 stands, and its own verdict follows.
+    is_converted = stamp.is_converted(candidate)
+    rules = [rule for rule in work.repair_rules if not (is_converted and isinstance(rule, Float16Overflow))]
+    return Done(*observing.apply_run_rules(candidate, work.rewriter, rules, reference))
 
 
 def mend_precision(work: Work, candidate: Candidate) -> Done | Skipped:
@@ -127,10 +135,16 @@ def judge_targets(work: Work, candidate: Candidate) -> Done:
     return Done(candidate, Verdicts(work.bench, work.staging, work.job.reproducer).evidence())
 
 
+def against_the_original(work: Work, candidate: Candidate) -> Iterator[Evidence]:
+    if candidate.precision:
+        return real_rounding.verify(candidate)
+    return running.against_the_original(candidate, work.evidence)
+
+
 def compare(work: Work, candidate: Candidate) -> Done | Skipped:
     if candidate.options.verify != "run":
         return Skipped()
-    evidence = [*running.of_the_runs(candidate, work.evidence), *running.against_the_original(candidate, work.evidence)]
+    evidence = [*running.of_the_runs(candidate, work.evidence), *against_the_original(work, candidate)]
     return Done(candidate, [*evidence, *running.against_the_expected(candidate), *rows.verify(candidate)])
 
 

@@ -28,9 +28,9 @@ from ..running.samples import Sample, Values
 from ..signature import cutting
 from ..signature.parts import Parts
 from ..text import counted
-from ..verify import running
+from ..verify import real_rounding, running
 from ..verify.target_runs import run_in_target
-from . import phases
+from . import converting, phases
 from .contracts import Done, Phase, Skipped, State, is_refused, through
 from .work import Work
 
@@ -90,13 +90,17 @@ def _through_the_phases(
 
 
 def _compare_with_the_whole(_: Work, candidate: Candidate) -> Done:
-    return Done(candidate, running.against_the_original(candidate, ()))
+    return Done(
+        candidate,
+        real_rounding.verify(candidate) if candidate.precision else running.against_the_original(candidate, ()),
+    )
 
 
 _PHASES_OF_A_PART = (
     *phases.REPAIR,
     phases.CHECK_REPAIRS,
     *phases.FIT,
+    *converting.CONVERT,
     Phase("compare", _compare_with_the_whole, State.FITS_TARGETS, State.MATCHES_BASELINE),
 )
 

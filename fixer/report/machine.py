@@ -43,6 +43,7 @@ def _file(entry: Entry) -> dict[str, Any]:
         "interface_changes": list(result.interface_changes) if result else [],
         "cost": result and result.cost and dataclasses.asdict(result.cost),
         "parts": [dataclasses.asdict(part) for part in result.parts] if result else [],
+        "precision": result and result.precision and dataclasses.asdict(result.precision),
         "target_checks": [dataclasses.asdict(check) for check in result.target_checks] if result else [],
         "verification": result and dataclasses.asdict(result.verification) | {"passed": result.verification.passed},
     }

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..inference.arithmetic import GUESSED_SIZE
 from ..judge import wording
-from ..results import Comparison, Cost, Divergence, Finding, Part, Record, Verification
+from ..results import Comparison, Cost, Divergence, Finding, Part, Precision, Record, Verification
 from ..text import counted, printable
 from .cells import WEAK_WORDS, Grid
 from .entry import Entry, closing, place_of
@@ -34,6 +34,8 @@ def lines(entry: Entry, *, verbose: bool = False, quiet: bool = False) -> Iterat
         yield from _verification(result.verification, brief=entry.checking and not verbose)
         if result.cost is not None and not entry.checking:
             yield [("cost       ", "dim"), (of_cost(result.cost), "")]
+        if result.precision is not None:
+            yield [(f"{result.precision.type:<11}", "dim"), (of_precision(result.precision), "")]
         for part in result.parts:
             yield [(f"{part.role:<11}", "dim"), (of_part(part), "")]
     if not quiet or entry.exit_code:
@@ -118,6 +120,14 @@ def _divergence(divergence: Divergence) -> Iterator[Line]:
 
 def of_cost(cost: Cost) -> str:
     return wording.of_cost(cost) + (f" in {cost.runtime}{_at(cost.sizes)}" if cost.runtime else "")
+
+
+def of_precision(precision: Precision) -> str:
+    shares = (precision.weights_share, "weights"), (precision.arithmetic_share, "arithmetic")
+    said = [f"{_percent(share)} of the {what}" for share, what in shares if share is not None]
+    if total := precision.products + precision.products_in_float32:
+        said.append(f"{precision.products} of {counted(total, 'product')}")
+    return f"{', '.join(said) or 'no arithmetic'}; {counted(precision.casts, 'Cast')} to or from float32"
 
 
 def of_part(part: Part) -> str:

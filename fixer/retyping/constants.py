@@ -12,6 +12,8 @@ from ..graph.view import Node, Value
 
 # Among many weights, a tiny one may as well be 0.
 _FEW_ELEMENTS = 16
+# A constant that keeps fewer bits than these is not the same any more.
+_BITS_KEPT = 8
 _LARGEST_BFLOAT16, _SMALLEST_BFLOAT16 = 3.38e38, 2.0**-126
 
 
@@ -47,6 +49,22 @@ def too_large(array: Array, dtype: int) -> Array:
 def too_small(array: Array, dtype: int) -> Array:
     lost = np.asarray((array != 0) & (dtypes.converted(array, dtype) == 0))
     return lost if array.size <= _FEW_ELEMENTS or np.array_equal(lost, array != 0) else np.zeros_like(lost)
+
+
+def fades(array: Array, dtype: int) -> Array:
+    """Where it lies so far below the normal numbers of the type that it loses its digits."""
+    with np.errstate(all="ignore"):
+        error = np.abs(dtypes.converted(array, dtype).astype(np.float32) - array)
+        is_faint = np.abs(array) < _float_limits(dtype)[0]
+        lost = np.asarray(is_faint & (error > np.abs(array) * 2.0**-_BITS_KEPT))
+    return lost if lost.any() and is_faint.all() else np.zeros_like(lost)
+
+
+def miscounted(array: Array, dtype: int) -> Array:
+    """Where a table of whole or half numbers, such as positions, has one that the type rounds."""
+    with np.errstate(all="ignore"):
+        is_whole = bool((np.rint(2 * array) == 2 * array).all())
+        return np.asarray(is_whole & (dtypes.converted(array, dtype).astype(np.float32) != array))
 
 
 def converted(array: Array, dtype: int) -> Array:

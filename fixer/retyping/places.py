@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..graph import dtypes
 from ..graph.view import Node, Port, Scope, Value
 from . import constants
@@ -54,9 +56,9 @@ def type_attributes(node: Node, old: int, new: int) -> list[str]:
     return names if new in node.schema.output(0).dtypes else []
 
 
-def results(node: Node, old: int, new: int) -> list[int]:
-    """The outputs that change their type with those operands and attributes."""
-    changed = operands(node, old, new)
+def results(node: Node, old: int, new: int, changed: Sequence[int] | None = None) -> list[int]:
+    """The outputs that change their type with its attributes and operands, or with the operands in `changed`."""
+    changed = operands(node, old, new) if changed is None else changed
     if node.bodies or (changed and node.schema is None):
         return [place for place, value in enumerate(node.outputs) if is_of(value, old)]
     tied = {place for index in changed for place in tied_outputs(node, index)}

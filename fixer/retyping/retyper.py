@@ -43,14 +43,23 @@ class Retyper:
         for place in sorted(outputs) if result not in (None, self._new) else ():
             self._edit.cast_output(node, place, result or self._new)
 
-    def nodes(self, nodes: Collection[Node], old: int, ports: Collection[Port] = ()) -> None:
-        """Wherever they have the old type and may have the new. `ports` are the model's, and change with them."""
+    def nodes(
+        self,
+        nodes: Collection[Node],
+        old: int,
+        ports: Collection[Port] = (),
+        operands: Mapping[Node, Sequence[int]] | None = None,
+    ) -> None:
+        """Wherever they have the old type and may have the new. `ports` are the model's, and change with them.
+
+        `operands` says where that is, if the caller knows more than the schemas.
+        """
         edit, main, self._old = self._edit, self._edit.model.main, old
-        self._takers = {node: places.operands(node, old, self._new) for node in nodes}
-        self._results = {node: places.results(node, old, self._new) for node in nodes}
+        self._takers = {node: operands[node] if operands else places.operands(node, old, self._new) for node in nodes}
+        self._results = {node: places.results(node, old, self._new, self._takers[node]) for node in nodes}
         self._attributes = {node: places.type_attributes(node, old, self._new) for node in nodes}
-        for node, operands in self._takers.items():
-            self._keep_outcome(node, operands)
+        for node, taken in self._takers.items():
+            self._keep_outcome(node, taken)
         self._scope(main, [p for p in main.inputs if p in ports], [p for p in main.outputs if p in ports])
         for value in self._twins:
             edit.release(value)
@@ -123,7 +132,10 @@ class Retyper:
             return value
         if cast is not None and cast.made_by and cast.is_op("Cast") and _loses_nothing(cast, self._new):
             return cast.inputs[0]
-        made = edit.cast(value, self._new)
+        return self._cast(value)
+
+    def _cast(self, value: Value) -> Value:
+        made = self._edit.cast(value, self._new)
         made.fact = value.fact.with_dtype(self._new)
         return made
 

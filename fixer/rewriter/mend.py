@@ -46,6 +46,8 @@ class Outcome:
     holds_up_to: Mapping[str, float] = field(default_factory=dict)
     """By the names of values, the magnitudes past which a rewrite changes results."""
     fitted_to: Magnitudes = Magnitudes.ANY
+    precision: int = 0
+    """The half type that `--precision` has converted it to."""
 
     @property
     def solution(self) -> Solution:
@@ -120,6 +122,7 @@ class Rewriter:
             ledger.is_requantized,
             dict(ledger.holds_up_to),
             ledger.fitted_to,
+            ledger.precision,
         )
 
     def mend(self, rules: Sequence[BaseRule], *, keeps_notes: bool = False) -> Outcome:

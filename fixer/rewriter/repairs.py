@@ -48,6 +48,7 @@ class Ledger:
         self.open: dict[Finding, None] = {}
         self.same_results_if: list[Condition] = []
         self.has_lowerings = self.is_requantized = False
+        self.precision = 0
         self.holds_up_to: dict[str, float] = {}
         self.fitted_to = Magnitudes.ANY
         self.approximated: set[str] = set()

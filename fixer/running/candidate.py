@@ -20,6 +20,7 @@ from ..rewriter.mend import Outcome
 from ..runtimes.installed import Runtimes
 from ..runtimes.runtime import Feeds, Runs, Runtime
 from .executor import Executor, Version
+from .rounded import Rounded
 from .samples import Sample
 
 
@@ -142,8 +143,32 @@ class Candidate:
         return self.executor.run_feeds(runtime, version, feeds, seeds=self.is_random, **request)
 
     @property
+    def precision(self) -> int:
+        """The half type that the result, or its front, was converted to. 0 if it was not."""
+        return (self.parts[0] if self.parts else self).outcome.precision
+
+    @property
+    def awaits_conversion(self) -> bool:
+        return self.options.precision is not None and not self.precision
+
+    @property
+    def rounded(self) -> Runtime | None:
+        """What computes a converted result as a GPU would. It is the same each time, so its runs are remembered."""
+        if self.parts:
+            return self.parts[0].rounded
+        if not self.precision:
+            return None
+        known = self.executor.memory(self.result)
+        if Rounded not in known:
+            known[Rounded] = Rounded.of(self.baseline_runtimes[0], self.model, self.precision)
+        found: Rounded = known[Rounded]
+        return found
+
+    @property
     def own_runs(self) -> Runs:
-        """The result in the first evaluator that loads it."""
+        """The result in the first evaluator that loads it, or under real rounding if it was converted."""
+        if self.rounded is not None:
+            return self.runs(self.rounded)
         for runtime in self.runtimes.evaluators:
             runs = self.runs(runtime)
             if runs.load_error is None or runs.results:

@@ -142,6 +142,10 @@ class Target:
         """By domain and name of each operator that it adds to the spec: the type variables of inputs and outputs."""
         return {}
 
+    def places_of_type(self, node: Node, type_name: str, runtime: Runtime) -> tuple[list[int], list[int]]:
+        """For an operator that it adds to the spec: the inputs that take this type, and the outputs that follow."""
+        return [], []
+
     def conformed(self, got: Any, wanted: Any, runtime: Runtime) -> Any:
         """An output in the type and shape of `wanted`, for a runtime whose interface keeps neither."""
         return got

@@ -42,10 +42,11 @@ def of_the_runs(candidate: Candidate, earlier: Sequence[Evidence]) -> Iterator[E
     runs = candidate.own_runs
     due = [index for index, sample in enumerate(candidate.samples) if sample.must_run]
     ran = [outputs for index in due if (outputs := runs.outputs(index)) is not None]
+    count = runs.ran if candidate.precision else len(ran)
     if ran:
         is_a_target = runs.runtime.name in candidate.options.runtime_targets
         yield Evidence(
-            RUNS, Seen.RAN, "" if is_a_target else f"runs in {runs.runtime.name} on {counted(len(ran), 'input')}"
+            RUNS, Seen.RAN, "" if is_a_target else f"runs in {runs.runtime.name} on {counted(count, 'input')}"
         )
     if ran and not any(map(shows_something, (runs.outputs(index) for index in range(len(candidate.samples))))):
         text = "every output is empty, NaN or infinite on the inputs that were tried; pass --inputs"

@@ -109,7 +109,7 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
     others = [
         name for name in options.runtime_targets if candidate.runtimes.of(name) is not candidate.runtimes.baseline
     ]
-    is_half = candidate.has_float16
+    is_half = candidate.has_float16 or options.precision is not None
     is_small = candidate.executor.stored.size <= _SMALL_MODEL and base.input_bytes <= LARGE_INPUT
     # Each rewrite is tried alone on such numbers, which is enough where a run of the whole is dear.
     is_rewritten = is_small and bool(outcome.repairs or options.has_demands)

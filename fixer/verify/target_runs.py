@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ..graph import dtypes
 from ..judge.choices import choices_in
 from ..judge.claims import runs_in
 from ..judge.elements import Mismatch
@@ -70,11 +71,16 @@ def miscomputed(runtime: Runtime, output: str, mismatch: Mismatch | None) -> Fai
 
 def terms_in(candidate: Candidate, runtime: Runtime) -> Terms:
     distance = Distance.HALF_DEVICE if runtime.target.computes_in_float16 else Distance.OTHER_KERNELS
+    if runtime.target.is_baseline:
+        distance = Distance.OPTIMIZED
+    # A real device also rounds inside its kernels, which counts for little beside the few bits of bfloat16.
+    only_rounds = runtime is candidate.rounded or candidate.precision == dtypes.BFLOAT16
     standard = Standard(
-        Distance.OPTIMIZED if runtime.target.is_baseline else distance,
+        Distance.HALF_DEVICE if candidate.precision else distance,
         in_float32=runtime.target.computes_in_float32(runtime) or candidate.result is not candidate.repaired,
         exact_type=not banned_types(candidate.options),
         stated=candidate.options.tolerance,
+        converted_to=candidate.precision if only_rounds else 0,
     )
     subject = Side.of(candidate, runtime, candidate.result, optimize=True)
     return Terms(candidate, runs_in(runtime.name), subject, standard, promised_bits(candidate, runtime))
@@ -87,6 +93,10 @@ def run_in_target(
     candidate.executor.progress(f"trying it in {runtime.name}")
     if load_only or not runtime.target.runs_whole_models(runtime):
         return loaded_in(candidate, runtime)
+    if runtime is candidate.runtimes.baseline and candidate.precision:
+        # All samples are run under real rounding. These show that its own kernels and its optimizer do no harm.
+        usual = [sample for sample in candidate.samples if sample.must_run or sample.switches]
+        return on_samples(candidate, runtime, samples_for_optimizer(candidate, usual))
     if runtime is candidate.runtimes.baseline:
         return _in_baseline(candidate)
     if earlier is not None and earlier.sample is not None and runtime.target.computes_in_float16:

@@ -66,3 +66,11 @@ class OnnxRuntime(Target):
 
     def type_variables(self, runtime: Runtime) -> dict[tuple[str, str], list[list[str]]]:
         return dict(runtime.call("type_variables"))
+
+    def places_of_type(self, node: Node, type_name: str, runtime: Runtime) -> tuple[list[int], list[int]]:
+        key = "variables_taking", node.domain, node.op, type_name
+        if key not in runtime.answers:
+            runtime.answers[key] = runtime.call(*key)
+        inputs, outputs = runtime.answers[key]
+        taken = {place: each for place, (value, each) in enumerate(zip(node.inputs, inputs)) if value and each}
+        return list(taken), [place for place, variable in enumerate(outputs) if variable in taken.values()]

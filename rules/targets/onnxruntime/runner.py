@@ -65,3 +65,11 @@ def type_variables() -> dict[tuple[str, str], list[list[str]]]:
         for schema in found
         if schema.domain.startswith("com.")
     }
+
+
+def variables_taking(domain: str, name: str, type_name: str) -> list[list[str]]:
+    """The type variable of each input and of each output of an operator, or "" where it does not take this type."""
+    found: list[Any] = getattr(_pybind_state, "get_all_operator_schema", list)()
+    schema = next((each for each in found if (each.domain, each.name) == (domain, name)), None)
+    sides = (schema.inputs, schema.outputs) if schema else ((), ())
+    return [[formal.typeStr if f"tensor({type_name})" in formal.types else "" for formal in side] for side in sides]

@@ -1,0 +1,1 @@
+"""`--precision`: chooses the nodes that stay in float32, converts the others, and judges the result."""

@@ -1,0 +1,186 @@
+"""The phase that converts a model, and keeps more of it in float32 for as long as real rounding shows a need."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ... import limits
+from ...errors import UsageError
+from ...graph import dtypes
+from ...graph.edit import Edit
+from ...graph.view import Node
+from ...judge.claims import IS_VALID
+from ...judge.evidence import Evidence, Seen
+from ...judge.inputs.ports import ports_of
+from ...judge.matching import Wrong
+from ...retyping.weights import Weights
+from ...rewriter.mend import Rewriter
+from ...rewriter.rule import BaseRule, Meaning, Problem, Repair
+from ...running.candidate import Candidate, fed_values
+from ...text import counted
+from ...verify import real_rounding
+from . import from_graph, stamp, summary, support, writing
+from .blame import Blame
+from .causes import Cause, Kept
+from .fewest_casts import converted_nodes
+from .flow import Flow, is_product
+from .from_runs import Magnitudes
+
+_HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
+# From here on, QuantizeLinear and DequantizeLinear take half types.
+_QUANTIZERS_TAKE_HALVES = 19
+
+
+class _Precision(BaseRule):
+    name = "precision"
+
+
+class Conversion:
+    def __init__(self, candidate: Candidate, rewriter: Rewriter) -> None:
+        assert candidate.options.precision is not None
+        self._type_name = candidate.options.precision
+        self._half, self._rewriter = dtypes.BY_NAME[self._type_name], rewriter
+        self._candidate = candidate.remembering_region()
+        self._weights = Weights(candidate.executor.stored, self._half)
+        self.evidence: list[Evidence] = []
+
+    def run(self) -> Candidate:
+        model = self._candidate.model
+        for other in (each for each in _HALVES if each != self._half and stamp.has_type(model, each)):
+            raise UsageError(f"the model holds {dtypes.name(other)}; convert its float32 original to {self._type_name}")
+        if stamp.is_converted(self._candidate):
+            return self._as_converted(self._candidate)
+        undo = self._savepoint()
+        self._prepare()
+        flow = Flow(model, self._half, support.VendorTypes(self._candidate.runtimes.baseline, self._half).operands)
+        converted, kept = self._searched(flow, self._needing_float32(flow))
+        self.evidence += summary.kept_parts(flow, kept)
+        if converted is not None:
+            return converted
+        undo()
+        self.evidence += self._why_nothing_is_converted(flow, kept)
+        return self._as_converted(self._candidate) if stamp.has_type(model, self._half) else self._candidate
+
+    def _as_converted(self, candidate: Candidate) -> Candidate:
+        self._rewriter.ledger.precision = self._half
+        return dataclasses.replace(candidate, outcome=dataclasses.replace(candidate.outcome, precision=self._half))
+
+    def _savepoint(self) -> Callable[[], None]:
+        candidate, saved = self._candidate, self._rewriter.savepoint()
+
+        def restore() -> None:
+            saved.restore()
+            self._candidate = candidate.after(self._rewriter.mend([], keeps_notes=True))
+
+        return restore
+
+    def _applied(self, message: str, action: str, apply: Callable[[Edit], object]) -> Candidate:
+        problem = Problem(message, Repair(action, apply, meaning=Meaning.WHOLE_MODEL))
+        self._rewriter.ledger.apply(_Precision(), problem, None)
+        return self._candidate.after(self._rewriter.mend([], keeps_notes=True))
+
+    def _prepare(self) -> None:
+        """Afterwards each value has one type and a name of its own."""
+        model = self._candidate.model
+        while calls := writing.float_calls(model):
+            message = "each call of a function may need its own types"
+            self._candidate = self._applied(
+                message, f"inline {counted(len(calls), 'call')}", partial(writing.inline, calls)
+            )
+        if casts := writing.casts_like(model):
+            action = f"write {counted(len(casts), 'CastLike node')} as Cast"
+            self._candidate = self._applied(
+                "CastLike ties two values to one type", action, partial(writing.as_plain_casts, casts)
+            )
+        if values := writing.namesakes(model):
+            action = f"rename {counted(len(values), 'value')}"
+            self._candidate = self._applied("subgraphs use the same names", action, partial(writing.rename, values))
+        if self._has_quantizers_of_float32_only():
+            message = f"its quantizers take {self._type_name} only from opset {_QUANTIZERS_TAKE_HALVES} on"
+            raise_it = partial(Edit.require_opset, opset=_QUANTIZERS_TAKE_HALVES)
+            self._candidate = self._applied(message, "raise the opset", raise_it)
+
+    def _has_quantizers_of_float32_only(self) -> bool:
+        """Casts between a product and its quantizers would hide from a runtime that it is quantized."""
+        candidate = self._candidate
+        makers = (
+            maker for node in candidate.model.nodes() if is_product(node) for v in node.inputs for maker in v.inputs
+        )
+        is_due = any(each.is_op("DequantizeLinear") and each.opset < _QUANTIZERS_TAKE_HALVES for each in makers)
+        if not is_due or candidate.options.opset:
+            return False
+        runtimes = map(candidate.runtimes.of, candidate.options.runtime_targets)
+        is_taken = all(each.newest_opset("", _QUANTIZERS_TAKE_HALVES) == _QUANTIZERS_TAKE_HALVES for each in runtimes)
+        return is_taken and not candidate.outcome.context.opset_obstacle(_QUANTIZERS_TAKE_HALVES)
+
+    def _needing_float32(self, flow: Flow) -> Kept:
+        candidate = self._candidate
+        candidate.executor.progress(f"finding what {self._type_name} cannot hold")
+        has_own_range = self._half == dtypes.FLOAT16
+        magnitudes = Magnitudes(candidate, flow) if self._is_run and has_own_range else None
+        ports = ports_of(fed_values(candidate.outcome), candidate.options)
+        kept = from_graph.needing_float32(flow, ports, self._weights, is_measured=bool(magnitudes))
+        kept |= support.unsupported(candidate, flow)
+        return (magnitudes.needing_float32(kept) if magnitudes else {}) | kept
+
+    @property
+    def _is_run(self) -> bool:
+        return self._candidate.options.verify == "run" and bool(self._candidate.samples)
+
+    def _searched(self, flow: Flow, kept: Kept) -> tuple[Candidate | None, Kept]:
+        """The last conversion that was tried, whose verdict comes later. None where no node is left to convert."""
+        runs_left = self._runs_to_search()
+        while nodes := converted_nodes(flow, kept):
+            undo = self._savepoint() if self._is_run else None
+            converted = self._converted(flow, nodes)
+            wrong = _curable(converted) if self._is_run else None
+            if wrong is None or undo is None or runs_left <= 0:
+                return converted, kept
+            undo()
+            self._candidate.executor.progress(f"finding the nodes that make {wrong.output!r} wrong")
+            blame = Blame(self._candidate, flow, wrong, min(runs_left, limits.RUNS_OF_A_ROUND_OF_BLAME))
+            before = blame.runs_left
+            more = blame.among(nodes)
+            runs_left = runs_left - (before - blame.runs_left) - len(converted.samples) if more else 0
+            kept = more | kept
+        return None, kept
+
+    def _runs_to_search(self) -> int:
+        mebibytes = self._candidate.executor.stored.size / (1 << 20)
+        return int(
+            min(limits.RUNS_OF_BLAME, max(limits.BLAMED_MIB_TIMES_RUNS / mebibytes, limits.RUNS_OF_A_ROUND_OF_BLAME))
+        )
+
+    def _converted(self, flow: Flow, nodes: Sequence[Node]) -> Candidate:
+        self._candidate.executor.progress(f"converting to {self._type_name}")
+        convert = writing.converter(flow, nodes, self._weights)
+
+        def apply(edit: Edit) -> None:
+            convert(edit)
+            edit.finish()
+            stamp.stamp(edit.model, self._half)
+
+        self._rewriter.ledger.precision = self._half
+        return self._applied(
+            "it computes in float32", f"convert {counted(len(nodes), 'node')} to {self._type_name}", apply
+        )
+
+    def _why_nothing_is_converted(self, flow: Flow, kept: Kept) -> list[Evidence]:
+        reasons = [kept[node] for node in flow.nodes if node in kept]
+        if not reasons or stamp.has_type(flow.model, self._half):
+            text = f"it has no float32 arithmetic that {self._type_name} could take over"
+            return [Evidence(IS_VALID, Seen.REMARK, text, "precision", "nothing is converted")]
+        reason = next((kept[node] for node in flow.nodes if node in kept and is_product(node)), reasons[0])
+        advice = "keep the model in float32"
+        if reason.cause is Cause.UNSUPPORTED:
+            advice = f"name a --target that has {self._type_name} or --target spec, and a newer --opset if it says so"
+        text = f"nothing of it can be converted to {self._type_name}: {reason.text}"
+        return [Evidence(IS_VALID, Seen.FAULT, text, "precision", advice, reason.node.place)]
+
+
+def _curable(converted: Candidate) -> Wrong | None:
+    run = real_rounding.run(converted)
+    wrong = next((match.wrong for match in run.matches if match.wrong), None)
+    return wrong if wrong is not None and wrong.seen is not Seen.NO_EVIDENCE else None

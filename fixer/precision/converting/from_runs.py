@@ -1,0 +1,113 @@
+"""The nodes whose values leave the range of float16 in runs of the float32 model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from ...graph.view import Node, Value
+from ...judge.elements import shows_something
+from ...running import peaks
+from ...running.candidate import Candidate
+from ...running.samples import Edge, Sample, Values
+from ...running.simulation import LARGEST
+from .causes import Cause, Kept, Reason
+from .flow import Flow, floats, is_product
+from .from_graph import MEANS, magnified, small_values_before, summed_count
+
+HEADROOM = 4
+"""A value must fit float16 even if it gets this many times larger than in any run."""
+# Below this, a float16 has fewer than 8 bits left.
+_FAINT = 2.0**-17
+_SQUARING = (
+    *("LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"),
+    *("MeanVarianceNormalization", "LRN", "LpPool"),
+)
+_OTHER_SCALES = (Values.DOZENS, Values.PIXELS, Values.AUDIO, Values.LARGE)
+
+
+class Magnitudes:
+    """How large each value gets on each sample, and how small each divisor."""
+
+    def __init__(self, candidate: Candidate, flow: Flow) -> None:
+        runs, self._flow = candidate.own_runs, flow
+        self._stated = candidate.options.ranges
+        ran = (sample for index, sample in enumerate(candidate.samples) if shows_something(runs.outputs(index)))
+        samples = [sample for sample in ran if sample.edge is not Edge.EMPTY and sample.values is not Values.MISSING]
+        values = [value for value in flow.values if value.weight is None and value.stored_tensor is None]
+        self._divisors = floats(*filter(None, map(magnified, flow.nodes)))
+        found = peaks.measured(
+            candidate.executor,
+            candidate.region,
+            [sample.feeds for sample in samples],
+            largest={value.name for value in values if value.fact.size != 0},
+            smallest={value.name for value in self._divisors if value in values},
+        )
+        self._peaks = {sample: each for sample, each in zip(samples, found) if each is not None}
+
+    def __bool__(self) -> bool:
+        return any(not sample.large_inputs for sample in self._peaks)
+
+    def needing_float32(self, already: Kept) -> Kept:
+        """Inputs on a larger scale than was stated are provided for too, as far as that costs no product."""
+        kept = self._on([sample for sample in self._peaks if not sample.large_inputs])
+        for values in _OTHER_SCALES:
+            for sample in (sample for sample in self._peaks if sample.large_inputs and sample.values is values):
+                more = self._on([sample])
+                if not any(is_product(node) for node in more.keys() - kept.keys() - already.keys()):
+                    kept = more | kept
+        return kept
+
+    def _on(self, samples: Sequence[Sample]) -> Kept:
+        largest, smallest = dict[str, tuple[float, Sample]](), dict[str, tuple[float, Sample]]()
+        for sample in samples:
+            for name, size in self._peaks[sample].largest.items():
+                if size > largest.get(name, (0.0,))[0]:
+                    largest[name] = size, sample
+            for name, size in self._peaks[sample].smallest.items():
+                if size < smallest.get(name, (math.inf,))[0]:
+                    smallest[name] = size, sample
+        kept: Kept = {}
+        for value in self._flow.values:
+            size, sample = largest.get(value.name, (0.0, samples[0]))
+            if size * (1 if value.is_input and value.name in self._stated else HEADROOM) > LARGEST:
+                self._keep_large(kept, value, f"on {sample}, {value.name!r} reaches {size:.3g}")
+        for node in self._flow.nodes:
+            if size := _inner_sum(node, {v: largest.get(v.name, (0.0,))[0] for v in (*node.inputs, *node.outputs)}):
+                text = f"the sum inside it reaches {size:.3g}, and float16 ends at {LARGEST:,.0f}"
+                kept.setdefault(node, Reason(Cause.INNER_SUM, node, text))
+        for value in self._divisors:
+            size, sample = smallest.get(value.name, (math.inf, samples[0]))
+            if size < _FAINT and (readers := [node for node in value.readers if magnified(node) is value]):
+                text = f"on {sample}, {value.name!r} falls to {size:.3g}, where float16 loses it"
+                reason = Reason(Cause.RANGE, readers[0], text)
+                kept = dict.fromkeys([*readers, *small_values_before(self._flow, value)], reason) | kept
+        return kept
+
+    def _keep_large(self, kept: Kept, value: Value, found: str) -> None:
+        """Values that follow from each other make one part."""
+        holders = self._flow.holders(value)
+        if holders:
+            own = Reason(Cause.RANGE, holders[0], f"{found}, and float16 ends at {LARGEST:,.0f}")
+            reason = kept.get(holders[0], own)
+            kept.update({node: kept.get(node, reason) for node in holders})
+
+
+def _inner_sum(node: Node, largest: Mapping[Value, float]) -> float:
+    """Its size if it is too large, and else 0. A GPU may keep it in float16, although the result is small."""
+    if not node.inputs or not floats(*node.outputs[:1]):
+        return 0.0
+    operand, result, size = largest[node.inputs[0]], largest[node.outputs[0]], 0.0
+    if node.is_op("ReduceL2", "GlobalLpPool"):
+        size = result**2
+    elif node.is_op("ReduceLogSum"):
+        size = math.exp(min(result, 88))
+    elif node.is_op(*MEANS, "AveragePool"):
+        size = result * (summed_count(node) or 1)
+    elif node.is_op("LpNormalization"):
+        size = operand**2 * (summed_count(node) or math.inf)
+    elif node.is_op("Softmax", "LogSoftmax"):
+        size = summed_count(node) or 0
+    elif node.is_op(*_SQUARING):
+        size = operand**2
+    return size if size * HEADROOM > LARGEST else 0.0
