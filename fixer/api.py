@@ -78,7 +78,7 @@ def fix(
     range: Mapping[str, str | Iterable[float]] | None = None,
     mask: Mapping[str, float] | None = None,
     prefer: Literal["speed", "size"] = "speed",
-    precision: Literal["float16", "bfloat16"] | None = None,
+    precision: Literal["float16", "bfloat16", "mixed"] | None = None,
 ) -> Result:
     """Mend a model, verify the result, and write it to `destination` if one is given.
 
@@ -145,7 +145,7 @@ def check(
     metric: Metrics = (),
     range: Mapping[str, str | Iterable[float]] | None = None,
     mask: Mapping[str, float] | None = None,
-    precision: Literal["float16", "bfloat16"] | None = None,
+    precision: Literal["float16", "bfloat16", "mixed"] | None = None,
 ) -> Result:
     """Find what `fix` would repair or refuse. `result.sound` is the verdict, and `target_checks` has one by target.
 

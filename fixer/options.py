@@ -20,7 +20,7 @@ from .text import unknown_name
 VERIFY_MODES = ("static", "run")
 CHECK_MODES = ("static", "load", "run")
 PREFERENCES = ("speed", "size")
-PRECISIONS = ("float16", "bfloat16")
+PRECISIONS = ("float16", "bfloat16", "mixed")
 FORMATS = ("text", "json", "github", "sarif")
 OLDEST_OPSET = 11
 LOWEST_RANK = 3
@@ -77,7 +77,7 @@ class Options:
     masks: Mapping[str, float] = field(default_factory=dict)
     """The positions where one of these inputs holds its number are not compared."""
     precision: str | None = None
-    """The type that float32 is converted to."""
+    """The type that float32 is converted to, or `mixed` for float16 however few of the products take it."""
     is_split: bool = False
     """The model is a part of `--rest`, or the two together."""
     has_named_targets: bool = False
@@ -92,8 +92,8 @@ class Options:
         require_known("preference", self.prefer, PREFERENCES)
         if self.precision is not None:
             require_known("precision", self.precision, PRECISIONS)
-        if self.precision in self.without:
-            raise UsageError(f"--precision {self.precision} and --without {self.precision} exclude each other")
+        if self.half_type in self.without:
+            raise UsageError(f"--precision {self.precision} and --without {self.half_type} exclude each other")
         for name, size in (*self.usual_dims.items(), *self.dims.items()):
             if not isinstance(size, str) and not _is_whole(size, 0):
                 raise UsageError(f"the size of the dimension {name!r} must be a whole number, not {size!r}")
@@ -113,6 +113,11 @@ class Options:
             is_number = isinstance(number, int | float) and not isinstance(number, bool)
             if number is not None and not (is_number and 0 <= number < math.inf):
                 raise UsageError(f"the {name} must be a number from 0 on, not {number!r}")
+
+    @property
+    def half_type(self) -> str:
+        """Empty without a conversion."""
+        return "float16" if self.precision == "mixed" else self.precision or ""
 
     @property
     def has_demands(self) -> bool:

@@ -102,7 +102,12 @@ def _add_targets(add: _Add) -> None:
         help="replace unsupported operators, domains or data types, as in Einsum,com.microsoft,int64",
     )
     add("--only-operators", action="append", metavar="NAMES", help="the supported operators; all others are replaced")
-    add("--precision", metavar="TYPE", help="convert float32 to float16 or bfloat16; what would overflow stays float32")
+    add(
+        "--precision",
+        metavar="TYPE",
+        help="convert to float16 or bfloat16, but for the parts that need float32; "
+        "mixed is float16 even if over a tenth of the products need that",
+    )
     add("--max-rank", type=int, metavar="N", help="rewrite so that no tensor has a rank above N")
 
 

@@ -54,7 +54,7 @@ def asked_for(options: Options, runtimes: Runtimes, *, has_expected: bool, has_r
             _require_usable(name, runtimes)
         claims += map(runs_in, named)
     if options.precision and options.verify == "run":
-        claims.append(survives(options.precision))
+        claims.append(survives(options.half_type))
     if has_expected:
         claims.append(MATCHES_EXPECTED)
     if has_reference:

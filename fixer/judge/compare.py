@@ -235,7 +235,7 @@ class _Hearing:
     @property
     def _is_in_float16(self) -> bool:
         subject = self._witnesses.subject
-        return subject is not None and subject.runtime.target.computes_in_float16
+        return subject is not None and subject.is_in_half
 
     def by_fewer_digits(self) -> None:
         """Where the baseline moves as much once its values have the digits of float16. That excuses no overflow."""

@@ -142,8 +142,10 @@ class Match:
         return self._has_compared_scores or any(_has_compared(*each) for each in self.compared)
 
     @property
-    def reorders(self) -> bool:
-        return any(compared.reorders and pair.sample.is_usual for pair, compared in self.compared)
+    def reordered_share(self) -> float:
+        """Of the usual samples."""
+        usual = [compared.reorders for pair, compared in self.compared if pair.sample.is_usual]
+        return sum(usual) / max(len(usual), 1)
 
     @cached_property
     def mask_advice(self) -> str:

@@ -62,7 +62,7 @@ def replayed(
     (seen,) = subject.values([*subject.outputs, *filter(subject.names.__contains__, observed)], [feeds])
     if not choices or seen is None:
         return None
-    is_half = subject.runtime.target.computes_in_float16
+    is_half = subject.is_in_half
     theirs = {name: _as_computed(seen.get(twin, feeds.get(twin)), is_half=is_half) for name, twin in names.items()}
     scores = list(dict.fromkeys(name for each in choices for name in each.scores))
     selections = [each.node.output[0] for each in choices if _has_an_overlap_limit(each)]

@@ -101,7 +101,8 @@ class Standard:
         usual = self._usual(lineage, types or lineage.stored_in, is_quantized=is_quantized)
         is_half = self.distance is Distance.HALF_DEVICE or not _HALVES.isdisjoint(types)
         tolerance = usual if self.stated is None else Tolerance(self.stated)
-        floor = max(tolerance.relative * _SMALL_PROBABILITY, _STEP_OF_A_PROBABILITY if is_quantized else 0)
+        has_few_bits = is_quantized or (bool(self.converted_to) and self.stated is None)
+        floor = max(tolerance.relative * _SMALL_PROBABILITY, _STEP_OF_A_PROBABILITY if has_few_bits else 0)
         return dataclasses.replace(
             tolerance,
             exact_type=self.exact_type,

@@ -37,7 +37,7 @@ def of_mismatch(mismatch: Mismatch) -> str:
         case "column":
             return f"no longer depends on the inputs in column {got} of axis {wanted}"
         case "average":
-            return f"is off by {got:.1%} on average, where {wanted:.0%} is allowed"
+            return f"is off by {got:.1%} on average, where {cast(float, wanted) * 100:.2g}% is allowed"
     where = f"at {list(mismatch.index)} " if mismatch.index else ""
     return f"differs: {where}it is {got!s}, not {wanted!s}"
 

@@ -8,7 +8,7 @@ from ..judge.claims import survives
 from ..judge.evidence import Evidence, Seen
 from ..results import Precision
 from ..running.candidate import Candidate
-from ..verify import running
+from ..verify import real_rounding, running
 from . import phases
 from .contracts import Done, Phase, Skipped, State, through
 from .work import Work
@@ -28,8 +28,10 @@ def convert(work: Work, candidate: Candidate) -> Done:
     conversion = Conversion(candidate, work.rewriter)
     converted = conversion.run()
     if converted.precision:
-        return Done(converted, conversion.evidence)
-    nothing_to_round = Evidence(survives(candidate.options.precision or ""), Seen.HOLDS)
+        # No target is tried with a model that rounding makes wrong.
+        is_wrong = candidate.options.verify == "run" and real_rounding.run(converted).fails
+        return Done(converted, [*conversion.evidence, *(real_rounding.verify(converted) if is_wrong else ())])
+    nothing_to_round = Evidence(survives(candidate.options.half_type), Seen.HOLDS)
     unconverted = dataclasses.replace(converted, options=dataclasses.replace(converted.options, precision=None))
     return Done(unconverted, [*conversion.evidence, nothing_to_round])
 

@@ -135,6 +135,7 @@ class Candidate:
     ) -> Runs:
         """What a version, or the result, gives on some samples, or on all."""
         chosen = self.samples if samples is None else samples
+        optimize = optimize and runtime is not self.rounded
         return self.executor.run_samples(
             runtime, version or self.result, chosen, seeds=self.is_random, optimize=optimize, seconds=seconds
         )

@@ -70,10 +70,13 @@ class _Probes:
     def _of_value(self, name: str, readings: Readings) -> Iterator[onnx.NodeProto]:
         if name in self._largest:
             readings[name, False] = f"{name}/largest"
-            yield make_node("Abs", [name], [f"{name}/magnitude"])
-            yield make_node("ReduceMax", [f"{name}/magnitude"], [f"{name}/largest"], keepdims=0)
-        if name in self._largest and name in self._smallest:
+            yield make_node("ReduceMax", [name], [f"{name}/highest"], keepdims=0)
+            yield make_node("ReduceMin", [name], [f"{name}/lowest"], keepdims=0)
+            yield make_node("Neg", [f"{name}/lowest"], [f"{name}/negated"])
+            yield make_node("Max", [f"{name}/highest", f"{name}/negated"], [f"{name}/largest"])
+        if name in self._smallest:
             readings[name, True] = f"{name}/largest reciprocal"
+            yield make_node("Abs", [name], [f"{name}/magnitude"])
             yield make_node("Reciprocal", [f"{name}/magnitude"], [f"{name}/reciprocal"])
             yield make_node("ReduceMax", [f"{name}/reciprocal"], [f"{name}/largest reciprocal"], keepdims=0)
 

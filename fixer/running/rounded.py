@@ -20,6 +20,8 @@ from ..runtimes.runtime import Feeds, Runs, Runtime, Target
 
 Roundings = Mapping[str, Collection[str]]
 """By a node's first output, those of its inputs and outputs that it has in the half type."""
+# Runtimes have them for any type, and a table need not be widened to read a row of it.
+_ONLY_COPY = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Gather", "Concat", "Slice")
 
 
 class _InFloat16(Target):
@@ -48,6 +50,7 @@ class Rounded(Runtime):
             key_of(node): {value.name for value in (*node.inputs, *node.outputs) if places.is_of(value, half)}
             for node in nodes
             if any(places.is_of(value, half) for value in node.inputs) and not places.takes_any_type(node, 0)
+            if not node.is_op(*_ONLY_COPY)
         }
         return cls(host, half, roundings, is_converted=True)
 

@@ -28,6 +28,7 @@ class Values(enum.Enum):
     ALIKE = "numbers that are close to each other"
     QUIET = "numbers that are tiny for their range"
     PADDED = "padding on the left"
+    SPECIAL = "the first ids of the vocabulary"
     TONE = "a loud tone"
     POSITIVE = "positive numbers"
     TIES = "zeros, halves and ties"
@@ -72,6 +73,8 @@ class Sample:
     """The inputs that were set to a number that the model compares them with."""
     signals: tuple[str, ...] = ()
     """The inputs that hold a tone."""
+    is_extra: bool = False
+    """One of those that only the rounding of a conversion is tried on."""
 
     @property
     def given(self) -> bool:

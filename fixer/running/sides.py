@@ -32,13 +32,19 @@ class Side:
     """Its name for each of the compared outputs, or "" where it lacks one."""
     memory: dict[Any, Any] = field(default_factory=dict)
     """What was found out about it, by sample."""
+    is_converted: bool = False
 
     @classmethod
     def of(cls, candidate: Candidate, runtime: Runtime, version: Version, *, optimize: bool = False) -> Side:
+        is_converted = bool(candidate.precision) and version is candidate.result
         if candidate.parts is not None and version is candidate.result:
             front, rest = candidate.parts
-            return cls(candidate.executor, runtime, front.region, optimize, rest.region)
-        return cls(candidate.executor, runtime, candidate.region_of(version), optimize)
+            return cls(candidate.executor, runtime, front.region, optimize, rest.region, is_converted=is_converted)
+        return cls(candidate.executor, runtime, candidate.region_of(version), optimize, is_converted=is_converted)
+
+    @property
+    def is_in_half(self) -> bool:
+        return self.is_converted or self.runtime.target.computes_in_float16
 
     @property
     def outputs(self) -> Sequence[str]:

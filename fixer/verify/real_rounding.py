@@ -22,7 +22,7 @@ def run(candidate: Candidate) -> TargetRun:
 
 
 def verify(candidate: Candidate) -> Iterator[Evidence]:
-    found, type_name = run(candidate), candidate.options.precision or ""
+    found, type_name = run(candidate), candidate.options.half_type
     claim = survives(type_name)
     evidence = [each for match in found.matches for each in match.evidence()]
     yield from evidence
@@ -38,7 +38,7 @@ def verify(candidate: Candidate) -> Iterator[Evidence]:
 
 
 def _refusal(candidate: Candidate, found: TargetRun, failure: Failure) -> Evidence:
-    claim, text = survives(candidate.options.precision or ""), wording.of_failure(failure)
+    claim, text = survives(candidate.options.half_type), wording.of_failure(failure)
     if failure.seen is Seen.REORDERS:
         advice, caution = "pass --unsafe to accept that", "the order of the results may change"
         return Evidence(claim, failure.seen, text, "precision", advice, place_of(failure.node), caution=caution)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..inference import arithmetic
+from ..inference.operators import Trait, has_trait
 from ..judge import reach
 from ..judge.claims import RUNS
 from ..judge.elements import shows_something
@@ -19,6 +21,7 @@ from ..running.side_by_side import run_ahead
 
 _SMALL_MODEL = 1 << 26
 _OPERATIONS_OF_A_HEAVY_RUN = 5e9
+_OPERATIONS_OF_EXTRAS, _SAMPLES_FOR_TIES = 2e10, 24
 _BRANCHES_RETRIED = 4
 _ROUNDED = 1.001
 # An unusual number may ask for a size or a loop without end. The model is then taken to fail on it.
@@ -37,6 +40,9 @@ def choose(candidate: Candidate, given: Sequence[Sample], *, has_reference: bool
             evidence.append(
                 Evidence(RUNS, Seen.NOT_RUN, f"no usable input could be generated: {reason}; pass --inputs")
             )
+    if candidate.options.precision and made[1:] and is_heavy(candidate, made[0]):
+        # A conversion runs each sample three times, and rounding does not depend on a batch's size.
+        made = [sample for sample in made if sample is made[0] or sample.input_bytes <= made[0].input_bytes]
     candidate = candidate.with_samples([*given, *made])
     if not may_run:
         return (candidate.with_samples([*made, *inputs.at_edges(made[0])]) if made else candidate), evidence
@@ -47,7 +53,10 @@ def choose(candidate: Candidate, given: Sequence[Sample], *, has_reference: bool
     useful = _useful(candidate)
     if made and not runs.load_error and len(useful) < min(2, len(made)) and not (given and useful):
         candidate = _with_better_samples(candidate, useful, inputs.fallbacks(made[0]))
-    return _with_unusual_samples(candidate, inputs, has_reference=has_reference), evidence
+    candidate = _with_unusual_samples(candidate, inputs, has_reference=has_reference)
+    if candidate.options.precision and made and not given:
+        candidate = _with_samples_for_rounding(candidate, inputs, made)
+    return candidate, evidence
 
 
 def _against_the_ranges(candidate: Candidate, inputs: ModelInputs, given: Sequence[Sample]) -> Iterator[Evidence]:
@@ -93,7 +102,7 @@ def _with_unusual_samples(candidate: Candidate, inputs: ModelInputs, *, has_refe
     base = next((sample for sample in usable if not sample.given and sample in (ran or usable)), usable[0])
     # Where even the smallest sizes are dear, other values are tried at those.
     smallest = (sample for sample in ran if sample.edge is Edge.SIZE and not base.given)
-    base = next((sample for sample in smallest if _is_heavy(candidate, sample)), base)
+    base = next((sample for sample in smallest if is_heavy(candidate, sample)), base)
     unusual = list(_unusual(candidate, inputs, base, has_reference=has_reference))
     if not unusual or runs.load_error:
         return candidate.with_samples([*candidate.samples, *unusual])
@@ -116,11 +125,11 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
     if not (others or has_reference or is_half or is_rewritten or (options.metrics and options.has_named_targets)):
         return
     yield from inputs.switched(base)
-    is_heavy = _is_heavy(candidate, base)
+    is_dear = is_heavy(candidate, base)
     in_float16 = [candidate.runtimes.of(name).target.computes_in_float16 for name in others]
-    is_for_a_device = bool(others) and all(in_float16)
-    varied = list(inputs.varied(base, is_thorough=is_small and not is_heavy, is_for_a_device=is_for_a_device))
-    if is_heavy and is_for_a_device and not options.strict:
+    is_for_a_device = options.precision is not None or (bool(others) and all(in_float16))
+    varied = list(inputs.varied(base, is_thorough=is_small and not is_dear, is_for_a_device=is_for_a_device))
+    if is_dear and is_for_a_device and not options.strict:
         # A device promises nothing on these, and the needs line then ends at what was run.
         varied = [sample for sample in varied if sample.values not in LARGE_SCALES]
     yield from varied
@@ -134,8 +143,27 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
             yield sample
 
 
-def _is_heavy(candidate: Candidate, sample: Sample) -> bool:
-    return arithmetic.count(candidate.model.main, sample.sizes).operations > _OPERATIONS_OF_A_HEAVY_RUN
+def _with_samples_for_rounding(candidate: Candidate, inputs: ModelInputs, usual: Sequence[Sample]) -> Candidate:
+    """Longer ones, where errors add up and special tokens occur, and many where a near tie changes the result."""
+    longer = next((each for each in inputs.longer() if _operations(candidate, each) <= _OPERATIONS_OF_EXTRAS), None)
+    extra = [] if longer is None else [longer, *inputs.with_first_rows(longer)]
+    runs = candidate.runs(candidate.own_runs.runtime, samples=extra, seconds=_SECONDS_FOR_ANY_RUN)
+    extra = [sample for index, sample in enumerate(extra) if shows_something(runs.outputs(index))]
+    if any(op in ("ArgMax", "ArgMin") or has_trait(op, Trait.ORDERS) for op in candidate.model.operators):
+        like = extra[0] if extra else max(usual, key=lambda sample: sample.input_bytes)
+        if _operations(candidate, like) * _SAMPLES_FOR_TIES > _OPERATIONS_OF_EXTRAS:
+            like = usual[0]
+        count = min(_SAMPLES_FOR_TIES, int(_OPERATIONS_OF_EXTRAS // max(_operations(candidate, like), 1)))
+        extra += [inputs.plain(like.sizes, seed) for seed in range(len(usual), len(usual) + count)]
+    return candidate.with_samples([*candidate.samples, *(dataclasses.replace(each, is_extra=True) for each in extra)])
+
+
+def _operations(candidate: Candidate, sample: Sample) -> int:
+    return arithmetic.count(candidate.model.main, sample.sizes).operations
+
+
+def is_heavy(candidate: Candidate, sample: Sample) -> bool:
+    return _operations(candidate, sample) > _OPERATIONS_OF_A_HEAVY_RUN
 
 
 def _within_the_limit(candidate: Candidate, samples: Sequence[Sample], seconds: float) -> list[Sample]:

@@ -25,6 +25,10 @@ from ..runtimes.complaints import FailureKind
 from ..runtimes.runtime import Runs, Runtime
 from ..runtimes.worker import RunError, RunLimit
 from .baseline import Baselines, promised_bits, with_result
+from .sampling import is_heavy
+
+# Whoever asks for a half type accepts that a near tie goes the other way now and then.
+_REORDERED_BY_CHANCE = 1 / 16
 
 
 @dataclass
@@ -93,10 +97,12 @@ def run_in_target(
     candidate.executor.progress(f"trying it in {runtime.name}")
     if load_only or not runtime.target.runs_whole_models(runtime):
         return loaded_in(candidate, runtime)
-    if runtime is candidate.runtimes.baseline and candidate.precision:
+    if runtime is candidate.runtimes.baseline and candidate.precision and candidate.samples:
         # All samples are run under real rounding. These show that its own kernels and its optimizer do no harm.
         usual = [sample for sample in candidate.samples if sample.must_run or sample.switches]
-        return on_samples(candidate, runtime, samples_for_optimizer(candidate, usual))
+        smallest = sorted(usual, key=lambda sample: (not sample.given, sample.input_bytes))
+        chosen = smallest[:1] if is_heavy(candidate, smallest[0]) else [each for each in usual if not each.is_extra]
+        return on_samples(candidate, runtime, samples_for_optimizer(candidate, chosen))
     if runtime is candidate.runtimes.baseline:
         return _in_baseline(candidate)
     if earlier is not None and earlier.sample is not None and runtime.target.computes_in_float16:
@@ -130,6 +136,8 @@ def _in_baseline(candidate: Candidate) -> TargetRun:
     for index, sample in enumerate(candidate.samples):
         if (error := plain.error(index)) and sample.must_run and (sample.given or not ran):
             return TargetRun(runtime, _stopped_on(candidate, runtime, error, sample))
+    if candidate.awaits_conversion and not options.has_named_targets:
+        return TargetRun(runtime, samples_run=len(ran))
     chosen = samples_for_optimizer(
         candidate, [s for s in ran if s.must_run or s.switches or s.edge is Edge.EMPTY_CACHE]
     )
@@ -204,9 +212,11 @@ def _failure(candidate: Candidate, runtime: Runtime, wrong: Wrong) -> Failure:
 def _reordering(candidate: Candidate, match: Match) -> Failure | None:
     """In float16 so many scores tie that a detector picks other boxes. No cut of the model would change that."""
     runtime, options = match.terms.subject.runtime, candidate.options
-    if not match.reorders or not runtime.target.computes_in_float16 or options.unsafe or options.is_split:
+    is_too_often = match.reordered_share > (_REORDERED_BY_CHANCE if candidate.precision else 0)
+    if not is_too_often or not match.terms.subject.is_in_half or options.unsafe or options.is_split:
         return None
     names = [choice.node.output[0] for choice in choices_in(candidate.repaired_region) if choice.reorders]
     node = next((value.producer for value in candidate.model.main.definitions() if value.name in names), None)
-    cause = f"in float16, {runtime} settles scores that nearly tie in another way, so other items may be chosen"
+    who = runtime if runtime is candidate.rounded else f"in {options.half_type or 'float16'}, {runtime}"
+    cause = f"{who} settles scores that nearly tie in another way, so other items may be chosen"
     return Failure(FailureKind.WRONG_VALUES, str(runtime), cause, node=node, seen=Seen.REORDERS)

@@ -20,6 +20,7 @@ from ...text import unknown_name
 from .ports import NoInput
 
 _IMAGE_SIZES = (8, 32, 64, 224)
+_LONG_SIZES = (48, 12)
 _ORDERED_SIZES = 7
 _SMALL_SIZE = 16
 _SIZES_AT_1 = 4
@@ -96,6 +97,15 @@ def usual(chooser: SizeChooser) -> tuple[list[samples.Sizes], samples.Sizes | No
         unmet = f"no sizes were found that meet {', '.join(c.brief for c in chooser.conditions[:5])}"
         raise UsageError(f"with the given dimensions, {unmet}") if chooser.is_bound else NoInput(unmet)
     return found, None if smallest in found else smallest
+
+
+def longer(chooser: SizeChooser) -> list[samples.Sizes]:
+    """A dimension that leads the shapes of the inputs is taken for the batch, and stays small."""
+    shapes = [value.fact.shape or () for value in fed_values(chooser.outcome)]
+    lengths = [symbol for symbol in chooser.symbols if any(symbol in shape[1:] for shape in shapes)]
+    free = [symbol for symbol in lengths if symbol not in chooser.fixed and chooser.is_free(symbol)]
+    wishes = (dict.fromkeys(chooser.symbols, 2) | samples.spread(free, size) for size in _LONG_SIZES if free)
+    return _distinct(list(map(chooser.near, wishes)))
 
 
 def _distinct(chosen: Sequence[samples.Sizes | None]) -> list[samples.Sizes]:

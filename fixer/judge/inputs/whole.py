@@ -37,6 +37,8 @@ _FEW_ELEMENTS = 16
 _REACH_THE_TAILS, _TAIL = 512, 3
 _WIDE_INPUTS_APART = 4
 _MOST_SETTINGS = 48
+# Where the usual tokenizers have theirs: the first ids, and those from 100 on.
+_SPECIAL_TOKENS = (*range(16), *range(100, 104))
 _ROW_SCALES = (1, 12, 0.1)
 
 
@@ -104,6 +106,21 @@ class ModelInputs:
                 each for each in others if each.values in LARGE_SCALES and masks.keys().isdisjoint(each.large_inputs)
             )
             yield from (_changed(each, masks, Values.PADDED, large_inputs=each.large_inputs) for each in large)
+
+    def longer(self) -> Iterator[Sample]:
+        """With a small batch of long rows, the longest first."""
+        for sizes in size_choices.longer(self._chooser):
+            with contextlib.suppress(NoInput):
+                yield self.plain(sizes, 0)
+
+    def with_first_rows(self, base: Sample) -> Iterator[Sample]:
+        """A vocabulary starts with its special tokens, whose activations are the largest."""
+        spans = {port.name: port.span(base.sizes) for port in self.ports if port.uses.tables and not port.stated}
+        long = {name: span for name, span in spans.items() if span and span.high >= 2 * _SPECIAL_TOKENS[-1]}
+        arrays = {name: base.feeds[name] for name in long if isinstance(base.feeds[name], np.ndarray)}
+        if arrays:
+            ids = {name: np.resize(_SPECIAL_TOKENS, each.shape).astype(each.dtype) for name, each in arrays.items()}
+            yield _changed(base, ids, Values.SPECIAL)
 
     def at_edges(self, base: Sample) -> Iterator[Sample]:
         for seed, (sizes, edge) in enumerate(size_choices.edges(self._chooser, base.sizes)):

@@ -21,7 +21,7 @@ from ...rewriter.rule import BaseRule, Meaning, Problem, Repair
 from ...running.candidate import Candidate, fed_values
 from ...text import counted
 from ...verify import real_rounding
-from . import from_graph, stamp, summary, support, writing
+from . import from_graph, products, stamp, summary, support, writing
 from .blame import Blame
 from .causes import Cause, Kept
 from .fewest_casts import converted_nodes
@@ -39,8 +39,7 @@ class _Precision(BaseRule):
 
 class Conversion:
     def __init__(self, candidate: Candidate, rewriter: Rewriter) -> None:
-        assert candidate.options.precision is not None
-        self._type_name = candidate.options.precision
+        self._type_name = candidate.options.half_type
         self._half, self._rewriter = dtypes.BY_NAME[self._type_name], rewriter
         self._candidate = candidate.remembering_region()
         self._weights = Weights(candidate.executor.stored, self._half)
@@ -57,10 +56,12 @@ class Conversion:
         flow = Flow(model, self._half, support.VendorTypes(self._candidate.runtimes.baseline, self._half).operands)
         converted, kept = self._searched(flow, self._needing_float32(flow))
         self.evidence += summary.kept_parts(flow, kept)
-        if converted is not None:
+        refusal = self._too_many_products(flow, kept, is_any_converted=converted is not None)
+        if converted is not None and refusal is None:
             return converted
         undo()
-        self.evidence += self._why_nothing_is_converted(flow, kept)
+        text = f"it has no float32 arithmetic that {self._type_name} could take over"
+        self.evidence.append(refusal or Evidence(IS_VALID, Seen.REMARK, text, "precision", "nothing is converted"))
         return self._as_converted(self._candidate) if stamp.has_type(model, self._half) else self._candidate
 
     def _as_converted(self, candidate: Candidate) -> Candidate:
@@ -123,7 +124,8 @@ class Conversion:
         ports = ports_of(fed_values(candidate.outcome), candidate.options)
         kept = from_graph.needing_float32(flow, ports, self._weights, is_measured=bool(magnitudes))
         kept |= support.unsupported(candidate, flow)
-        return (magnitudes.needing_float32(kept) if magnitudes else {}) | kept
+        kept = (magnitudes.needing_float32(kept) if magnitudes else {}) | kept
+        return products.for_rankings(flow, kept) | kept
 
     @property
     def _is_run(self) -> bool:
@@ -133,6 +135,9 @@ class Conversion:
         """The last conversion that was tried, whose verdict comes later. None where no node is left to convert."""
         runs_left = self._runs_to_search()
         while nodes := converted_nodes(flow, kept):
+            is_in_vain = self._too_many_products(flow, kept, is_any_converted=True) is not None
+            if is_in_vain:
+                break
             undo = self._savepoint() if self._is_run else None
             converted = self._converted(flow, nodes)
             wrong = _curable(converted) if self._is_run else None
@@ -167,17 +172,24 @@ class Conversion:
             "it computes in float32", f"convert {counted(len(nodes), 'node')} to {self._type_name}", apply
         )
 
-    def _why_nothing_is_converted(self, flow: Flow, kept: Kept) -> list[Evidence]:
-        reasons = [kept[node] for node in flow.nodes if node in kept]
-        if not reasons or stamp.has_type(flow.model, self._half):
-            text = f"it has no float32 arithmetic that {self._type_name} could take over"
-            return [Evidence(IS_VALID, Seen.REMARK, text, "precision", "nothing is converted")]
-        reason = next((kept[node] for node in flow.nodes if node in kept and is_product(node)), reasons[0])
-        advice = "keep the model in float32"
+    def _too_many_products(self, flow: Flow, kept: Kept, *, is_any_converted: bool) -> Evidence | None:
+        """Then the result would not be what was asked for."""
+        left, every = products.in_float32(flow, kept), products.of_floats(flow)
+        is_converted = is_any_converted or stamp.has_type(flow.model, self._half)
+        is_any_share_fine = self._candidate.options.precision == "mixed"
+        if not left or (is_converted and (is_any_share_fine or len(left) <= max(products.allowance(flow), 1))):
+            return None
+        reason = kept[left[0]]
         if reason.cause is Cause.UNSUPPORTED:
-            advice = f"name a --target that has {self._type_name} or --target spec, and a newer --opset if it says so"
-        text = f"nothing of it can be converted to {self._type_name}: {reason.text}"
-        return [Evidence(IS_VALID, Seen.FAULT, text, "precision", advice, reason.node.place)]
+            advice = f"name a --target that has {self._type_name}, or --target spec; a newer --opset has more operators"
+        elif len(left) < len(every) and self._half == dtypes.FLOAT16:
+            advice = "pass --precision mixed to convert the others"
+        else:
+            advice = "keep the model in float32"
+        if reason.cause in (Cause.ACCURACY, Cause.RANGE, Cause.INNER_SUM):
+            advice += "; or say what the model is used for, with --inputs or --range, and --metric"
+        text = f"{len(left)} of {counted(len(every), 'product')} would have to stay in float32: {reason.text}"
+        return Evidence(IS_VALID, Seen.FAULT, text, "precision", advice, reason.node.place)
 
 
 def _curable(converted: Candidate) -> Wrong | None:

@@ -20,6 +20,7 @@ from .flow import Flow, floats, is_product, is_weight
 _BOUNDING = (
     *("Softmax", "Hardmax", "Sigmoid", "HardSigmoid", "Tanh", "Softsign", "Erf", "Sign", "Sin", "Cos", "Atan", "Log"),
     *("Exp", "LayerNormalization", "InstanceNormalization", "GroupNormalization", "LpNormalization"),
+    "BatchNormalization",
 )
 # By operator, the inputs that are indices, coordinates or angles.
 _POSITIONS = {

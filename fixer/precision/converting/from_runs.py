@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+from ...graph.facts import FED
 from ...graph.view import Node, Value
 from ...judge.elements import shows_something
 from ...running import peaks
@@ -23,6 +24,7 @@ _SQUARING = (
     *("LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"),
     *("MeanVarianceNormalization", "LRN", "LpPool"),
 )
+_LAYOUTS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Expand")
 _OTHER_SCALES = (Values.DOZENS, Values.PIXELS, Values.AUDIO, Values.LARGE)
 
 
@@ -40,8 +42,8 @@ class Magnitudes:
             candidate.executor,
             candidate.region,
             [sample.feeds for sample in samples],
-            largest={value.name for value in values if value.fact.size != 0},
-            smallest={value.name for value in self._divisors if value in values},
+            largest={value.name for value in values if value.fact.size != 0 and _same_numbers(value) is value},
+            smallest={value.name for value in set(values).intersection(self._divisors)},
         )
         self._peaks = {sample: each for sample, each in zip(samples, found) if each is not None}
 
@@ -69,6 +71,8 @@ class Magnitudes:
                     smallest[name] = size, sample
         kept: Kept = {}
         for value in self._flow.values:
+            if (source := _same_numbers(value).name) in largest:
+                largest[value.name] = largest[source]
             size, sample = largest.get(value.name, (0.0, samples[0]))
             if size * (1 if value.is_input and value.name in self._stated else HEADROOM) > LARGEST:
                 self._keep_large(kept, value, f"on {sample}, {value.name!r} reaches {size:.3g}")
@@ -91,6 +95,13 @@ class Magnitudes:
             own = Reason(Cause.RANGE, holders[0], f"{found}, and float16 ends at {LARGEST:,.0f}")
             reason = kept.get(holders[0], own)
             kept.update({node: kept.get(node, reason) for node in holders})
+
+
+def _same_numbers(value: Value) -> Value:
+    """The value that it is only another layout of, and which is measured in its place."""
+    while value.producer is not None and value.producer.is_op(*_LAYOUTS) and value.producer.inputs[0].fact.marks & FED:
+        value = value.producer.inputs[0]
+    return value
 
 
 def _inner_sum(node: Node, largest: Mapping[Value, float]) -> float:

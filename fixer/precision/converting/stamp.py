@@ -23,8 +23,8 @@ def stamp(model: Model, half: int) -> None:
 
 def is_converted(candidate: Candidate) -> bool:
     """To the precision that is asked for."""
-    precision = candidate.options.precision
-    return precision is not None and _is_stamped(candidate.model, dtypes.BY_NAME[precision])
+    name = candidate.options.half_type
+    return bool(name) and _is_stamped(candidate.model, dtypes.BY_NAME[name])
 
 
 def _is_stamped(model: Model, half: int) -> bool:

@@ -12,6 +12,7 @@ from ...runtimes.runtime import Runtime
 from ...runtimes.worker import RunError
 from .causes import Cause, Kept, Reason
 from .flow import Flow, floats, is_product
+from .products import is_quantized
 
 
 class VendorTypes:
@@ -39,7 +40,7 @@ def unsupported(candidate: Candidate, flow: Flow) -> Kept:
     kept: Kept = {}
     for node in flow.nodes:
         if not flow.can_convert(node):
-            is_worth_saying = is_product(node) and floats(*node.outputs) and not _is_quantized(node)
+            is_worth_saying = is_product(node) and floats(*node.outputs) and not is_quantized(node)
             text = f"{node.op} takes no {type_name} at opset {node.opset}" if is_worth_saying else None
         elif has_trait(node.op, Trait.RANDOM) and node.op != "Dropout":
             text = f"{node.op} would draw other numbers in {type_name}"
@@ -48,10 +49,6 @@ def unsupported(candidate: Candidate, flow: Flow) -> Kept:
         if text:
             kept[node] = reasons.setdefault(text, Reason(Cause.UNSUPPORTED, node, text))
     return kept
-
-
-def _is_quantized(node: Node) -> bool:
-    return has_trait(node.op, Trait.QUANTIZES | Trait.READS_QUANTIZED)
 
 
 def _objection(flow: Flow, node: Node, runtimes: Sequence[Runtime]) -> str | None:
