@@ -21,6 +21,7 @@ from ..files.protos import copied
 from ..graph import dtypes
 from ..graph.dtypes import Array
 from ..graph.facts import Fact
+from ..running.rounded import Rounded
 from ..running.sides import Arrays, Side
 from ..runtimes.runtime import Feeds
 from .choices import Choice, choices_in
@@ -62,7 +63,8 @@ def replayed(
     (seen,) = subject.values([*subject.outputs, *filter(subject.names.__contains__, observed)], [feeds])
     if not choices or seen is None:
         return None
-    is_half = subject.is_in_half
+    # A converted model shows its scores as it has computed them.
+    is_half = subject.runtime.target.computes_in_float16 and not isinstance(subject.runtime, Rounded)
     theirs = {name: _as_computed(seen.get(twin, feeds.get(twin)), is_half=is_half) for name, twin in names.items()}
     scores = list(dict.fromkeys(name for each in choices for name in each.scores))
     selections = [each.node.output[0] for each in choices if _has_an_overlap_limit(each)]

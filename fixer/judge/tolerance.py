@@ -76,7 +76,8 @@ _BY_BITS = {8: Tolerance(0.75, overall=0.1), 4: Tolerance(2.0, overall=0.3)}
 _REQUANTIZED = Tolerance(0.15, overall=0.02)
 _WITHOUT_ROUNDED_STATES = Tolerance(0.5, overall=0.04)
 _ON_HALF_DEVICES = Tolerance(0.25, overall=0.03)
-_CONVERTED = {dtypes.FLOAT16: Tolerance(0.1, overall=0.01), dtypes.BFLOAT16: Tolerance(0.4, overall=0.04)}
+# Below that of a device, which also rounds the sums inside its kernels.
+_CONVERTED = {dtypes.FLOAT16: Tolerance(0.2, overall=0.02), dtypes.BFLOAT16: Tolerance(0.4, overall=0.04)}
 _APPROXIMATED = Tolerance(0.05, overall=0.01)
 
 

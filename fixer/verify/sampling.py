@@ -151,8 +151,6 @@ def _with_samples_for_rounding(candidate: Candidate, inputs: ModelInputs, usual:
     extra = [sample for index, sample in enumerate(extra) if shows_something(runs.outputs(index))]
     if any(op in ("ArgMax", "ArgMin") or has_trait(op, Trait.ORDERS) for op in candidate.model.operators):
         like = extra[0] if extra else max(usual, key=lambda sample: sample.input_bytes)
-        if _operations(candidate, like) * _SAMPLES_FOR_TIES > _OPERATIONS_OF_EXTRAS:
-            like = usual[0]
         count = min(_SAMPLES_FOR_TIES, int(_OPERATIONS_OF_EXTRAS // max(_operations(candidate, like), 1)))
         extra += [inputs.plain(like.sizes, seed) for seed in range(len(usual), len(usual) + count)]
     return candidate.with_samples([*candidate.samples, *(dataclasses.replace(each, is_extra=True) for each in extra)])

@@ -22,7 +22,9 @@ from .flow import Flow, is_product
 
 # A round is done when the nodes that it keeps account for all but this share of the error.
 _SHARE_LEFT = 0.4
-# Fewer nodes than this are kept together where the runs are used up.
+# A group with less of the error than this holds no culprit: its many roundings add up.
+_SHARE_OF_A_CULPRIT = 0.3
+# So few products may be kept together.
 _FEW_NODES = 8
 
 
@@ -50,14 +52,14 @@ class Blame:
         while groups and not _is_small(groups, whole):
             worst = max(groups, key=lambda group: group.error)
             groups.remove(worst)
-            if len(worst.nodes) > 1 and self.runs_left > 0:
+            if len(worst.nodes) > 1 and self.runs_left > 0 and worst.error >= _SHARE_OF_A_CULPRIT * whole:
                 groups += self._halves(worst, blamed)
             elif len(worst.nodes) == 1 or not is_product(worst.nodes[0]):
                 blamed += worst.nodes
         type_name, output = dtypes.name(self._flow.half), self._wrong.output or "an output"
         text = f"on {self._wrong.sample}, its rounding to {type_name} makes {output!r} wrong"
         kept: Kept = {}
-        for node in (node for node in nodes if node in set(blamed)):
+        for node in filter(set(blamed).__contains__, nodes):
             before = (kept[maker] for value in node.inputs for maker in value.inputs if maker in kept)
             kept[node] = next(before, None) or Reason(Cause.ACCURACY, node, text)
         return kept
