@@ -23,7 +23,7 @@ from google.protobuf.descriptor import Descriptor
 from ..errors import ReadError
 
 PARK_FROM = 1 << 16
-_CHUNK = 1 << 22
+_CHUNK = 1 << 20
 _MAX_DEPTH = 100
 _RAW_DATA = onnx.TensorProto.DESCRIPTOR.fields_by_name["raw_data"]
 
@@ -77,7 +77,7 @@ class GrowingFile:
         with self._lock:
             return Span(self, self._handle.seek(0, os.SEEK_END), self._handle.write(data))
 
-    def extend(self, chunks: Iterable[memoryview]) -> Span:
+    def extend(self, chunks: Iterable[bytes]) -> Span:
         with self._lock:
             return Span(self, self._handle.seek(0, os.SEEK_END), sum(map(self._handle.write, chunks)))
 
@@ -88,10 +88,21 @@ class GrowingFile:
 
 
 @dataclass(frozen=True)
+class Halved:
+    """The bytes of a span as a function makes them, which gives half as many. They are made whenever they are read."""
+
+    span: Span
+    halve: Callable[[bytes], bytes]
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self.halve(Span(self.span.source, self.span.offset + 2 * offset, 2 * length).read())
+
+
+@dataclass(frozen=True)
 class Span:
     """A run of bytes that is read only when needed."""
 
-    source: bytes | OpenFile | GrowingFile
+    source: bytes | OpenFile | GrowingFile | Halved
     offset: int
     length: int
 

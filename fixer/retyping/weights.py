@@ -10,7 +10,7 @@ import onnx
 
 from ..files.protos import copied, hold_inside
 from ..files.stored import StoredModel
-from ..files.wire import PARK_FROM, GrowingFile
+from ..files.wire import PARK_FROM, GrowingFile, Halved, Span
 from ..graph import dtypes
 from ..graph.dtypes import Array
 from ..graph.view import Value
@@ -20,8 +20,10 @@ from . import constants
 class Weights:
     """The float32 tensors of one stored model, on their way to a half type."""
 
-    def __init__(self, stored: StoredModel, half: int) -> None:
-        self._stored, self._half, self._file = stored, half, GrowingFile()
+    def __init__(self, stored: StoredModel, half: int, *, is_written_once: bool) -> None:
+        """Where the model is also written for each of its runs, the converted weights wait in a file."""
+        self._stored, self._half = stored, half
+        self._file = None if is_written_once else GrowingFile()
         self._converted: dict[bytes, onnx.TensorProto] = {}
 
     def _is_large(self, tensor: onnx.TensorProto) -> bool:
@@ -47,10 +49,14 @@ class Weights:
         # A search converts the model more than once.
         key = tensor.SerializeToString()
         if key not in self._converted:
-            pieces = (dtypes.converted(piece, self._half).view("<u2").data for piece in self._pieces(tensor))
-            token = self._stored.parking.park(self._file.extend(pieces))
+            wide = self._stored.span_of(tensor)
+            span = Span(Halved(wide, self._halve), 0, len(wide) // 2)
+            token = self._stored.parking.park(self._file.extend(span.chunks()) if self._file else span)
             self._converted[key] = onnx.TensorProto(dims=tensor.dims, data_type=self._half, raw_data=token)
         return copied(self._converted[key])
+
+    def _halve(self, data: bytes) -> bytes:
+        return dtypes.converted(np.frombuffer(data, "<f4"), self._half).tobytes()
 
     def detached(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
         """The same without a reference to its data file, which holds all the old weights."""

@@ -71,7 +71,7 @@ class Candidate:
     def joining(self, front: Candidate, rest: Candidate) -> Candidate:
         """With two parts in a row as its result."""
         joined = Version(self.executor.stored, self.result.skeleton, self.result.repairs, (front.result, rest.result))
-        return dataclasses.replace(self, result=joined, parts=(front, rest))
+        return dataclasses.replace(self, result=joined, samples=front.samples, parts=(front, rest))
 
     def with_samples(self, samples: Sequence[Sample]) -> Candidate:
         return dataclasses.replace(self, samples=tuple(samples))

@@ -44,7 +44,7 @@ def run_ahead(candidate: Candidate) -> None:
     jobs: list[Callable[[], object]] = [executor.preloading.join] if executor.preloading else []
     if candidate.result is not candidate.original:
         jobs.append(partial(run, candidate.original, candidate.samples))
-    if baseline.name in candidate.options.targets:
+    if baseline.name in candidate.options.targets and not candidate.awaits_conversion:
         chosen = samples_for_optimizer(candidate, [sample for sample in candidate.samples if sample.must_run])
         jobs.append(partial(run, candidate.result, chosen, optimize=True))
     for version in (candidate.original, candidate.result):

@@ -2,23 +2,61 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
-from ..judge import wording
+from ..judge import scores, wording
 from ..judge.claims import MATCHES_ORIGINAL, survives
+from ..judge.elements import is_numeric
 from ..judge.evidence import Evidence, Seen, place_of
 from ..judge.failures import Failure, Step
+from ..judge.inputs.whole import ModelInputs
+from ..judge.matching import Wrong
 from ..running.candidate import Candidate
 from .target_runs import TargetRun, on_samples
+
+_MOST_DRAWS, _AMPLIFYING_SHARE, _MOST_AMPLIFIED = 2, 0.25, 0.15
 
 
 def run(candidate: Candidate) -> TargetRun:
     assert candidate.rounded is not None
     known = candidate.executor.memory(candidate.result)
-    if run not in known:
-        known[run] = on_samples(candidate, candidate.rounded, candidate.samples)
-    found: TargetRun = known[run]
+    if (key := (run, candidate.samples)) not in known:
+        known[key] = on_samples(candidate, candidate.rounded, candidate.samples)
+    found: TargetRun = known[key]
     return found
+
+
+def wrong_in(candidate: Candidate) -> Wrong | None:
+    return next((match.wrong for match in run(candidate).matches if match.wrong), None)
+
+
+def with_other_tokens(candidate: Candidate) -> tuple[Candidate, list[Evidence]]:
+    """Random ids are no language, and on a few such rows a language model amplifies each rounding.
+
+    Such a sample is drawn again. A fault that follows from its sizes or its other inputs shows again.
+    """
+    inputs, tried, evidence = ModelInputs(candidate.outcome, candidate.options), candidate, list[Evidence]()
+    draws: Counter[int] = Counter()
+    while (wrong := wrong_in(tried)) is not None:
+        place, other = tried.samples.index(wrong.sample), inputs.with_other_tokens(wrong.sample, len(evidence))
+        draws[place] += 1
+        is_rare = draws[place] <= _MOST_DRAWS and len(evidence) < _AMPLIFYING_SHARE * len(tried.samples)
+        if other is None or not is_rare or not _is_near(tried, wrong):
+            return candidate, []
+        tried = tried.with_samples([other if sample is wrong.sample else sample for sample in tried.samples])
+        text = f"{candidate.rounded} is a few percent off on some random token ids, and right on others"
+        advice = "pass real --inputs, or leave --strict out"
+        evidence.append(Evidence(survives(candidate.options.half_type), Seen.AMPLIFIED, text, advice=advice))
+    return tried, evidence
+
+
+def _is_near(candidate: Candidate, wrong: Wrong) -> bool:
+    pair = next(pair for match in run(candidate).matches for pair in match.pairs if pair.sample is wrong.sample)
+    if wrong.seen is not Seen.DIFFERS or pair.error is not None or candidate.options.tolerance is not None:
+        return False
+    errors = (scores.errors(*arrays) if is_numeric(*arrays) else None for arrays in zip(pair.got, pair.wanted))
+    return all(each is not None and each[1] <= _MOST_AMPLIFIED for each in errors)
 
 
 def verify(candidate: Candidate) -> Iterator[Evidence]:

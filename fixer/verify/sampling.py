@@ -11,7 +11,7 @@ from ..judge import reach
 from ..judge.claims import RUNS
 from ..judge.elements import shows_something
 from ..judge.evidence import Evidence, Seen
-from ..judge.inputs import signals
+from ..judge.inputs import caches, signals
 from ..judge.inputs.ports import NoInput
 from ..judge.inputs.whole import LARGE_INPUT, LARGE_SCALES, ModelInputs
 from ..running.candidate import Candidate
@@ -56,6 +56,8 @@ def choose(candidate: Candidate, given: Sequence[Sample], *, has_reference: bool
     candidate = _with_unusual_samples(candidate, inputs, has_reference=has_reference)
     if candidate.options.precision and made and not given:
         candidate = _with_samples_for_rounding(candidate, inputs, made)
+    if candidate.options.precision:
+        candidate = _with_real_caches(candidate)
     return candidate, evidence
 
 
@@ -154,6 +156,14 @@ def _with_samples_for_rounding(candidate: Candidate, inputs: ModelInputs, usual:
         count = min(_SAMPLES_FOR_TIES, int(_OPERATIONS_OF_EXTRAS // max(_operations(candidate, like), 1)))
         extra += [inputs.plain(like.sizes, seed) for seed in range(len(usual), len(usual) + count)]
     return candidate.with_samples([*candidate.samples, *(dataclasses.replace(each, is_extra=True) for each in extra)])
+
+
+def _with_real_caches(candidate: Candidate) -> Candidate:
+    empty = next((sample for sample in candidate.samples if sample.edge is Edge.EMPTY_CACHE), None)
+    outputs = empty and candidate.runs(candidate.own_runs.runtime, samples=[empty]).outputs(0)
+    written = caches.written_by_the_model(empty, outputs) if empty and outputs else {}
+    written = {name: array for name, array in written.items() if name not in candidate.options.ranges}
+    return candidate.with_samples(list(caches.with_caches(candidate.samples, written))) if written else candidate
 
 
 def _operations(candidate: Candidate, sample: Sample) -> int:

@@ -39,6 +39,7 @@ _WIDE_INPUTS_APART = 4
 _MOST_SETTINGS = 48
 # Where the usual tokenizers have theirs: the first ids, and those from 100 on.
 _SPECIAL_TOKENS = (*range(16), *range(100, 104))
+_SMALLEST_VOCABULARY = 1000
 _ROW_SCALES = (1, 12, 0.1)
 
 
@@ -115,12 +116,20 @@ class ModelInputs:
 
     def with_first_rows(self, base: Sample) -> Iterator[Sample]:
         """A vocabulary starts with its special tokens, whose activations are the largest."""
-        spans = {port.name: port.span(base.sizes) for port in self.ports if port.uses.tables and not port.stated}
-        long = {name: span for name, span in spans.items() if span and span.high >= 2 * _SPECIAL_TOKENS[-1]}
-        arrays = {name: base.feeds[name] for name in long if isinstance(base.feeds[name], np.ndarray)}
-        if arrays:
+        if arrays := {port.name: base.feeds[port.name] for port in self._tokens(base) if not port.stated}:
             ids = {name: np.resize(_SPECIAL_TOKENS, each.shape).astype(each.dtype) for name, each in arrays.items()}
             yield _changed(base, ids, Values.SPECIAL)
+
+    def with_other_tokens(self, sample: Sample, seed: int) -> Sample | None:
+        """None where its ids were not drawn at random."""
+        ports = [] if sample.given or sample.values is Values.SPECIAL else self._tokens(sample)
+        ids = {port.name: port.drawn(Generator(1000 + seed), Values.SPREAD, sample.sizes) for port in ports}
+        return dataclasses.replace(sample, feeds=sample.feeds | ids) if ids else None
+
+    def _tokens(self, sample: Sample) -> list[InputPort]:
+        spans = {port: port.span(sample.sizes) for port in self.ports if port.uses.tables}
+        tensors = (port for port in spans if isinstance(sample.feeds[port.name], np.ndarray))
+        return [port for port in tensors if (span := spans[port]) and span.high >= _SMALLEST_VOCABULARY]
 
     def at_edges(self, base: Sample) -> Iterator[Sample]:
         for seed, (sizes, edge) in enumerate(size_choices.edges(self._chooser, base.sizes)):

@@ -14,7 +14,6 @@ from ...graph.view import Node
 from ...judge.claims import IS_VALID
 from ...judge.evidence import Evidence, Seen
 from ...judge.inputs.ports import ports_of
-from ...judge.matching import Wrong
 from ...retyping.weights import Weights
 from ...rewriter.mend import Rewriter
 from ...rewriter.rule import BaseRule, Meaning, Problem, Repair
@@ -42,7 +41,9 @@ class Conversion:
         self._type_name = candidate.options.half_type
         self._half, self._rewriter = dtypes.BY_NAME[self._type_name], rewriter
         self._candidate = candidate.remembering_region()
-        self._weights = Weights(candidate.executor.stored, self._half)
+        self._weights = Weights(
+            candidate.executor.stored, self._half, is_written_once=candidate.options.verify == "static"
+        )
         self.evidence: list[Evidence] = []
 
     def run(self) -> Candidate:
@@ -66,7 +67,14 @@ class Conversion:
 
     def _as_converted(self, candidate: Candidate) -> Candidate:
         self._rewriter.ledger.precision = self._half
-        return dataclasses.replace(candidate, outcome=dataclasses.replace(candidate.outcome, precision=self._half))
+        outcome = dataclasses.replace(candidate.outcome, precision=self._half)
+        converted = dataclasses.replace(candidate, outcome=outcome)
+        return self._with_other_tokens(converted) if self._is_run else converted
+
+    def _with_other_tokens(self, converted: Candidate) -> Candidate:
+        converted, evidence = real_rounding.with_other_tokens(converted)
+        self.evidence += evidence
+        return converted
 
     def _savepoint(self) -> Callable[[], None]:
         candidate, saved = self._candidate, self._rewriter.savepoint()
@@ -140,8 +148,11 @@ class Conversion:
                 break
             undo = self._savepoint() if self._is_run else None
             converted = self._converted(flow, nodes)
-            wrong = _curable(converted) if self._is_run else None
-            if wrong is None or undo is None or runs_left <= 0:
+            if undo is None:
+                return converted, kept
+            converted = self._with_other_tokens(converted)
+            wrong = real_rounding.wrong_in(converted)
+            if wrong is None or wrong.seen is Seen.NO_EVIDENCE or runs_left <= 0:
                 return converted, kept
             undo()
             self._candidate.executor.progress(f"finding the nodes that make {wrong.output!r} wrong")
@@ -190,9 +201,3 @@ class Conversion:
             advice += "; or say what the model is used for, with --inputs or --range, and --metric"
         text = f"{len(left)} of {counted(len(every), 'product')} would have to stay in float32: {reason.text}"
         return Evidence(IS_VALID, Seen.FAULT, text, "precision", advice, reason.node.place)
-
-
-def _curable(converted: Candidate) -> Wrong | None:
-    run = real_rounding.run(converted)
-    wrong = next((match.wrong for match in run.matches if match.wrong), None)
-    return wrong if wrong is not None and wrong.seen is not Seen.NO_EVIDENCE else None
