@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir
 import onnxruntime
 
 from . import decoding, mending, real_float16, speed
@@ -86,11 +87,13 @@ def convert(converter, source, result, *flags):
 
 def outcome(path, use, wanted):
     try:
-        onnx.checker.check_model(path, full_check=True)
         onnxruntime.InferenceSession(path)
     except Exception:
-        return "is invalid, or does not load"
-    return f"{sum(np.equal(use(real_float16.runner(path)), wanted))} of {len(wanted)}"
+        return "does not load"
+    # One converter leaves its Casts out of order, which onnxruntime forgives.
+    model = onnx_ir.load(path)
+    model.graph.sort()
+    return f"{sum(np.equal(use(real_float16.runner(onnx_ir.to_proto(model))), wanted))} of {len(wanted)}"
 
 
 def published(folder, name):

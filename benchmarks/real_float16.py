@@ -14,18 +14,9 @@ class MatMul(OpRun):
         return (np.matmul(left.astype(wide), right.astype(wide)).astype(left.dtype),)
 
 
-class Erf(OpRun):
-    def _run(self, x):
-        from scipy.special import erf
-
-        return (erf(x.astype(np.float32)).astype(x.dtype),)
-
-
 def runner(model):
     """onnx.reference gives each value the type that the model says."""
-    evaluator = ReferenceEvaluator(
-        model if isinstance(model, onnx.ModelProto) else onnx.load(model), new_ops=[MatMul, Erf]
-    )
+    evaluator = ReferenceEvaluator(model if isinstance(model, onnx.ModelProto) else onnx.load(model), new_ops=[MatMul])
 
     def run(feeds):
         with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from . import metrics
+from . import metrics, preprocessing
 from .errors import UsageError
 from .files import stored as storage
 from .files.stored import Source
@@ -30,10 +30,12 @@ from .options import (
     masking_number,
     names,
     require_known,
+    require_pixels,
     span,
 )
 from .pipeline import checking, driver, reading
 from .pipeline.work import Job
+from .preprocessing import Numbers
 from .report.result import NotMendedError, Result, VerificationError
 from .results import Inferred, ValueType
 from .runtimes.installed import Runtimes
@@ -79,12 +81,18 @@ def fix(
     mask: Mapping[str, float] | None = None,
     prefer: Literal["speed", "size"] = "speed",
     precision: Literal["float16", "bfloat16", "mixed"] | None = None,
+    rename: Mapping[str, str] | None = None,
+    pixels: Names = (),
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    bgr: bool = False,
 ) -> Result:
     """Mend a model, verify the result, and write it to `destination` if one is given.
 
     `source` is a path, bytes, a BytesIO, a ModelProto, a graphsurgeon Graph or torch's ONNXProgram, and stays
     unchanged. `inputs` and `expect` are an .npz path, a mapping by name, tensors in the model's order, or a list of
-    such paths or mappings. The other arguments match the command's flags.
+    such paths or mappings. With `pixels`, `inputs` may also be PNG and JPEG files, or a folder of them.
+    The other arguments match the command's flags.
 
     Raises NotMendedError where a fault remains, its subclass VerificationError where the result fails
     verification, and another FixerError where the model cannot be read or written.
@@ -101,6 +109,7 @@ def fix(
         precision=precision,
         **_for_runs(dims, tolerance, metric, range, mask),
         **_for_devices(target_option, max_rank, outputs, set),
+        **_for_the_interface(rename, pixels, mean, std, bgr),
     )
     job = Job(
         source,
@@ -146,6 +155,11 @@ def check(
     range: Mapping[str, str | Iterable[float]] | None = None,
     mask: Mapping[str, float] | None = None,
     precision: Literal["float16", "bfloat16", "mixed"] | None = None,
+    rename: Mapping[str, str] | None = None,
+    pixels: Names = (),
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    bgr: bool = False,
 ) -> Result:
     """Find what `fix` would repair or refuse. `result.sound` is the verdict, and `target_checks` has one by target.
 
@@ -165,6 +179,7 @@ def check(
         time_limit=time_limit,
         **_for_runs(dims, tolerance, metric, range, mask),
         **_for_devices(target_option, max_rank, outputs, set),
+        **_for_the_interface(rename, pixels, mean, std, bgr),
     )
     with Runtimes(options.pythons, options.target_options) as runtimes:
         return checking.check(Job(source, options), runtimes)
@@ -227,6 +242,17 @@ def _for_devices(
         "max_rank": max_rank,
         "outputs": names(outputs),
         "bindings": {name: constant(name, value) for name, value in (bindings or {}).items()},
+    }
+
+
+def _for_the_interface(
+    renames: Mapping[str, str] | None, pixels: Names, mean: Numbers | None, std: Numbers | None, bgr: bool
+) -> dict[str, Any]:
+    require_pixels(names(pixels), mean=mean, std=std, bgr=bgr)
+    return {
+        "renames": dict(_by_input("rename", renames)),
+        "pixels": names(pixels),
+        "preprocessing": preprocessing.parsed(mean, std, bgr=bgr),
     }
 
 

@@ -6,7 +6,7 @@ import contextlib
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 
 from .errors import UsageError, WriteError
 from .metrics import Bound
+from .preprocessing import Preprocessing
 from .runtimes import targets as known_targets
 from .text import unknown_name
 
@@ -21,6 +22,7 @@ VERIFY_MODES = ("static", "run")
 CHECK_MODES = ("static", "load", "run")
 PREFERENCES = ("speed", "size")
 PRECISIONS = ("float16", "bfloat16", "mixed")
+_OTHER_SPELLINGS = {"fp16": "float16", "f16": "float16", "half": "float16", "bf16": "bfloat16"}
 FORMATS = ("text", "json", "github", "sarif")
 OLDEST_OPSET = 11
 LOWEST_RANK = 3
@@ -78,6 +80,11 @@ class Options:
     """The positions where one of these inputs holds its number are not compared."""
     precision: str | None = None
     """The type that float32 is converted to, or `mixed` for float16 however few of the products take it."""
+    renames: Mapping[str, str] = field(default_factory=dict)
+    """The new names of inputs, outputs and dimensions."""
+    pixels: tuple[str, ...] = ()
+    """The inputs that take images as uint8."""
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
     is_split: bool = False
     """The model is a part of `--rest`, or the two together."""
     has_named_targets: bool = False
@@ -90,10 +97,7 @@ class Options:
             raise UsageError(f"a Python is named for {target!r}, which is no target; add --target {target}")
         require_known("verification", self.verify, CHECK_MODES)
         require_known("preference", self.prefer, PREFERENCES)
-        if self.precision is not None:
-            require_known("precision", self.precision, PRECISIONS)
-        if self.half_type in self.without:
-            raise UsageError(f"--precision {self.precision} and --without {self.half_type} exclude each other")
+        self._require_a_precision_and_names()
         for name, size in (*self.usual_dims.items(), *self.dims.items()):
             if not isinstance(size, str) and not _is_whole(size, 0):
                 raise UsageError(f"the size of the dimension {name!r} must be a whole number, not {size!r}")
@@ -113,6 +117,17 @@ class Options:
             is_number = isinstance(number, int | float) and not isinstance(number, bool)
             if number is not None and not (is_number and 0 <= number < math.inf):
                 raise UsageError(f"the {name} must be a number from 0 on, not {number!r}")
+
+    def _require_a_precision_and_names(self) -> None:
+        if self.precision is not None:
+            if isinstance(self.precision, str) and (meant := _OTHER_SPELLINGS.get(self.precision.lower())):
+                raise UsageError(f"unknown precision {self.precision!r}; write {meant}")
+            require_known("precision", self.precision, PRECISIONS)
+        if self.half_type in self.without:
+            raise UsageError(f"--precision {self.precision} and --without {self.half_type} exclude each other")
+        for old, new in self.renames.items():
+            if not (isinstance(old, str) and isinstance(new, str) and old and new and new.isprintable()):
+                raise UsageError(f"the new name of {old!r} must be a text of printable characters, not {new!r}")
 
     @property
     def half_type(self) -> str:
@@ -146,6 +161,11 @@ def _is_whole(number: object, lowest: int) -> bool:
 def require_known(kind: str, name: str, known: tuple[str, ...]) -> None:
     if name not in known:
         raise UsageError(f"{unknown_name(kind, str(name), known)} (the choices are {', '.join(known) or 'none'})")
+
+
+def require_pixels(pixels: Sequence[str], *, mean: object, std: object, bgr: object) -> None:
+    if not pixels and (mean is not None or std is not None or bgr):
+        raise UsageError("--mean, --std and --bgr are for an image input; name it with --pixels")
 
 
 def names(given: str | Iterable[str]) -> tuple[str, ...]:

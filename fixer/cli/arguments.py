@@ -123,6 +123,11 @@ def _add_interface(add: _Add) -> None:
         add, "--set", "NAME=VALUE", "replace an input by a constant, and remove the If branches that it rules out"
     )
     add("--outputs", action="append", metavar="NAMES", help="extract the subgraph that computes these tensors")
+    _add_pairs(add, "--rename", "OLD=NEW", "rename an input, an output or a dimension")
+    add("--pixels", action="append", metavar="NAME", help="make this image input take uint8 pixels as [N, H, W, C]")
+    add("--mean", metavar="M1,M2,M3", help="with --pixels: subtract this, on the scale of 0 to 255 (the default is 0)")
+    add("--std", metavar="S1,S2,S3", help="with --pixels: then divide by this (the default is 255)")
+    add("--bgr", action=argparse.BooleanOptionalAction, help="with --pixels: first swap the red and the blue channel")
     add("--rest", metavar="FILE", help="split the model: OUT runs on the target, and FILE holds the unsupported tail")
 
 
@@ -150,7 +155,12 @@ def _add_verification(add: _Add) -> None:
         help="fail if anything stays unverified, such as a model that was only compiled",
     )
     add("--time-limit", type=float, metavar="SECONDS", help="a timeout: report how far it got, and exit with 1")
-    add("--inputs", action="append", metavar="FILE.npz", help="real test inputs, or a folder of such files")
+    add(
+        "--inputs",
+        action="append",
+        metavar="FILE",
+        help="real test inputs: an .npz file, with --pixels a PNG or JPEG file, or a folder of them",
+    )
     add("--expect", action="append", metavar="FILE.npz", help="the expected outputs for --inputs")
     add(
         "--against",

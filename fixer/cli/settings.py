@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import metrics
+from .. import metrics, preprocessing
 from ..errors import UsageError
 from ..options import (
     CHECK_MODES,
@@ -22,6 +22,7 @@ from ..options import (
     masking_number,
     names,
     require_known,
+    require_pixels,
     span,
 )
 from . import arguments, settings_file
@@ -86,6 +87,7 @@ def merged(flags: argparse.Namespace, settings: Table, all_targets: Collection[s
         return own | {name: value for name, value in flagged or () if name.partition(".")[0] not in of_others}
 
     targets, only = _targets(flags, settings), choice("only-operators")
+    require_pixels(names(choice("pixels", ())), mean=flags.mean, std=flags.std, bgr=flags.bgr)
     options = Options(
         targets=targets,
         has_named_targets=bool(choice("target")),
@@ -109,6 +111,9 @@ def merged(flags: argparse.Namespace, settings: Table, all_targets: Collection[s
         has_metrics_from_settings=flags.metric is None,
         prefer=choice("prefer", "speed"),
         precision=choice("precision"),
+        renames=settings.get("rename", {}) | dict(flags.rename or ()),
+        pixels=names(choice("pixels", ())),
+        preprocessing=preprocessing.parsed(choice("mean"), choice("std"), bgr=choice("bgr", False)),
         ranges={name: span(name, ends) for name, ends in (settings.get("range", {}) | dict(flags.range or ())).items()},
         masks={
             name: masking_number(name, n) for name, n in (settings.get("mask", {}) | dict(flags.mask or ())).items()
@@ -122,7 +127,7 @@ def merged(flags: argparse.Namespace, settings: Table, all_targets: Collection[s
 
 def overridden(flags: argparse.Namespace) -> Iterator[str]:
     """A warning for each name that a flag is given other values for."""
-    for flag in ("pin", "shape", "dim", "set", "range", "mask", "target-option", "runtime-python"):
+    for flag in ("pin", "shape", "dim", "set", "range", "mask", "rename", "target-option", "runtime-python"):
         pairs = getattr(flags, flag.replace("-", "_")) or ()
         for name, last in dict(pairs).items():
             if any(other == name and value != last for other, value in pairs):
@@ -152,13 +157,13 @@ def _rules(flags: argparse.Namespace, settings: Table) -> dict[str, Any]:
 
 def _sizes(flags: argparse.Namespace, settings: Table) -> dict[str, Any]:
     shapes, pins = dict(flags.shape or ()), dict(flags.pin or ())
+    named = {name for key in ("shape", "pin", "set", "range", "mask", "rename") for name in settings.get(key, ())}
+    pairs = (*(flags.set or ()), *(flags.range or ()), *(flags.mask or ()), *(flags.rename or ()))
+    flagged = {*shapes, *pins, *dict(pairs), *names(flags.pixels or ())}
     return {
         "dims": dict(flags.dim or ()),
         "usual_dims": settings.get("dim", {}),
         "shapes": {name: dimensions(name, dims) for name, dims in (settings.get("shape", {}) | shapes).items()},
         "pins": settings.get("pin", {}) | pins,
-        "optional_names": frozenset(
-            {name for key in ("shape", "pin", "set", "range", "mask") for name in settings.get(key, ())}
-            - {*shapes, *pins, *dict([*(flags.set or ()), *(flags.range or ()), *(flags.mask or ())])}
-        ),
+        "optional_names": frozenset(named.union(names(settings.get("pixels", ()))) - flagged),
     }

@@ -20,6 +20,7 @@ Table = dict[str, Any]
 _MODELS = "models"
 _EXAMPLE = '[models."ocr/*.onnx"]'
 _NAMES, _SWITCH, _TEXT = ((list, str), "a list of names"), ((bool,), "true or false"), ((str,), "a text")
+_NUMBERS = (list, float, int, str), "a number, or a list of one for each channel"
 _SETTINGS: dict[str, tuple[tuple[type, ...], str]] = {
     "target": _NAMES,
     "select": _NAMES,
@@ -48,6 +49,11 @@ _SETTINGS: dict[str, tuple[tuple[type, ...], str]] = {
     "mask": ((dict,), "a table, such as { attention_mask = 0 }"),
     "prefer": _TEXT,
     "precision": _TEXT,
+    "rename": ((dict,), 'a table, such as { "input.1" = "image" }'),
+    "pixels": _NAMES,
+    "mean": _NUMBERS,
+    "std": _NUMBERS,
+    "bgr": _SWITCH,
     "metric": ((dict, list, str), "a table, such as { cosine = 0.99 }"),
 }
 

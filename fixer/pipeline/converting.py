@@ -16,13 +16,18 @@ from .work import Work
 
 def compare_in_float32(work: Work, candidate: Candidate) -> Done | Skipped:
     """The tolerance of a half type would hide a small fault of a repair."""
-    if not candidate.options.precision or work.job.rest:
+    if not candidate.options.precision:
         return Skipped()
-    is_run = candidate.options.verify == "run"
-    return Done(candidate, running.against_the_original(candidate, work.evidence) if is_run else ())
+    if candidate.options.verify != "run":
+        return Done(candidate)
+    evidence = [*running.against_the_original(candidate, work.evidence), *phases.of_the_interface(work, candidate)]
+    return Done(candidate, evidence)
 
 
-def convert(work: Work, candidate: Candidate) -> Done:
+def convert(work: Work, candidate: Candidate) -> Done | Skipped:
+    if work.job.rest:
+        # The front is converted, once it is known.
+        return Skipped()
     from ..precision.converting.conversion import Conversion
 
     conversion = Conversion(candidate, work.rewriter)

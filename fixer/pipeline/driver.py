@@ -24,7 +24,7 @@ from ..judge.claims import RUNS
 from ..judge.evidence import Evidence, Seen
 from ..judge.inputs import given
 from ..legalize.verdicts import Verdicts
-from ..options import default_targets
+from ..options import Options, default_targets
 from ..report import cells
 from ..report.rendering import Rendering
 from ..report.result import Result
@@ -35,7 +35,7 @@ from ..running import side_by_side
 from ..running.candidate import Candidate
 from ..running.executor import Executor
 from ..runtimes.installed import Runtimes
-from ..signature import cutting, interface
+from ..signature import adapting, cutting, interface
 from ..verify import cost
 from . import converting, phases, splitting
 from .contracts import is_refused, through
@@ -72,8 +72,7 @@ def _run(job: Job, runtimes: Runtimes, position: Position) -> Result:
             asked = claims.asked_for(
                 job.options, runtimes, has_expected=bool(job.expect), has_reference=job.against is not None
             )
-            work, original, rest_files = _loaded(job, runtimes, position, staging)
-            declared = interface.declared(work.rewriter.model)
+            work, original, rest_files, declared = _loaded(job, runtimes, position, staging)
         try:
             with runtimes.deadline.after(job.options.time_limit):
                 candidate = through(PHASES, work, original)
@@ -93,17 +92,13 @@ def _run(job: Job, runtimes: Runtimes, position: Position) -> Result:
 
 def _loaded(
     job: Job, runtimes: Runtimes, position: Position, staging: Staging
-) -> tuple[Work, Candidate, ModelFiles | None]:
-    """What the first phase starts from, and the files of the rest."""
-    options = job.options
-    if job.rest is not None:
-        # The tail runs on the CPU, so the whole is mended for that too.
-        options = dataclasses.replace(options, targets=tuple(dict.fromkeys([*options.targets, *default_targets()])))
+) -> tuple[Work, Candidate, ModelFiles | None, interface.Declared]:
+    """What the first phase starts from, the files of the rest, and the inputs and outputs as they were declared."""
+    options = _for_the_whole(job)
     rules = registry.chosen(options)
     job.progress("loading")
     stored = storage.load(job.source)
     _protect_inputs(staging, job, stored)
-    reference = None if job.against is None else opened(job.against, options, staging, runtimes, job.progress)
     files, rest_files = _claimed(staging, job, stored)
     if not options.precision:
         files.copy_data_ahead()
@@ -111,11 +106,25 @@ def _loaded(
     if options.verify == "run":
         side_by_side.preload_original(executor)
     rewriter = Rewriter(build(stored.proto, stored.filled), options, runtimes, job.progress)
-    names = frozenset(name for _, name in interface.declared(rewriter.model))
+    declared = interface.declared(rewriter.model)
+    adapted = adapting.adapted(rewriter, job.options)
+    job = dataclasses.replace(job, options=adapted.options)
+    rewriter.follow(options := _for_the_whole(job))
+    declared = {(side, options.renames.get(name, name)): each for (side, name), each in declared.items()}
+    reference = None if job.against is None else opened(job.against, adapted, staging, runtimes, job.progress)
     own_options = dataclasses.replace(job.options, is_split=job.rest is not None)
     outcome = rewriter.outcome(rewriter.context())
-    original = Candidate.of_original(own_options, executor, outcome, cutting.baseline(stored, rewriter, options))
-    return Work(job, position, staging, rewriter, rules, reference, names), original, rest_files
+    cut = cutting.baseline(stored, rewriter, options, adapted.proto)
+    original = Candidate.of_original(own_options, executor, outcome, adapted.proto if cut is None else cut)
+    names = frozenset(name for _, name in declared)
+    return Work(job, position, staging, rewriter, rules, reference, names, adapted), original, rest_files, declared
+
+
+def _for_the_whole(job: Job) -> Options:
+    """The tail of `--rest` runs on the CPU, so the whole is mended for that too."""
+    if job.rest is None:
+        return job.options
+    return dataclasses.replace(job.options, targets=tuple(dict.fromkeys([*job.options.targets, *default_targets()])))
 
 
 def _require_runs(job: Job) -> None:
@@ -131,7 +140,11 @@ def _require_runs(job: Job) -> None:
 
 def _protect_inputs(staging: Staging, job: Job, stored: StoredModel) -> None:
     staging.protect_model(stored, "is the model to mend")
-    for path in (*given.files_of(job.inputs), *given.files_of(job.expect), *job.other_inputs):
+    for path in (
+        *given.files_of(job.inputs, takes_images=bool(job.options.pixels)),
+        *given.files_of(job.expect),
+        *job.other_inputs,
+    ):
         staging.protect(path, "is an input of this run")
 
 

@@ -21,7 +21,7 @@ from ..precision.overflow import Float16Overflow
 from ..results import Comparison, Measurement
 from ..running.candidate import Candidate
 from ..runtimes.targets import SPEC
-from ..signature import cutting, interface, rows
+from ..signature import adapting, cutting, interface, rows
 from ..verify import coverage, observing, real_rounding, running, sampling, static
 from ..verify.rewrite_check import check_rewrites
 from .contracts import Done, Phase, Skipped, State
@@ -75,7 +75,7 @@ def choose_inputs(work: Work, candidate: Candidate) -> Done | Skipped:
     is_measured = job.expect or work.reference or options.has_named_targets or options.precision
     if not options.has_metrics_from_settings or is_measured:
         tasks.require_suited_metrics(candidate)
-    samples = given.given_samples(candidate.outcome, job.inputs, job.expect, work.former_names)
+    samples = given.given_samples(candidate.outcome, options, job.inputs, job.expect, work.former_names)
     candidate, evidence = sampling.choose(candidate, samples, has_reference=work.reference is not None)
     if not candidate.samples:
         return Skipped(evidence)
@@ -141,11 +141,19 @@ def against_the_original(work: Work, candidate: Candidate) -> Iterator[Evidence]
     return running.against_the_original(candidate, work.evidence)
 
 
+def of_the_interface(work: Work, candidate: Candidate) -> Iterator[Evidence]:
+    yield from rows.verify(candidate)
+    if work.adapted is not None and work.adapted.proto is not None:
+        yield from adapting.verify(candidate, work.adapted)
+
+
 def compare(work: Work, candidate: Candidate) -> Done | Skipped:
     if candidate.options.verify != "run":
         return Skipped()
     evidence = [*running.of_the_runs(candidate, work.evidence), *against_the_original(work, candidate)]
-    return Done(candidate, [*evidence, *running.against_the_expected(candidate), *rows.verify(candidate)])
+    # Before a conversion, these were checked in float32.
+    exact = () if work.job.options.precision else of_the_interface(work, candidate)
+    return Done(candidate, [*evidence, *running.against_the_expected(candidate), *exact])
 
 
 def compare_with_reference(work: Work, candidate: Candidate) -> Done | Skipped:

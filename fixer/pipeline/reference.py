@@ -10,6 +10,7 @@ from ..files.model_files import ModelFiles
 from ..files.staging import Staging
 from ..files.stored import Source
 from ..graph.build import build
+from ..graph.view import Model
 from ..legalize.legalizer import in_order
 from ..options import Options
 from ..precision.reference import Reference
@@ -18,24 +19,43 @@ from ..rewriter.mend import Rewriter
 from ..running.candidate import Candidate
 from ..running.executor import Executor
 from ..runtimes.installed import Runtimes
-from ..signature import cutting
+from ..signature import adapting, cutting, interface
+from ..signature.adapting import Adapted
 
 
 def opened(
-    source: Source, asked: Options, staging: Staging, runtimes: Runtimes, progress: Callable[[str], None]
+    source: Source, adapted: Adapted, staging: Staging, runtimes: Runtimes, progress: Callable[[str], None]
 ) -> Reference:
-    """With the repairs that it needs to run, and with `--outputs` and `--set` as far as it has their names."""
+    """With the repairs that it needs to run, and with the new interface as far as it has its names."""
     stored = storage.load(source)
     staging.protect_model(stored, "is the reference of --against")
     model = build(stored.proto, stored.filled)
-    values, inputs = ({value.name for value in each} for each in (model.main.definitions(), stored.proto.graph.input))
+    asked, rewriter = adapted.options, Rewriter(model, Options(verify="static"), runtimes)
+    adapting.adapted(rewriter, _like(adapted, model))
+    values = {value.name for value in model.main.definitions()}
+    inputs = {port.value.name for port in model.main.inputs}
     outputs = tuple(name for name in asked.outputs if name in values)
     if asked.outputs and not outputs:
         raise UsageError("the reference has none of the values that --outputs names, so it cannot be compared")
     bindings = {name: value for name, value in asked.bindings.items() if name in inputs}
     options = Options(verify="static", outputs=outputs, bindings=bindings)
-    rewriter = Rewriter(model, options, runtimes)
+    rewriter.follow(options)
     repairs = (rule for rule in registry.chosen(options) if not rule.is_workaround)
     outcome = rewriter.mend(in_order([*cutting.rules_for(rewriter, options), *repairs]))
     executor = Executor(stored, ModelFiles(stored, staging), runtimes, progress)
     return Reference(Candidate.of_original(options, executor, outcome).after_repairs(outcome))
+
+
+def _like(adapted: Adapted, reference: Model) -> Options:
+    """Its inputs are paired with the model's by name, and a single one whatever its name is."""
+    asked, main = adapted.options, reference.main
+    taken = {value.name for scope in main.nested() for value in scope.definitions()}
+    own = {port.value.name for port in (*main.inputs, *main.outputs)}
+    kept = {*own, *(adapted.former_names.get(name, name) for name in asked.outputs)} & taken
+    renames = {
+        old: new for old, new in asked.renames.items() if old in kept and new not in taken - asked.renames.keys()
+    }
+    fed = [renames.get(port.value.name, port.value.name) for port in interface.fed_ports(reference)]
+    pixels = fed if len(fed) == len(asked.pixels) == 1 else [name for name in asked.pixels if name in fed]
+    outputs = tuple(adapted.former_names.get(name, name) for name in asked.outputs)
+    return Options(renames=renames, pixels=tuple(pixels), preprocessing=asked.preprocessing, outputs=outputs)

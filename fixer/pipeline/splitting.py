@@ -15,6 +15,7 @@ from .. import limits
 from ..files.protos import copied
 from ..graph.build import build
 from ..judge import policy, tasks
+from ..judge.claims import Kind
 from ..judge.evidence import Evidence, of_finding
 from ..legalize.verdicts import Verdicts, refusal_by
 from ..metrics import Bound
@@ -46,9 +47,13 @@ class _Part:
 
     @property
     def blockers(self) -> dict[str, str]:
-        """By its label, the operator of each node that it is refused at."""
+        """By its label, the operator of each node that it is refused at. Where rounding does harm, that is no one node."""
         seen = (*(of_finding(each) for each in self.candidate.outcome.findings if each.remains), *self.work.evidence)
-        return {each.place[0]: each.place[1] for each in seen if policy.refuses([each])}
+        return {
+            each.place[0]: each.place[1]
+            for each in seen
+            if policy.refuses([each]) and each.claim.kind is not Kind.SURVIVES
+        }
 
 
 def split(work: Work, whole: Candidate) -> Done | Skipped:
@@ -114,6 +119,8 @@ def _of_a_part(options: Options) -> Options:
         bindings={},
         outputs=(),
         metrics=(),
+        renames={},
+        pixels=(),
         optional_names=frozenset({*options.ranges, *options.masks}),
     )
 

@@ -22,6 +22,7 @@ from ..rewriter.rule import BaseRule
 from ..running.candidate import Candidate
 from ..running.samples import Sample
 from ..signature import cutting, shaping
+from ..signature.adapting import Adapted
 from .position import Position
 
 
@@ -55,6 +56,7 @@ class Work:
     reference: Reference | None = None
     former_names: frozenset[str] = frozenset()
     """Of the inputs and outputs, before any was cut off."""
+    adapted: Adapted | None = None
     evidence: tuple[Evidence, ...] = ()
     """Of the phases so far. A phase returns its own, and never adds to this."""
     bench: Workbench | None = None

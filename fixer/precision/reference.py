@@ -75,7 +75,7 @@ class Reference:
 
     def pairs(self, candidate: Candidate, samples: Sequence[Sample]) -> list[Pair]:
         """What it gives on those that it runs on, in the order of the candidate's outputs."""
-        runtime, names = candidate.own_runs.runtime, self._output_names(candidate)
+        runtime, names = candidate.evaluator, self._output_names(candidate)
         if missing := [sample for sample in samples if sample not in self._outputs]:
             runs = self.model.run_feeds(runtime, self.model.result, [self.feeds(sample.feeds) for sample in missing])
             own = [value.name for value in self.model.outputs]

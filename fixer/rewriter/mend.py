@@ -11,7 +11,7 @@ from ..errors import LimitError
 from ..graph import convert
 from ..graph.attributes import Reference
 from ..graph.savepoint import Savepoint
-from ..graph.view import Model, Node
+from ..graph.view import Model, Node, Scope
 from ..inference.symbols import Symbols
 from ..inference.walker import Inference
 from ..options import Options
@@ -86,7 +86,11 @@ class Rewriter:
         self.ledger = Ledger(model, unsafe=options.unsafe, keeps_regions=options.verify == "run")
         self._options, self.runtimes, self._progress = options, runtimes, progress
         self._inference = Inference(model, trust_defaults=trust_defaults, foreign=Contributed(options, runtimes))
-        self._copies = Copies(model)
+        self._copies, self._called = Copies(model), set[Scope]()
+
+    def follow(self, options: Options) -> None:
+        """These are the options for the model as it is now."""
+        self._options = options
 
     def context(self) -> Context:
         return Context(self._inference, self._options, self.runtimes)
@@ -129,7 +133,9 @@ class Rewriter:
         """`keeps_notes` carries over what the rules of earlier rounds, which are now absent, have noted."""
         model, ledger = self.model, self.ledger
         node_rules = [rule for rule in rules if isinstance(rule, Rule)]
-        called = {function for key, function in model.functions.items() if model.calls[key]}
+        self._called.update(function for key, function in model.functions.items() if model.calls[key])
+        # A repair between two rounds may have inlined the last call.
+        self._copies.drop_uncalled(self._called)
         names = {rule.name for rule in rules}
         ledger.open = {note: None for note in ledger.open if keeps_notes and note.rule not in names}
         _scan("structure", rules, self.context(), ledger)
@@ -139,7 +145,7 @@ class Rewriter:
             context = self.context()
             sweep = Sweep(self._inference, node_rules, context, ledger, self._copies)
             sweep.run(partial(self._report, number))
-            self._copies.drop_uncalled(called)
+            self._copies.drop_uncalled(self._called)
             ledger.settle()
             if ledger.wanted_opsets:
                 if not self._copies.separate_all(self._depends_on_its_call):

@@ -166,6 +166,11 @@ class Candidate:
         return found
 
     @property
+    def evaluator(self) -> Runtime:
+        """What runs other models for a comparison with the result."""
+        return self.baseline_runtimes[0] if self.precision else self.own_runs.runtime
+
+    @property
     def own_runs(self) -> Runs:
         """The result in the first evaluator that loads it, or under real rounding if it was converted."""
         if self.rounded is not None:

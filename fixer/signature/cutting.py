@@ -119,11 +119,16 @@ class Outputs(ModelRule):
         edit.changes_facts = True
 
 
-def baseline(stored: StoredModel, rewriter: Rewriter, options: Options) -> onnx.ModelProto | None:
-    """The original with the same inputs and outputs as the result, made apart from the rules. None if it has them."""
+def baseline(
+    stored: StoredModel, rewriter: Rewriter, options: Options, adapted: onnx.ModelProto | None
+) -> onnx.ModelProto | None:
+    """The original with the same inputs and outputs as the result, made apart from the rules. None if it has them.
+
+    `adapted` is the original with other names or pixels, if it has got any.
+    """
     if not options.outputs and not options.bindings:
         return None
-    model = stored.skeleton(None)
+    model = stored.skeleton(adapted)
     graph = model.graph
     bound = [info for info in graph.input if info.name in options.bindings]
     if not bound and options.outputs in ((), tuple(info.name for info in graph.output)):

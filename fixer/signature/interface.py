@@ -22,12 +22,15 @@ from ..running.candidate import Candidate
 from ..sizes import samples
 from ..text import unknown_name
 
+Declared = dict[tuple[str, str], onnx.TypeProto]
+"""By `input` or `output`, and the name."""
+
 
 def fed_ports(model: Model) -> list[Port]:
     return [port for port in model.main.inputs if port.info is not None and port.value.weight is None]
 
 
-def declared(model: Model) -> dict[tuple[str, str], onnx.TypeProto]:
+def declared(model: Model) -> Declared:
     sides = {"input": fed_ports(model), "output": model.main.outputs}
     return {(side, port.value.name): copied(port.info.type) for side in sides for port in sides[side] if port.info}
 
@@ -101,7 +104,7 @@ def require_met_conditions(candidate: Candidate) -> None:
     if not (options.shapes or options.pins) or not candidate.outcome.faulty:
         return
     model, plain = (
-        build(candidate.executor.stored.skeleton(None), candidate.executor.stored.filled),
+        build(candidate.executor.stored.skeleton(candidate.original.proto), candidate.executor.stored.filled),
         Options(("spec",), verify="static"),
     )
     wanted = wanted_shapes(model, options)

@@ -126,7 +126,8 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
     is_rewritten = is_small and bool(outcome.repairs or options.has_demands)
     if not (others or has_reference or is_half or is_rewritten or (options.metrics and options.has_named_targets)):
         return
-    yield from inputs.switched(base)
+    switched = list(inputs.switched(base))
+    yield from switched
     is_dear = is_heavy(candidate, base)
     in_float16 = [candidate.runtimes.of(name).target.computes_in_float16 for name in others]
     is_for_a_device = options.precision is not None or (bool(others) and all(in_float16))
@@ -135,6 +136,10 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
         # A device promises nothing on these, and the needs line then ends at what was run.
         varied = [sample for sample in varied if sample.values not in LARGE_SCALES]
     yield from varied
+    if options.precision:
+        yield from inputs.in_other_branches(
+            switched[:_BRANCHES_RETRIED], [each for each in varied if not each.large_inputs]
+        )
     yield from inputs.padded(base, varied if is_half or any(in_float16) else ())
     yield from signals.for_doubles(base, inputs.ports)
     if is_half or any(in_float16):

@@ -15,12 +15,14 @@ import numpy as np
 from ...errors import ReadError, UsageError
 from ...graph import dtypes
 from ...graph.view import Value
+from ...options import Options
 from ...rewriter.mend import Outcome
 from ...running.candidate import fed_values
 from ...running.samples import Sample, Values
 from ...sizes import algebra
 from ...sizes.samples import Sizes
 from ...text import unknown_name
+from . import images
 
 Arrays = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any] | Any
 
@@ -33,10 +35,15 @@ def several(given: Arrays | None) -> list[Arrays]:
 
 
 def given_samples(
-    outcome: Outcome, inputs: Sequence[Arrays], expect: Sequence[Arrays], former_names: Collection[str] = ()
+    outcome: Outcome,
+    options: Options,
+    inputs: Sequence[Arrays],
+    expect: Sequence[Arrays],
+    former_names: Collection[str] = (),
 ) -> list[Sample]:
     """Arrays under `former_names` that the model no longer has are left out."""
-    inputs, expect = _with_folders(inputs), _with_folders(expect)
+    inputs = _with_images(_with_folders(inputs, takes_images=bool(options.pixels)), outcome, options)
+    expect = _with_folders(expect)
     main, needed = outcome.model.main, [value.name for value in fed_values(outcome)]
     values, outputs = {port.value.name: port.value for port in main.inputs}, [port.value.name for port in main.outputs]
     if len(expect) > len(inputs) and (needed or len(expect) > 1):
@@ -45,11 +52,13 @@ def given_samples(
         raise UsageError(f"{len(inputs)} sets of inputs are given, and expected outputs for only {len(expect)}")
     samples = []
     for each, wanted in itertools.zip_longest(inputs, expect):
-        feeds = {} if each is None else by_name(each, needed, [*values, *former_names], "input")
+        feeds = {} if each is None else by_name(each, needed, [*values, *former_names], "input", options.renames)
         if missing := [name for name in needed if name not in feeds]:
             raise UsageError(f"the given inputs lack {', '.join(map(repr, missing))}")
         feeds = {name: fitted(array, values[name]) for name, array in feeds.items() if name in values}
-        expected = None if wanted is None else by_name(wanted, outputs, [*outputs, *former_names], "output")
+        expected = (
+            None if wanted is None else by_name(wanted, outputs, [*outputs, *former_names], "output", options.renames)
+        )
         if expected is not None and expected.keys().isdisjoint(outputs):
             raise UsageError("the expected outputs hold no array")
         samples.append(Sample(feeds, sizes_of(outcome, feeds), Values.GIVEN, expected=expected))
@@ -66,29 +75,54 @@ def sizes_of(outcome: Outcome, feeds: Mapping[str, Any]) -> Sizes:
     }
 
 
-def files_of(given: Sequence[Arrays]) -> list[Path]:
-    return [Path(each) for each in _with_folders(given) if isinstance(each, str | os.PathLike)]
+def files_of(given: Sequence[Arrays], *, takes_images: bool = False) -> list[Path]:
+    return [
+        Path(each) for each in _with_folders(given, takes_images=takes_images) if isinstance(each, str | os.PathLike)
+    ]
 
 
-def _with_folders(given: Sequence[Arrays]) -> list[Arrays]:
-    """A folder stands for its .npz files, in the order of their names."""
+def _with_folders(given: Sequence[Arrays], *, takes_images: bool = False) -> list[Arrays]:
+    """A folder stands for its files, in the order of their names."""
     found: list[Arrays] = []
     for each in given:
-        is_folder = isinstance(each, str | os.PathLike) and os.path.isdir(each)  # noqa: PTH112
-        files = sorted(Path(each).glob("[!.]*.[nN][pP][zZ]")) if is_folder else [each]  # type: ignore[arg-type]
-        if not files:
-            raise ReadError(f"{each} holds no .npz file")
-        found += files
+        if not isinstance(each, str | os.PathLike) or not os.path.isdir(each):  # noqa: PTH112
+            found.append(each)
+            continue
+        files = sorted(path for path in Path(each).glob("[!.]*") if path.is_file())
+        due = [path for path in files if path.suffix.lower() == ".npz" or (takes_images and images.is_image(path))]
+        if not due:
+            hint = "; for its images, name the input with --pixels" if any(map(images.is_image, files)) else ""
+            raise ReadError(f"{each} holds no .npz{', PNG or JPEG' if takes_images else ''} file{hint}")
+        found += due
     return found
 
 
-def by_name(given: Arrays, ordered: Sequence[str], known: Sequence[str], kind: str) -> dict[str, Any]:
+def _with_images(given: Sequence[Arrays], outcome: Outcome, options: Options) -> list[Arrays]:
+    """The images come last, as arrays."""
+    paths = [Path(each) for each in given if isinstance(each, str | os.PathLike) and images.is_image(each)]
+    if not paths:
+        return list(given)
+    fed = fed_values(outcome)
+    takers = [value for value in fed if value.name in options.pixels]
+    if not takers:
+        raise UsageError(f"{paths[0]} is an image; name the input that takes it with --pixels")
+    if others := [value.name for value in fed if value is not takers[0]]:
+        listed = ", ".join(map(repr, others))
+        raise UsageError(f"an image fills {takers[0].name!r}, and not {listed}; pass --set for that, or .npz files")
+    batches = images.batches(paths, takers[0], {**options.usual_dims, **options.dims})
+    return [*(each for each in given if not images.is_image(each)), *({takers[0].name: each} for each in batches)]
+
+
+def by_name(
+    given: Arrays, ordered: Sequence[str], known: Sequence[str], kind: str, renames: Mapping[str, str]
+) -> dict[str, Any]:
     """An .npz file, a mapping, or tensors in the model's order, nested as torch returns them."""
     if isinstance(given, str | os.PathLike):
         given = _read(given)
         if given and list(given) == [f"arr_{index}" for index in range(len(given))] and "arr_0" not in known:
             given = list(given.values())
     if isinstance(given, Mapping):
+        given = {renames.get(name, name): value for name, value in given.items()}
         for name in given:
             if name not in known:
                 raise UsageError(f"{unknown_name(kind, str(name), known)} (the model has {', '.join(ordered)})")

@@ -246,6 +246,13 @@ class ModelInputs:
             change = {port.name: port.drawn(self._generator, Values.LANDMARKS, base.sizes) for port in marked}
             yield _changed(base, change, Values.LANDMARKS)
 
+    def in_other_branches(self, switched: Sequence[Sample], varied: Sequence[Sample]) -> Iterator[Sample]:
+        """Each branch has values of its own, which only the ends of a range may take out of a narrow type."""
+        for setting, sample in itertools.product(switched if "If" in self._outcome.model.operators else (), varied):
+            change = {name: setting.feeds[name] for name in setting.switches}
+            if any(not np.array_equal(array, sample.feeds[name]) for name, array in change.items()):
+                yield dataclasses.replace(sample, feeds=sample.feeds | change, switches=setting.switches, is_extra=True)
+
     def set_to(self, base: Sample, switches: dict[str, Any]) -> Sample:
         change = {name: np.full_like(base.feeds[name], number) for name, number in switches.items()}
         return _changed(base, change, Values.LANDMARKS, switches=switches)

@@ -11,7 +11,7 @@ from ...errors import UsageError
 from ...graph import dtypes
 from ...graph.edit import Edit
 from ...graph.view import Node
-from ...judge.claims import IS_VALID
+from ...judge.claims import IS_VALID, survives
 from ...judge.evidence import Evidence, Seen
 from ...judge.inputs.ports import ports_of
 from ...retyping.weights import Weights
@@ -200,4 +200,4 @@ class Conversion:
         if reason.cause in (Cause.ACCURACY, Cause.RANGE, Cause.INNER_SUM):
             advice += "; or say what the model is used for, with --inputs or --range, and --metric"
         text = f"{len(left)} of {counted(len(every), 'product')} would have to stay in float32: {reason.text}"
-        return Evidence(IS_VALID, Seen.FAULT, text, "precision", advice, reason.node.place)
+        return Evidence(survives(self._type_name), Seen.FAULT, text, "precision", advice, reason.node.place)

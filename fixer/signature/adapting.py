@@ -1,0 +1,115 @@
+"""`--rename` and `--pixels` come before all else, so that every later check is made on the interface that is written.
+
+The model with that interface then stands for the original, and is held against the real one here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx
+
+from ..graph.commit import commit
+from ..graph.facts import RANDOM
+from ..graph.view import Model
+from ..judge import lineage, wording
+from ..judge.claims import MATCHES_ORIGINAL
+from ..judge.compare import Compared, Expected, compare
+from ..judge.elements import ANY
+from ..judge.evidence import Evidence, Seen
+from ..judge.matching import comparison
+from ..judge.tolerance import Distance, Standard, Tolerance
+from ..options import Options
+from ..rewriter.mend import Rewriter
+from ..rewriter.rule import BaseRule
+from ..running.candidate import Candidate
+from ..running.executor import Version
+from ..runtimes.runtime import Feeds
+from . import pixels
+from .pixels import Front
+from .renaming import Renaming
+
+_SAMPLES = 2
+
+
+class _Rename(BaseRule):
+    name = "rename"
+
+
+class _Pixels(BaseRule):
+    name = "pixels"
+
+
+@dataclass(frozen=True)
+class Adapted:
+    options: Options
+    """With the new names, and the new layout."""
+    proto: onnx.ModelProto | None = None
+    """None where nothing was changed."""
+    fronts: Sequence[Front] = ()
+    former_names: Mapping[str, str] = field(default_factory=dict)
+
+    def as_before(self, feeds: Feeds) -> Feeds:
+        own = {**feeds, **{front.name: front.as_before(feeds[front.name]) for front in self.fronts}}
+        return {self.former_names.get(name, name): array for name, array in own.items()}
+
+
+def adapted(rewriter: Rewriter, options: Options) -> Adapted:
+    """Raises UsageError."""
+    model: Model = rewriter.model
+    if options.renames:
+        renaming = Renaming(model, options)
+        options = renaming.translated(options)
+        for problem in renaming.problems():
+            rewriter.ledger.apply(_Rename(), problem, None)
+        pixels.rename_records(model, options)
+    fronts = list(pixels.fronts(model, options))
+    for front in fronts:
+        rewriter.ledger.apply(_Pixels(), front.problem(), None)
+    proto = commit(model) if rewriter.ledger.repaired else None
+    former_names = {new: old for old, new in options.renames.items()}
+    return Adapted(pixels.in_the_new_layout(options, fronts), proto, fronts, former_names)
+
+
+def verify(candidate: Candidate, adapted: Adapted) -> Iterator[Evidence]:
+    """The preprocessing against numpy's, and the whole against the original on the inputs that it took."""
+    samples = [sample for sample in candidate.samples if sample.is_usual][:_SAMPLES]
+    region, executor = candidate.region, candidate.executor
+    for front in (front for front in adapted.fronts if pixels.inner_name(front.name) in region.facts):
+        name = pixels.inner_name(front.name)
+        for sample, got in zip(samples, executor.evaluate(region.part([name]), [each.feeds for each in samples])):
+            tolerance = Tolerance.of([front.dtype], same_runtime=True)
+            expected = Expected(name, front.as_before(sample.feeds[front.name]), tolerance)
+            yield from _evidence("the preprocessing", "numpy", compare(sample, got or (), [expected]))
+    if (
+        candidate.options.bindings
+        or candidate.options.outputs
+        or not all(f.name in s.feeds for f in adapted.fronts for s in samples)
+    ):
+        return
+    runtime, lineages = candidate.own_runs.runtime, lineage.of_result(candidate)
+    ours = candidate.runs(runtime, candidate.original, samples)
+    theirs = candidate.run_feeds(runtime, Version(executor.stored, None), [adapted.as_before(s.feeds) for s in samples])
+    for index, sample in enumerate(samples):
+        if (wanted := theirs.outputs(index)) is not None:
+            expected_outputs = [
+                Expected(
+                    value.name, ANY if value.fact.marks & RANDOM else array, _TERMS.tolerance(lineages[value.name])
+                )
+                for value, array in zip(candidate.outputs, wanted)
+            ]
+            compared = compare(sample, ours.outputs(index) or (), expected_outputs)
+            yield from _evidence("the new interface", f"the old one in {runtime.name}", compared)
+
+
+_TERMS = Standard(Distance.OTHER_KERNELS)
+
+
+def _evidence(subject: str, baseline: str, compared: Compared) -> Iterator[Evidence]:
+    yield Evidence(
+        MATCHES_ORIGINAL, Seen.RECORDED, detail=comparison(subject, baseline, compared, not compared.is_refused)
+    )
+    if compared.is_refused and compared.mismatch is not None:
+        message = wording.of_difference(subject, baseline, compared.sample, compared.output, compared.mismatch)
+        yield Evidence(MATCHES_ORIGINAL, compared.seen, message, "mismatch", "report it, and leave the flag out")
