@@ -248,7 +248,7 @@ def test_a_planted_flaw_never_exits_0(flaw, more, monkeypatch, fix):
         monkeypatch.setattr(from_graph, "needing_float32", lambda *_, **__: {})
         monkeypatch.setattr(from_runs.Magnitudes, "needing_float32", lambda *_: {})
     if flaw == "wrong weights":
-        monkeypatch.setattr(Weights, "converted", lambda _, each: from_array(to_array(each).astype("e") * 1.1))
+        monkeypatch.setattr(Weights, "converted", lambda _, each: from_array(to_array(each).astype("e").T))
     found = refusal(model, destination="out.onnx", precision="float16", **more)
     assert "simulated float16" in found.message
 

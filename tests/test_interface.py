@@ -1,5 +1,6 @@
 """`--rename`, `--pixels`, and images as inputs."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from benchmarks import conversions
 from fixer.judge.inputs import images
 from fixer.signature import pixels, renaming
 
-from .support import MENDABLE, in_onnxruntime, parse, refusal, rules_of, save
+from .support import MENDABLE, ROOT, in_onnxruntime, parse, refusal, rules_of, save
 
 BRANCHING = """(float[n,2] a, float[n,2] b, bool c) => (float[n,2] y, float["2*n",2] z) <float[n,2] d> {
     d = Sub(a, b)
@@ -257,3 +258,23 @@ def test_each_is_a_setting_that_other_models_may_not_need(fix, tmp_path):
     (got,) = in_onnxruntime("out.onnx", {"x": PHOTO})
     np.testing.assert_allclose(got, classified((PHOTO[..., ::-1] - MEAN) / 58), rtol=1e-4)
     assert fix("--check", "out.onnx").code == 0
+
+
+def recipes():
+    text = (ROOT / "docs" / "recipes.md").read_text("utf-8")
+    return re.findall(r"^fix (model\.onnx .*--(?:rename|pixels|precision) .*)$", text, re.MULTILINE)
+
+
+@pytest.mark.parametrize("line", recipes())
+def test_a_recipe_runs(line, fix, photos):
+    model = fixer.fix(classifier(), rename={"x": "pixel_values", "y": "logits", "n": "batch"}).model
+    save(model, photos.parent / "model.onnx")
+    arguments = line.split()
+    assert fix(*arguments).code == 0
+    assert onnx.load(arguments[1]) != model
+
+
+def test_each_flag_has_a_recipe():
+    assert {"--rename", "--pixels", "--mean", "--std", "--bgr", "--precision", "--inputs"} <= set(
+        " ".join(recipes()).split()
+    )

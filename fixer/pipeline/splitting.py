@@ -47,7 +47,7 @@ class _Part:
 
     @property
     def blockers(self) -> dict[str, str]:
-        """By its label, the operator of each node that it is refused at. Where rounding does harm, that is no one node."""
+        """By its label, the operator of each node that it is refused at. No cut is made for the harm of rounding."""
         seen = (*(of_finding(each) for each in self.candidate.outcome.findings if each.remains), *self.work.evidence)
         return {
             each.place[0]: each.place[1]

@@ -14,7 +14,7 @@ from . import overview, picture, plot, steps
 from .diff import changed_lines
 from .entry import Entry, closing, place_of
 from .markup import safe
-from .text import figure, of_cost, of_part
+from .text import figure, of_cost, of_part, of_precision
 
 _PER_FOLD = 100
 _OPEN_UP_TO = 5
@@ -72,6 +72,8 @@ def _section(entry: Entry) -> Iterator[str]:
     yield _table(("status", "rule", "places"), ((*key, count) for key, count in counts.items()))
     if result.cost is not None and not entry.checking:
         items = "".join(f"<li><b>{part.role}</b>: {safe(of_part(part))}</li>" for part in result.parts)
+        if result.precision is not None:
+            items += f"<li><b>{result.precision.type}</b>: {safe(of_precision(result.precision))}</li>"
         yield f"<h2>Cost</h2><ul><li>{safe(of_cost(result.cost))}</li>{items}</ul>"
     if result.verification.mode != "none":
         yield f"<h2>Verification</h2>{_verification(result.verification)}"

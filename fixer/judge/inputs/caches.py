@@ -16,7 +16,7 @@ from ...running.samples import Sample
 
 
 def written_by_the_model(empty: Sample, outputs: Sequence[Any]) -> dict[str, Array]:
-    """For each input that is empty in this sample, the output that has grown from it. Those come last, in the same order."""
+    """For each input that is empty in this sample, the output that has grown from it. Those are the last ones."""
     caches = {name: each for name, each in empty.feeds.items() if _is_float(each) and each.shape.count(0) == 1}
     grown = [each for each in outputs if any(_has_grown(each, cache) for cache in caches.values())][-len(caches) :]
     are_paired = len(grown) == len(caches) and all(map(_has_grown, grown, caches.values()))
