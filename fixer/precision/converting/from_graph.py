@@ -117,7 +117,8 @@ class _Needs:
             return _keeps_small(node) or node.is_op("Reciprocal", "Pow")
 
         reached = [node for node, _ in self._flow.downstream(floor, passes, set())]
-        self._keep([*floor.inputs, *(node for node in reached if floor in node.inputs or not is_product(node))], reason)
+        weighted = [] if floor.fact.marks & FED else floor.readers
+        self._keep([*floor.inputs, *(node for node in reached if node in weighted or not is_product(node))], reason)
         for node in (node for node in floor.readers if node.is_op("Add", "Sum", "Max", "Clip")):
             self._keep(small_values_before(self._flow, node.outputs[0]), reason)
 
