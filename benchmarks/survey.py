@@ -102,7 +102,7 @@ def fault(demand, path, samples):
     pairs = (pair for got, (_, wanted) in zip(results, samples) for pair in zip(got, wanted))
     # Trained weights amplify the rounding of other kernels more than random ones do.
     is_right = functools.partial(agree, tolerance=5e-3) if demand.published else agree
-    if targets.named(demand.target).computes_in_float16:
+    if demand.precision or targets.named(demand.target).computes_in_float16:
         is_right = roughly_agree
     return None if all(is_right(*pair) for pair in pairs) else OTHER_VALUES
 
@@ -139,7 +139,7 @@ def outcome(demand, path):
         return "unsound export", "", 0
     # An estimator's method gives only the first output.
     samples = list(zip(feeds, own))
-    has_run = fault(demand, path, samples) is None
+    has_run = not demand.precision and fault(demand, path, samples) is None
     with tempfile.TemporaryDirectory() as folder:
         start, fixed = cpu_seconds(), Path(folder, path.name)
         refusal = refusal_of(demand, path, fixed, feeds[0])
@@ -164,6 +164,8 @@ def refusal_of(demand, path, destination, feeds):
             opset=demand.opset,
             without=demand.without,
             time_limit=demand.time_limit,
+            precision=demand.precision,
+            range=stated_ranges(feeds) if demand.precision else None,
             shape={name: array.shape for name, array in feeds.items() if array.ndim} if demand.pinned else None,
             runtime_python={demand.target: demand.python} if demand.python else None,
         )
@@ -172,6 +174,12 @@ def refusal_of(demand, path, destination, feeds):
     except fixer.FixerError as error:
         return str(error)
     return None
+
+
+def stated_ranges(feeds):
+    """A user whose floats are far from standardized says so."""
+    floats = {name: array for name, array in feeds.items() if array.dtype.kind == "f" and array.size}
+    return {name: (x.min(), x.max()) for name, x in floats.items() if 8 < np.abs(x).max() < np.inf}
 
 
 def cpu_seconds():
@@ -188,6 +196,7 @@ def main():
     parser.add_argument("--python", help="of the environment that holds the target's runtime")
     parser.add_argument("--opset", type=int)
     parser.add_argument("--without", type=lambda text: text.split(","), default=[])
+    parser.add_argument("--precision")
     parser.add_argument("--pinned", action="store_true")
     parser.add_argument("--time-limit", type=float, default=120)
     parser.add_argument("--only", default="", help="a part of the exports' names")
@@ -202,7 +211,7 @@ def main():
         for path, (verdict, reason, seconds) in zip(paths, pool.map(functools.partial(outcome, demand), paths)):
             counts[verdict] += 1
             times.append(seconds)
-            if reason or demand.published:
+            if reason or demand.published or demand.precision:
                 print(f"{verdict} {path.stem} ({seconds:.0f} s): {one_line(reason, 400)}", flush=True)
     print(", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items())))
     print(f"seconds of CPU: median {statistics.median(times):.1f}, most {max(times):.1f}")
