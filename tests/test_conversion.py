@@ -156,6 +156,16 @@ NEEDS = {
 }
 
 
+@pytest.mark.parametrize("product", ["f = Transpose(a) g = MatMul(f, a)", 'g = Einsum<equation = "ni,nj->ij">(a, a)'])
+def test_a_product_along_a_dynamic_axis_stays(product):
+    model = model_of(f"a = Abs(h) {product} m = ReduceMax(g) q = Div(g, m) t = MatMul(h, q)")
+    result, many = converted(model), np.tile(X, (40_000, 1))
+    h = many.astype(np.float64) @ W
+    gram = np.abs(h).T @ np.abs(h)
+    assert causes(result) == {"inner-sum"} and error_of(in_half(result, x=many), h @ gram / gram.max() @ V) < 1e-2
+    assert "inner-sum" not in causes(converted(model, pin={"n": 4}))
+
+
 @pytest.mark.parametrize("verify", ["run", "static"])
 @pytest.mark.parametrize("case", NEEDS)
 def test_what_the_graph_shows_to_need_float32_is_right_on_inputs_that_no_run_had(case, verify):

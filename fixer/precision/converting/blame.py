@@ -37,8 +37,9 @@ class _Group:
 class Blame:
     """`candidate` is the model in float32, and `wrong` is what its conversion got wrong."""
 
-    def __init__(self, candidate: Candidate, flow: Flow, wrong: Wrong, runs: int) -> None:
-        self._candidate, self._flow, self._wrong, self.runs_left = candidate, flow, wrong, runs
+    def __init__(self, candidate: Candidate, flow: Flow, wrong: Wrong, most_runs: int) -> None:
+        self._candidate, self._flow, self._wrong, self._most_runs = candidate, flow, wrong, most_runs
+        self.runs = 0
         names = [value.name for value in candidate.outputs]
         self._places = [names.index(wrong.output)] if wrong.output in names else range(len(names))
         self._wanted = candidate.runs(candidate.own_runs.runtime, samples=[wrong.sample]).outputs(0)
@@ -52,7 +53,7 @@ class Blame:
         while groups and not _is_small(groups, whole):
             worst = max(groups, key=lambda group: group.error)
             groups.remove(worst)
-            if len(worst.nodes) > 1 and self.runs_left > 0 and worst.error >= _SHARE_OF_A_CULPRIT * whole:
+            if len(worst.nodes) > 1 and self.runs < self._most_runs and worst.error >= _SHARE_OF_A_CULPRIT * whole:
                 groups += self._halves(worst, blamed)
             elif len(worst.nodes) == 1 or not is_product(worst.nodes[0]):
                 blamed += worst.nodes
@@ -75,7 +76,7 @@ class Blame:
 
     def _error(self, nodes: Sequence[Node]) -> float:
         candidate, flow = self._candidate, self._flow
-        self.runs_left -= 1
+        self.runs += 1
         roundings = {rounded.key_of(node): {value.name for value in flow.converted_values(node)} for node in nodes}
         runtime = Rounded(candidate.own_runs.runtime, flow.half, roundings, is_converted=False)
         got = candidate.run_feeds(runtime, candidate.result, [self._wrong.sample.feeds]).outputs(0)

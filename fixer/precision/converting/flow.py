@@ -9,10 +9,11 @@ from ...graph.edit import SMALL_WEIGHT
 from ...graph.facts import FED
 from ...graph.view import Model, Node, Value
 from ...inference import arithmetic
+from ...inference.operators import Trait, has_trait
 from ...retyping import places
 
-Passes = Callable[[Node, Value], bool]
-"""Whether a walk that came by this value goes on past the node."""
+Passes = Callable[[Node], bool]
+"""Whether a walk goes on past the node."""
 
 
 class Flow:
@@ -49,31 +50,26 @@ class Flow:
             nodes += [each.scope.owner for each in partners if each.scope.owner and (each.is_input or each.exports)]
         return [node for node in dict.fromkeys(nodes) if node in self.operands]
 
-    def downstream(self, start: Value, passes: Passes, seen: set[Value]) -> Iterator[tuple[Node, Value]]:
-        """Each node with the value by which it is reached. `seen` spares later walks the same way."""
-        pending = [start]
-        for value in pending:
-            if value in seen:
-                continue
+    def downstream(self, start: Value, passes: Passes, seen: set[Value] | None = None) -> Iterator[Node]:
+        """The nodes that it reaches, with those at which it ends. `seen` spares later walks the same way."""
+        seen, pending = set() if seen is None else seen, [start]
+        for value in (value for value in pending if value not in seen):
             seen.add(value)
             pending += self._passed_to.get(value, ())
-            for node in self.holders(value):
-                if node.bodies or value in node.inputs:
-                    yield node, value
-                if value in node.inputs and not node.bodies and passes(node, value):
+            for node in (node for node in self.holders(value) if node.bodies or value in node.inputs):
+                yield node
+                if not node.bodies and passes(node):
                     pending += floats(*node.outputs)
 
-    def upstream(self, start: Value, passes: Passes, seen: set[Value]) -> Iterator[tuple[Node, Value]]:
-        pending = [start]
-        for value in pending:
-            if value in seen:
-                continue
+    def upstream(self, start: Value, passes: Passes, seen: set[Value] | None = None) -> Iterator[Node]:
+        seen, pending = set() if seen is None else seen, [start]
+        for value in (value for value in pending if value not in seen):
             seen.add(value)
             pending += self._passed_from.get(value, ())
             node = value.producer or (value.scope.owner if value.is_input else None)
             if node is not None and node in self.operands:
-                yield node, value
-                if not node.bodies and passes(node, value):
+                yield node
+                if not node.bodies and passes(node):
                     pending += floats(*node.inputs)
 
 
@@ -87,6 +83,10 @@ def reads_only_the_shape(node: Node) -> bool:
 
 def is_weight(value: Value) -> bool:
     return not value.fact.marks & FED and (value.fact.size or 0) > SMALL_WEIGHT
+
+
+def is_quantized(node: Node) -> bool:
+    return has_trait(node.op, Trait.QUANTIZES | Trait.READS_QUANTIZED)
 
 
 def is_product(node: Node) -> bool:

@@ -14,16 +14,14 @@ from ...running.samples import Edge, Sample, Values
 from ...running.simulation import LARGEST
 from .causes import Cause, Kept, Reason
 from .flow import Flow, floats, is_product
-from .from_graph import MEANS, magnified, small_values_before, summed_count
+from .from_graph import small_values_before
+from .operators import INNER_SUMS, NORMS, magnified, summed_count
 
 HEADROOM = 4
 """A value must fit float16 even if it gets this many times larger than in any run."""
 # Below this, a float16 has fewer than 8 bits left.
 _FAINT = 2.0**-17
-_SQUARING = (
-    *("LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"),
-    *("MeanVarianceNormalization", "LRN", "LpPool"),
-)
+_SQUARING = (*NORMS, "MeanVarianceNormalization", "LRN", "LpPool")
 _LAYOUTS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Expand")
 _OTHER_SCALES = (Values.DOZENS, Values.PIXELS, Values.AUDIO, Values.LARGE)
 
@@ -37,7 +35,7 @@ class Magnitudes:
         ran = (sample for index, sample in enumerate(candidate.samples) if shows_something(runs.outputs(index)))
         samples = [sample for sample in ran if sample.edge is not Edge.EMPTY and sample.values is not Values.MISSING]
         values = [value for value in flow.values if value.weight is None and value.stored_tensor is None]
-        self._divisors = floats(*filter(None, map(magnified, flow.nodes)))
+        self._divisors = list(filter(None, map(magnified, flow.nodes)))
         found = peaks.measured(
             candidate.executor,
             candidate.region,
@@ -113,7 +111,7 @@ def _inner_sum(node: Node, largest: Mapping[Value, float]) -> float:
         size = result**2
     elif node.is_op("ReduceLogSum"):
         size = math.exp(min(result, 88))
-    elif node.is_op(*MEANS, "AveragePool"):
+    elif node.is_op(*INNER_SUMS, "AveragePool"):
         size = result * (summed_count(node) or 1)
     elif node.is_op("LpNormalization"):
         size = operand**2 * (summed_count(node) or math.inf)

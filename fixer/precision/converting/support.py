@@ -11,8 +11,7 @@ from ...running.candidate import Candidate
 from ...runtimes.runtime import Runtime
 from ...runtimes.worker import RunError
 from .causes import Cause, Kept, Reason
-from .flow import Flow, floats, is_product
-from .products import is_quantized
+from .flow import Flow, floats, is_product, is_quantized
 
 
 class VendorTypes:
