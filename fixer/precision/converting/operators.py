@@ -30,7 +30,18 @@ _POSITIONS = {
     "Range": (0, 1, 2),
     "Resize": (1, 2),
 }
-_CHOICES = ("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "NonZero", "Unique")
+_CHOICES = (
+    "ArgMax",
+    "ArgMin",
+    "Equal",
+    "Greater",
+    "GreaterOrEqual",
+    "Less",
+    "LessOrEqual",
+    "NonZero",
+    "Unique",
+    "BitCast",
+)
 
 
 def exact_operands(node: Node) -> Iterator[tuple[Value, Cause, str]]:

@@ -43,6 +43,8 @@ def unsupported(candidate: Candidate, flow: Flow) -> Kept:
             text = f"{node.op} takes no {type_name} at opset {node.opset}" if is_worth_saying else None
         elif has_trait(node.op, Trait.RANDOM) and node.op != "Dropout":
             text = f"{node.op} would draw other numbers in {type_name}"
+        elif node.is_op("BitCast"):
+            text = f"BitCast would read other bits in {type_name}"
         else:
             text = _objection(flow, node, runtimes)
         if text:

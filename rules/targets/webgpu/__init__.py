@@ -9,7 +9,7 @@ from fixer.target import Complaint, Target
 from .. import devices
 
 if TYPE_CHECKING:
-    from fixer.plugin import Runtime
+    from fixer.plugin import Node, Runtime
 
 
 class WebGpu(Target):
@@ -18,6 +18,11 @@ class WebGpu(Target):
 
     def read_error(self, message: str) -> Complaint:
         return devices.read_error(message)
+
+    def objection(self, node: Node, runtime: Runtime) -> str | None:
+        """It is placed on the GPU, and only fails when it runs."""
+        is_cubic = node.is_op("Resize") and node.attr("mode") == "cubic"
+        return "webgpu stops on a cubic Resize of float16" if is_cubic and node.inputs[0].dtype == "float16" else None
 
     def runs_whole_models(self, runtime: Runtime) -> bool:
         """A software adapter takes minutes to compile the shaders of a whole model."""
