@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .errors import UsageError
 
@@ -19,6 +20,20 @@ class Preprocessing:
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (_WHITE,)
     bgr: bool = False
+    is_stated: bool = field(default=False, compare=False)
+
+    @classmethod
+    def from_record(cls, text: str) -> Preprocessing | None:
+        """None for a text that `record` did not write."""
+        try:
+            numbers = json.loads(text)
+            return parsed(numbers["mean"], numbers["std"], bgr=bool(numbers["bgr"]))
+        except (ValueError, TypeError, KeyError, UsageError):
+            return None
+
+    @property
+    def record(self) -> str:
+        return json.dumps({"mean": self.mean, "std": self.std, "bgr": self.bgr})
 
     def __str__(self) -> str:
         mean, std = (",".join(f"{number:.7g}" for number in numbers) for numbers in (self.mean, self.std))
@@ -26,13 +41,15 @@ class Preprocessing:
 
 
 def parsed(mean: Numbers | None, std: Numbers | None, *, bgr: bool) -> Preprocessing:
-    usual = Preprocessing()
-    found = Preprocessing(_numbers("mean", mean) or usual.mean, _numbers("std", std) or usual.std, bgr)
+    usual, is_stated = Preprocessing(), mean is not None or std is not None or bgr
+    found = Preprocessing(_numbers("mean", mean) or usual.mean, _numbers("std", std) or usual.std, bgr, is_stated)
     if min(found.std) <= 0:
         raise UsageError(f"std must be above 0, not {min(found.std):g}")
-    # No model wants pixels of up to 255, less 0.485 and divided by 0.229.
-    if all(0 < number < 1 for number in (*found.mean, *found.std)):
-        meant = Preprocessing(tuple(_WHITE * n for n in found.mean), tuple(_WHITE * n for n in found.std), bgr)
+    # No model wants pixels of up to 255, less 0.485 or divided by 0.229.
+    scaled = [
+        tuple(_WHITE * n for n in each) if all(0 < n < 1 for n in each) else each for each in (found.mean, found.std)
+    ]
+    if (meant := Preprocessing(scaled[0], scaled[1], bgr)) != found:
         raise UsageError(f"mean and std are on the scale of 0 to 255, and these look like 0 to 1; write {meant}")
     return found
 

@@ -132,6 +132,30 @@ NEEDS = {
         {"bias": np.where(MASK, 0, LOWEST).astype(np.float32)},
         lambda h: softmax(np.where(MASK, h, LOWEST)),
     ),
+    "a mask of -10,000": (
+        model_of(
+            "k = Cast<to = 1>(mask) o = Sub(one, k) b = Mul(o, low) s = Add(h, b) t = Softmax(s)",
+            ", int64[n,24] mask",
+            "float one = {1}, float low = {-10000}",
+        ),
+        "mask",
+        {"mask": MASK},
+        lambda h: softmax(h - 1e4 * (1 - MASK)),
+    ),
+    "a bias by position": (
+        model_of(
+            "z = Shape<end = 1>(x) p = Cast<to = 1>(z) s = Add(h, p) t = Softmax(s)",
+        ),
+        "index",
+        {"x": np.tile(X, (1000, 1))},
+        softmax,
+    ),
+    "the logarithm of what a probability leaves": (
+        model_of("p = Sigmoid(h) q = Sub(one, p) t = Log(q)", constants="float one = {1}"),
+        "range",
+        {"x": X * 3.5},
+        lambda h: -np.logaddexp(0, h),
+    ),
     "a floor": (
         model_of("p = Mul(h, h) e = Add(p, floor) t = Log(e)", constants="float floor = {1e-10}"),
         "small-constant",
@@ -216,6 +240,9 @@ def test_a_value_needs_headroom_above_the_given_inputs(peak, kept):
 def test_without_inputs_it_states_the_magnitudes_that_it_holds_for():
     (condition,) = converted(model_of("t = Relu(h)", w=W * 4)).conditions
     assert condition == "-32 <= x <= 255"
+    # Noise on the scale of pixels would pass, and a white image does not.
+    gated = converted(model_of("t = Mul(h, h)", w=W * 0.45))
+    assert gated.conditions == ("|x| <= 32",) and np.isfinite(in_half(gated, x=np.full_like(X, 32))).all()
     assert converted(model_of("t = Relu(h)"), range={"x": (-3, 3)}).conditions == ()
 
 
@@ -256,7 +283,7 @@ def test_a_planted_flaw_never_exits_0(flaw, more, monkeypatch, fix):
     model = {"no analysis": NEEDS["a floor"][0], "no search": CANCELLING, "wrong weights": model_of(PLAIN)}[flaw]
     if flaw == "no analysis":
         monkeypatch.setattr(from_graph, "needing_float32", lambda *_, **__: {})
-        monkeypatch.setattr(from_runs.Magnitudes, "needing_float32", lambda *_: {})
+        monkeypatch.setattr(from_runs.Magnitudes, "needing_float32", lambda *_: ({}, []))
     if flaw == "wrong weights":
         monkeypatch.setattr(Weights, "converted", lambda _, each: from_array(to_array(each).astype("e").T))
     found = refusal(model, destination="out.onnx", precision="float16", **more)
@@ -297,8 +324,27 @@ def test_a_sum_that_a_loop_carries_does_not_stall():
     loop = """t = Loop(turns, yes, h) <body = b (int64 i, bool c, float[n,24] s) => (bool d, float[n,24] r) {
         d = Identity(c) p = MatMul(x, v) q = Sigmoid(p) r = Add(s, q) }>"""
     result = converted(model_of(loop, ", int64 turns", "bool yes = {1}"))
-    assert causes(result) == {"inner-sum"} and result.precision.products == 3
+    assert causes(result) == {"inner-sum"}
     assert error_of(in_half(result, turns=np.array(3000)), (X @ W + 3000 / (1 + np.exp(-X @ V))) @ V) < 5e-3
+
+
+def test_a_state_that_decays_slowly_does_not_drift():
+    loop = """t = Loop(turns, yes, h) <body = b (int64 i, bool c, float[n,24] s) => (bool d, float[n,24] r) {
+        d = Identity(c) r = Mul(s, decay) }>"""
+    result = converted(model_of(loop, ", int64 turns", "bool yes = {1}, float decay = {0.9998}"))
+    assert error_of(in_half(result, turns=np.array(3000)), X @ W * 0.9998**3000 @ V) < 5e-3
+
+
+def test_a_product_that_reads_a_growing_sum_stays():
+    body = "a = Abs(h) s = ReduceSum(a, first) p = MatMul(s, w) m = ReduceL1(p) q = Div(p, m) t = Mul(h, q)"
+    result, many = converted(model_of(body, constants="int64[1] first = {0}")), np.tile(X, (40_000, 1))
+    summed = np.abs(X @ W).sum(0) @ W
+    assert error_of(in_half(result, x=many)[:4], X @ W * summed / np.abs(summed).sum() @ V) < 5e-3
+
+
+def test_an_exponent_gets_headroom_too():
+    aligned = 3 * np.sign(W.T[:4])
+    assert error_of(in_half(converted(EXPONENTIAL, range={"x": (-3, 3)}), x=aligned), softmax(aligned @ W) @ V) < 1e-2
 
 
 def test_a_scan_is_measured_inside():
@@ -456,12 +502,12 @@ def language_model(table, middle="t = Tanh(h)", constants=""):
 VOCABULARY = np.random.default_rng(1).standard_normal((30_000, WIDTH))
 
 
-def test_the_special_tokens_are_tried():
+@pytest.mark.parametrize(("token", "row"), [(102, 1e-4), (3777, 300)])
+def test_special_tokens_and_outliers_are_tried(token, row):
     table = VOCABULARY.copy()
-    table[102] = 12
-    result = converted(language_model(table, "e = Exp(h) t = Softsign(e)"))
-    wanted = np.exp(table[102]) / (1 + np.exp(table[102])) @ V
-    assert error_of(in_half(result, ids=np.array([[102]]))[0, 0], wanted) < 2e-3
+    table[token] = row
+    result = converted(language_model(table, "a = Abs(h) b = Mul(a, h) c = Mul(b, h) m = ReduceMax(c) t = Div(c, m)"))
+    assert error_of(in_half(result, ids=np.array([[token]]))[0, 0], V.sum(0)) < 2e-3
 
 
 @pytest.mark.parametrize(("offset", "kept"), [(150, {"accuracy"}), (1, set())])

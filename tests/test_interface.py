@@ -143,6 +143,13 @@ def test_by_default_it_divides_by_255(shape):
     np.testing.assert_allclose(got.ravel(), PHOTO[..., 0].ravel() / -255, rtol=1e-6)
 
 
+@pytest.mark.parametrize("declared", ["n,5,6", "1,5,6"])
+@pytest.mark.parametrize("shape", ["3,5,6", "3,5,6,1"])
+def test_a_gray_batch_is_not_taken_for_channels(declared, shape):
+    result = fixer.fix(passing(declared), pixels="x", shape={"x": shape})
+    assert dims_of(result.model.graph.input[0]) == [3, 5, 6, 1]
+
+
 def test_a_convolution_tells_where_the_channels_are():
     result = fixer.fix(classifier("n,c,5,3"), pixels="x")
     assert dims_of(result.model.graph.input[0]) == ["n", 5, 3, 3]
@@ -182,7 +189,14 @@ def test_what_is_no_image_is_an_error(model, asked, said):
 def test_other_numbers_on_a_second_run_are_an_error():
     once = fixer.fix(classifier(), pixels="x", mean=MEAN).model
     with pytest.raises(fixer.UsageError, match="takes pixels already"):
-        fixer.fix(fixer.fix(once, rename={"x": "image"}).model, pixels="image", mean=MEAN + 1)
+        fixer.fix(fixer.fix(once, rename={"x": "image"}).model, pixels="image", mean=0, std=255)
+    assert fixer.fix(once, pixels="x", against=classifier()).sound
+
+
+def test_a_second_run_takes_the_old_names_in_other_flags():
+    asked = {"rename": {"x": "image", "n": "batch"}, "pixels": "x", "pin": {"n": 1}, "inputs": {"x": PHOTO}}
+    again = fixer.fix(fixer.fix(classifier(), **asked).model, **asked)
+    assert again.sound and rules_of(again, "note") == {"rename"}
 
 
 @pytest.mark.parametrize("more", [{}, {"outputs": "r"}, {"precision": "float16"}], ids=str)

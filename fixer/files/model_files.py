@@ -38,6 +38,8 @@ class ModelFiles:
         self._written: list[tuple[onnx.ModelProto | None, Path, onnx.ModelProto | None]] = []
         self._private_copies: Path | None = None
         self._early_copies: FolderOfCopies | None = None
+        self._spills: dict[str, onnx.ModelProto | None] = {}
+        """The data files that we wrote, each with the version whose weights it holds."""
         self.notes: list[str] = []
 
     def copy_data_ahead(self) -> None:
@@ -75,6 +77,8 @@ class ModelFiles:
             yield self._named_in_text(path)
         finally:
             self._written = [entry for entry in self._written if entry[1] != path]
+            with contextlib.suppress(OSError):
+                self._drop_spill(proto)
             # On Windows a runtime may still hold it, and then it goes at the end.
             with contextlib.suppress(OSError):
                 path.unlink()
@@ -138,17 +142,18 @@ class ModelFiles:
         if sum(map(len, pieces)) > limits.PROTOBUF_BYTES:
             if not self._data:
                 self._folder = self._private_folder() if self._stored.data_files_of(proto) else self._new_folder()
-            as_written = self._spill(self._stored.skeleton(proto))
+            as_written = self._spill(proto)
             pieces = self._stored.pieces(as_written)
         self._written.append((proto, self._new_file(pieces, as_written), as_written))
         return self._written[-1][1:]
 
-    def _spill(self, proto: onnx.ModelProto) -> onnx.ModelProto:
+    def _spill(self, version: onnx.ModelProto | None) -> onnx.ModelProto:
         """Move the large weights of a model that no longer fits a protobuf to a data file."""
+        proto = self._stored.skeleton(version)
         assert self._folder is not None
         name = self._destination.name if self._destination else "model.onnx"
         location = next(n for n in _numbered(f"{name}.data") if n not in self._data)
-        self._data[location] = self._folder / location
+        self._data[location], self._spills[location] = self._folder / location, version
         with self._data[location].open("wb") as file:
             for tensor in tensors(proto):
                 if (span := self._stored.parking.span_of(tensor)) is not None:
@@ -157,6 +162,11 @@ class ModelFiles:
                     point_outside(tensor, location=location, offset=offset, length=len(span))
         self.notes[:] = ["the model is past protobuf's 2 GB, so its weights are written as external data"]
         return proto
+
+    def _drop_spill(self, proto: onnx.ModelProto) -> None:
+        for location in [location for location, owner in self._spills.items() if owner is proto]:
+            del self._spills[location]
+            self._data.pop(location).unlink()
 
     def _new_file(self, pieces: list[Piece], proto: onnx.ModelProto | None) -> Path:
         if self._folder is None and self._destination and proto is not None and not _external(proto):

@@ -210,7 +210,8 @@ class Match:
             if _is_too_large(compared) or reach.share_of_a_limit(candidate, pair.sample) > _SAFE_SHARE:
                 failed.append(pair.sample)
             elif compared.seen in (Seen.HOLDS, Seen.LEFT_TO_A_METRIC) and _has_compared(pair, compared):
-                held.append(pair.sample)
+                # The end of a scale alone says nothing of the numbers in between.
+                held += [] if pair.sample.is_extra and pair.sample.large_inputs else [pair.sample]
         is_half = self.terms.standard.distance is Distance.HALF_DEVICE
         if is_half and (fitted := reach.fitted_to(candidate)):
             held = reach.without_the_headroom(held)

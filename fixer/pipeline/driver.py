@@ -117,7 +117,12 @@ def _loaded(
     cut = cutting.baseline(stored, rewriter, options, adapted.proto)
     original = Candidate.of_original(own_options, executor, outcome, adapted.proto if cut is None else cut)
     names = frozenset(name for _, name in declared)
-    return Work(job, position, staging, rewriter, rules, reference, names, adapted), original, rest_files, declared
+    return (
+        Work(job, position, staging, rewriter, rules, reference, names, adapted, adapted.notes),
+        original,
+        rest_files,
+        declared,
+    )
 
 
 def _for_the_whole(job: Job) -> Options:

@@ -51,11 +51,12 @@ def _like(adapted: Adapted, reference: Model) -> Options:
     asked, main = adapted.options, reference.main
     taken = {value.name for scope in main.nested() for value in scope.definitions()}
     own = {port.value.name for port in (*main.inputs, *main.outputs)}
-    kept = {*own, *(adapted.former_names.get(name, name) for name in asked.outputs)} & taken
+    former = {new: old for old, new in asked.renames.items()}
+    outputs = tuple(former.get(name, name) for name in asked.outputs)
+    kept = {*own, *outputs} & taken
     renames = {
         old: new for old, new in asked.renames.items() if old in kept and new not in taken - asked.renames.keys()
     }
     fed = [renames.get(port.value.name, port.value.name) for port in interface.fed_ports(reference)]
     pixels = fed if len(fed) == len(asked.pixels) == 1 else [name for name in asked.pixels if name in fed]
-    outputs = tuple(adapted.former_names.get(name, name) for name in asked.outputs)
     return Options(renames=renames, pixels=tuple(pixels), preprocessing=asked.preprocessing, outputs=outputs)

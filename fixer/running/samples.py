@@ -28,7 +28,7 @@ class Values(enum.Enum):
     ALIKE = "numbers that are close to each other"
     QUIET = "numbers that are tiny for their range"
     PADDED = "padding on the left"
-    SPECIAL = "the first ids of the vocabulary"
+    SPECIAL = "special tokens"
     TONE = "a loud tone"
     POSITIVE = "positive numbers"
     TIES = "zeros, halves and ties"

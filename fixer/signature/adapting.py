@@ -5,6 +5,7 @@ The model with that interface then stands for the original, and is held against 
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -12,9 +13,8 @@ import onnx
 
 from ..graph.commit import commit
 from ..graph.facts import RANDOM
-from ..graph.view import Model
 from ..judge import lineage, wording
-from ..judge.claims import MATCHES_ORIGINAL
+from ..judge.claims import IS_VALID, MATCHES_ORIGINAL
 from ..judge.compare import Compared, Expected, compare
 from ..judge.elements import ANY
 from ..judge.evidence import Evidence, Seen
@@ -49,6 +49,7 @@ class Adapted:
     """None where nothing was changed."""
     fronts: Sequence[Front] = ()
     former_names: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[Evidence, ...] = ()
 
     def as_before(self, feeds: Feeds) -> Feeds:
         own = {**feeds, **{front.name: front.as_before(feeds[front.name]) for front in self.fronts}}
@@ -57,19 +58,24 @@ class Adapted:
 
 def adapted(rewriter: Rewriter, options: Options) -> Adapted:
     """Raises UsageError."""
-    model: Model = rewriter.model
+    model, former_names, notes = rewriter.model, dict[str, str](), list[Evidence]()
     if options.renames:
         renaming = Renaming(model, options)
         options = renaming.translated(options)
         for problem in renaming.problems():
             rewriter.ledger.apply(_Rename(), problem, None)
-        pixels.rename_records(model, options)
+        pixels.rename_records(model, renaming.of_values)
+        former_names = {new: old for old, new in renaming.of_values.items()}
+        for old, new in renaming.done.items():
+            text = f"the model has {new!r} already, and no {old!r}"
+            notes.append(Evidence(IS_VALID, Seen.REMARK, text, "rename", "that name is left as it is"))
+    if known := next(filter(None, (pixels.recorded(model, name) for name in options.pixels)), None):
+        options = options if options.preprocessing.is_stated else dataclasses.replace(options, preprocessing=known)
     fronts = list(pixels.fronts(model, options))
     for front in fronts:
         rewriter.ledger.apply(_Pixels(), front.problem(), None)
     proto = commit(model) if rewriter.ledger.repaired else None
-    former_names = {new: old for old, new in options.renames.items()}
-    return Adapted(pixels.in_the_new_layout(options, fronts), proto, fronts, former_names)
+    return Adapted(pixels.in_the_new_layout(options, fronts), proto, fronts, former_names, tuple(notes))
 
 
 def verify(candidate: Candidate, adapted: Adapted) -> Iterator[Evidence]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..graph.view import Model, Port, Value
 from ..options import Dimensions, Options
 from ..preprocessing import Preprocessing
 from ..rewriter.rule import Meaning, Problem, Repair
-from ..text import unknown_name
+from ..text import counted, unknown_name
 from . import interface
 
 _UINT8 = dtypes.BY_NAME["uint8"]
@@ -85,7 +85,7 @@ class Front:
         # The axes have moved, so their denotations go.
         self.port.info.type.tensor_type.shape.CopyFrom(_without_denotations(self.port.info.type.tensor_type.shape))
         edit.declare(self.port, declared)
-        edit.model.proto.metadata_props.add(key=_KEY + value.name, value=str(self.preprocessing))
+        edit.model.proto.metadata_props.add(key=_KEY + value.name, value=self.preprocessing.record)
 
     def _nodes(self, edit: Edit, image: Value) -> Value:
         """The Cast comes first, as many devices have no other kernel for uint8."""
@@ -119,10 +119,16 @@ def _without_denotations(shape: onnx.TensorShapeProto) -> onnx.TensorShapeProto:
     return bare
 
 
-def rename_records(model: Model, options: Options) -> None:
+def rename_records(model: Model, names: Mapping[str, str]) -> None:
     for entry in (entry for entry in model.proto.metadata_props if entry.key.startswith(_KEY)):
         name = entry.key.removeprefix(_KEY)
-        entry.key = _KEY + options.renames.get(name, name)
+        entry.key = _KEY + names.get(name, name)
+
+
+def recorded(model: Model, name: str) -> Preprocessing | None:
+    """What the model does to this input since an earlier run."""
+    texts = (entry.value for entry in model.proto.metadata_props if entry.key == _KEY + name)
+    return next(map(Preprocessing.from_record, texts), None)
 
 
 def fronts(model: Model, options: Options) -> Iterator[Front]:
@@ -145,10 +151,9 @@ def _front(model: Model, port: Port, options: Options) -> Front | None:
     assert port.info is not None
     name, asked, tensor = port.value.name, options.preprocessing, port.info.type.tensor_type
     subject = f"the input {name!r} is {facts.declared_text(port.info.type)}"
-    recorded = next((entry.value for entry in model.proto.metadata_props if entry.key == _KEY + name), None)
-    if tensor.elem_type == _UINT8 and recorded is not None:
-        if asked != Preprocessing() and recorded != str(asked):
-            raise UsageError(f"{name!r} takes pixels already, with {recorded}; start from the model without them")
+    if tensor.elem_type == _UINT8 and (known := recorded(model, name)) is not None:
+        if asked.is_stated and asked != known:
+            raise UsageError(f"{name!r} takes pixels already, with {known}; start from the model without them")
         return None
     if tensor.elem_type not in (*dtypes.FLOATS, _UINT8):
         raise UsageError(f"{subject}, and --pixels is for an image of floats")
@@ -184,12 +189,13 @@ def _layout(
     layouts = {4: ("NCHW", "NHWC"), 3: ("CHW", "HWC")}.get(len(sizes) or len(shape))
     if layouts is None:
         raise UsageError(f"{subject}, and an image has 3 or 4 axes")
+    is_gray = len(asked.mean) == len(asked.std) == 1 and not asked.bgr and len(sizes) == 3
+    if is_gray and sizes[0] not in (3, 4) and sizes[2] not in _CHANNELS and (sizes[0] == 1 or all(sizes[1:])):
+        return "NHW", 1
     for known in (sizes, shape):
         for count in _CHANNELS if len(known) == len(layouts[0]) else ():
             for layout in (layout for layout in layouts if known[layout.index("C")] == count):
                 return layout, count
-    if len(sizes) == 3 and len(asked.mean) == len(asked.std) == 1 and not asked.bgr and all(sizes[1:]):
-        return "NHW", 1
     raise UsageError(f"{subject}, where no axis has 1, 3 or 4 channels; if one is dynamic, give it with --shape")
 
 
@@ -200,5 +206,9 @@ def in_the_new_layout(options: Options, found: Sequence[Front]) -> Options:
         dims = shapes[front.name]
         if len(dims) == len(front.layout) and (len(dims) != len(_PIXELS) or dims[-1] != front.channels):
             old = dict(zip(front.layout, dims))
+            if old.get("C", front.channels) != front.channels:
+                raise UsageError(
+                    f"{front.name!r} has {counted(front.channels, 'channel')}, and --shape gives it {old['C']}"
+                )
             shapes[front.name] = tuple(old.get(axis, 1) for axis in _PIXELS)
     return dataclasses.replace(options, shapes=shapes)

@@ -34,9 +34,12 @@ class Renaming:
         interface = dict.fromkeys([*ports, *(name for name in options.outputs if name in values)])
         interface |= dict.fromkeys(port.value.name for port in model.main.inputs)
         dimensions = dict.fromkeys(name for port in _declarations(model) for name in _dimension_names(port))
-        due = _still_due(options, [*interface, *dimensions], values)
+        known = [*interface, *dimensions]
+        due = _still_due(options, known, values)
         self.of_values = {old: new for old, new in due.items() if old in interface}
         self.of_dimensions = {old: new for old, new in due.items() if old in dimensions}
+        self.done = {old: new for old, new in options.renames.items() if old not in known and new in known}
+        """The model has the new name of each, and not the old one."""
         for old in filter(is_placeholder, self.of_dimensions):
             raise UsageError(
                 f"{old!r} stands for any size, and a name would make all those one; name them with --shape"
@@ -59,10 +62,10 @@ class Renaming:
         """The other flags may use the old names or the new ones."""
 
         def value(name: str) -> str:
-            return self.of_values.get(name, name)
+            return (self.done | self.of_values).get(name, name)
 
         def size(dim: _T) -> _T | str:
-            return _renamed(dim, self.of_dimensions) if isinstance(dim, str) else dim
+            return _renamed(dim, self.done | self.of_dimensions) if isinstance(dim, str) else dim
 
         def by_value(given: Mapping[str, _T]) -> dict[str, _T]:
             return {value(name): each for name, each in given.items()}
@@ -74,7 +77,7 @@ class Renaming:
 
         return dataclasses.replace(
             options,
-            renames=self.of_values,
+            renames=self.done | self.of_values,
             shapes=by_value({name: tuple(map(size, dims)) for name, dims in options.shapes.items()}),
             pins=by_dimension(options.pins),
             dims=by_dimension({name: size(each) for name, each in options.dims.items()}),

@@ -81,7 +81,9 @@ def _refusal(candidate: Candidate, found: TargetRun, failure: Failure) -> Eviden
         advice, caution = "pass --unsafe to accept that", "the order of the results may change"
         return Evidence(claim, failure.seen, text, "precision", advice, place_of(failure.node), caution=caution)
     advice = "keep the model in float32"
-    if failure.seen is Seen.MISSES_A_BOUND:
+    if candidate.result is candidate.original:
+        advice = f"it is in {candidate.options.half_type} already; convert its float32 original with these flags"
+    elif failure.seen is Seen.MISSES_A_BOUND:
         advice = f"loosen the bound, or {advice}"
     elif failure.step is Step.COMPARE and not (failure.sample and failure.sample.given):
         advice = wording.narrower_advice(failure.sample) or "pass real --inputs, with a --metric for your task"

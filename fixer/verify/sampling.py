@@ -137,6 +137,7 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
         varied = [sample for sample in varied if sample.values not in LARGE_SCALES]
     yield from varied
     if options.precision:
+        yield from (end for each in varied if each.values in LARGE_SCALES for end in inputs.at_the_ends(each))
         yield from inputs.in_other_branches(
             switched[:_BRANCHES_RETRIED], [each for each in varied if not each.large_inputs]
         )
@@ -153,11 +154,11 @@ def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_ref
 def _with_samples_for_rounding(candidate: Candidate, inputs: ModelInputs, usual: Sequence[Sample]) -> Candidate:
     """Longer ones, where errors add up and special tokens occur, and many where a near tie changes the result."""
     longer = next((each for each in inputs.longer() if _operations(candidate, each) <= _OPERATIONS_OF_EXTRAS), None)
-    extra = [] if longer is None else [longer, *inputs.with_first_rows(longer)]
+    extra = [*([] if longer is None else [longer]), *inputs.with_special_tokens(longer or usual[0])]
     runs = candidate.runs(candidate.own_runs.runtime, samples=extra, seconds=_SECONDS_FOR_ANY_RUN)
     extra = [sample for index, sample in enumerate(extra) if shows_something(runs.outputs(index))]
     if any(op in ("ArgMax", "ArgMin") or has_trait(op, Trait.ORDERS) for op in candidate.model.operators):
-        like = extra[0] if extra else max(usual, key=lambda sample: sample.input_bytes)
+        like = longer if longer is not None and longer in extra else max(usual, key=lambda sample: sample.input_bytes)
         count = min(_SAMPLES_FOR_TIES, int(_OPERATIONS_OF_EXTRAS // max(_operations(candidate, like), 1)))
         extra += [inputs.plain(like.sizes, seed) for seed in range(len(usual), len(usual) + count)]
     return candidate.with_samples([*candidate.samples, *(dataclasses.replace(each, is_extra=True) for each in extra)])

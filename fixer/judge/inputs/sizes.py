@@ -100,9 +100,10 @@ def usual(chooser: SizeChooser) -> tuple[list[samples.Sizes], samples.Sizes | No
 
 
 def longer(chooser: SizeChooser) -> list[samples.Sizes]:
-    """A dimension that leads the shapes of the inputs is taken for the batch, and stays small."""
+    """A dimension that leads the shapes of the inputs is taken for the batch, and stays small beside any other."""
     shapes = [value.fact.shape or () for value in fed_values(chooser.outcome)]
     lengths = [symbol for symbol in chooser.symbols if any(symbol in shape[1:] for shape in shapes)]
+    lengths = lengths or (chooser.symbols if {"Scan", "Loop", "CumSum"} & chooser.outcome.model.operators else [])
     free = [symbol for symbol in lengths if symbol not in chooser.fixed and chooser.is_free(symbol)]
     wishes = (dict.fromkeys(chooser.symbols, 2) | samples.spread(free, size) for size in _LONG_SIZES if free)
     return _distinct(list(map(chooser.near, wishes)))

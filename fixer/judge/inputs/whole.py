@@ -20,7 +20,8 @@ from ...running.candidate import fed_values
 from ...running.samples import Edge, Sample, Values
 from ...sizes.samples import Sizes
 from . import sizes as size_choices
-from .generator import Generator
+from . import tokens
+from .generator import SCALES, Generator
 from .ports import PLAIN_INTEGERS, InputPort, NoInput, ports_of
 from .sizes import SizeChooser
 
@@ -37,8 +38,7 @@ _FEW_ELEMENTS = 16
 _REACH_THE_TAILS, _TAIL = 512, 3
 _WIDE_INPUTS_APART = 4
 _MOST_SETTINGS = 48
-# Where the usual tokenizers have theirs: the first ids, and those from 100 on.
-_SPECIAL_TOKENS = (*range(16), *range(100, 104))
+_SAMPLES_OF_TOKENS = 4
 _SMALLEST_VOCABULARY = 1000
 _ROW_SCALES = (1, 12, 0.1)
 
@@ -114,11 +114,25 @@ class ModelInputs:
             with contextlib.suppress(NoInput):
                 yield self.plain(sizes, 0)
 
-    def with_first_rows(self, base: Sample) -> Iterator[Sample]:
-        """A vocabulary starts with its special tokens, whose activations are the largest."""
-        if arrays := {port.name: base.feeds[port.name] for port in self._tokens(base) if not port.stated}:
-            ids = {name: np.resize(_SPECIAL_TOKENS, each.shape).astype(each.dtype) for name, each in arrays.items()}
-            yield _changed(base, ids, Values.SPECIAL)
+    def with_special_tokens(self, base: Sample) -> Iterator[Sample]:
+        """Those whose activations are the largest."""
+        ids = {port.name: tokens.special_ids(port.value) for port in self._tokens(base) if not port.stated}
+        fewest = min((base.feeds[name].size for name in ids), default=0)
+        for start in range(0, max(map(len, ids.values())), fewest)[:_SAMPLES_OF_TOKENS] if fewest else ():
+            change = {name: np.resize(np.roll(each, -start), base.feeds[name].shape) for name, each in ids.items()}
+            yield _changed(
+                base, {name: each.astype(base.feeds[name].dtype) for name, each in change.items()}, Values.SPECIAL
+            )
+
+    def at_the_ends(self, sample: Sample) -> Iterator[Sample]:
+        """Its large inputs at one end of their scale throughout, as a `--range` of that scale would be tried."""
+        names = [name for name in sample.large_inputs if isinstance(sample.feeds[name], np.ndarray)]
+        for end in filter(None, SCALES[sample.values]) if names else ():
+            ends = {
+                name: dtypes.converted(np.full(sample.feeds[name].shape, end), dtypes.of_array(sample.feeds[name]))
+                for name in names
+            }
+            yield dataclasses.replace(sample, feeds=sample.feeds | ends, is_extra=True)
 
     def with_other_tokens(self, sample: Sample, seed: int) -> Sample | None:
         """None where its ids were not drawn at random."""

@@ -44,8 +44,11 @@ class Blame:
         self._places = [names.index(wrong.output)] if wrong.output in names else range(len(names))
         self._wanted = candidate.runs(candidate.own_runs.runtime, samples=[wrong.sample]).outputs(0)
 
-    def among(self, nodes: Sequence[Node]) -> Kept:
-        """The worst group is halved until single nodes explain the error. Products are looked at apart."""
+    def among(self, nodes: Sequence[Node], *, spares_products: bool) -> Kept:
+        """The worst group is halved until single nodes explain the error. Products are looked at apart.
+
+        Where the error is spread over a group, all of it is blamed, unless those are products that are to be spared.
+        """
         nodes = [node for node in nodes if rounded.computes(node)]
         whole = self._error(nodes) if self._wanted else 0.0
         parts = [node for node in nodes if not is_product(node)], [node for node in nodes if is_product(node)]
@@ -55,7 +58,7 @@ class Blame:
             groups.remove(worst)
             if len(worst.nodes) > 1 and self.runs < self._most_runs and worst.error >= _SHARE_OF_A_CULPRIT * whole:
                 groups += self._halves(worst, blamed)
-            elif len(worst.nodes) == 1 or not is_product(worst.nodes[0]):
+            elif len(worst.nodes) == 1 or not (spares_products and is_product(worst.nodes[0])):
                 blamed += worst.nodes
         type_name, output = dtypes.name(self._flow.half), self._wrong.output or "an output"
         text = f"on {self._wrong.sample}, its rounding to {type_name} makes {output!r} wrong"

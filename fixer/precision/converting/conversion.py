@@ -12,6 +12,7 @@ from ...graph import dtypes
 from ...graph.view import Node
 from ...judge.evidence import Evidence, Seen
 from ...judge.inputs.ports import ports_of
+from ...judge.inputs.whole import LARGE_SCALES
 from ...retyping.weights import Weights
 from ...rewriter.mend import Rewriter
 from ...rewriter.rule import BaseRule, Problem
@@ -47,7 +48,9 @@ class Conversion:
         for other in (each for each in _HALVES if each != self._half and stamp.has_type(model, each)):
             raise UsageError(f"the model holds {dtypes.name(other)}; convert its float32 original to {self._type_name}")
         if stamp.is_converted(self._candidate):
-            return self._as_converted(self._candidate)
+            # How much room it has on larger scales was known only in float32.
+            samples = [each for each in self._candidate.samples if each.values not in LARGE_SCALES]
+            return self._as_converted(self._candidate.with_samples(samples))
         undo = self._savepoint()
         for problem in preparing.problems(self._candidate):
             self._candidate = self._applied(problem)
@@ -92,8 +95,10 @@ class Conversion:
         ports = ports_of(fed_values(candidate.outcome), candidate.options)
         kept = from_graph.needing_float32(flow, ports, self._weights)
         kept |= support.unsupported(candidate, flow)
-        kept = (magnitudes.needing_float32(kept) if magnitudes else {}) | kept
-        return products.for_rankings(flow, kept) | kept
+        measured, unpromised = magnitudes.needing_float32(kept) if magnitudes else ({}, [])
+        self._candidate = candidate.with_samples([each for each in candidate.samples if each not in unpromised])
+        kept = measured | kept
+        return products.worth_keeping(flow, kept) | kept
 
     @property
     def _is_run(self) -> bool:
@@ -113,7 +118,7 @@ class Conversion:
             undo()
             self._candidate.executor.progress(f"finding the nodes that make {wrong.output!r} wrong")
             blame = Blame(self._candidate, flow, wrong, min(runs_left, limits.RUNS_OF_A_ROUND_OF_BLAME))
-            more = blame.among(nodes)
+            more = blame.among(nodes, spares_products=options.precision != "mixed")
             runs_left = runs_left - blame.runs - len(converted.samples) if more else 0
             kept = more | kept
         return None, kept

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+import numpy as np
+
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...graph.facts import FED
 from ...graph.view import Node, Value
 from ...inference.operators import Trait, has_trait
+from ...inference.upstream import upstream
 from ...judge.inputs.ports import InputPort
 from ...retyping import constants, places
 from ...retyping.weights import Weights
@@ -17,6 +20,9 @@ from . import operators
 from .causes import Cause, Kept, Reason
 from .flow import Flow, floats, is_product, is_quantized, is_weight
 from .operators import BOUNDING, GROWING_SUMS, INNER_SUMS
+
+_LOWEST_SCORE = -1e3
+_MOST_STEPS = 64
 
 
 def needing_float32(flow: Flow, ports: Iterable[InputPort], weights: Weights) -> Kept:
@@ -28,6 +34,7 @@ def needing_float32(flow: Flow, ports: Iterable[InputPort], weights: Weights) ->
     needs.for_positions_and_choices()
     if flow.half == dtypes.FLOAT16:
         needs.for_squares()
+    needs.for_logarithms()
     needs.for_long_sums()
     needs.for_accumulators()
     return needs.kept
@@ -38,9 +45,13 @@ def small_values_before(flow: Flow, value: Value) -> list[Node]:
     return _without_products(flow.upstream(value, operators.keeps_small))
 
 
-class _Needs:
-    """Each walk ends before a product. Whether that needs float32 is left to the runs."""
+def large_values_after(flow: Flow, value: Value, seen: set[Value] | None = None) -> list[Node]:
+    """Its producer, and the nodes up to the one that makes it small again. A product is left to the runs."""
+    reached = flow.downstream(value, lambda node: operators.keeps_large(node) and not is_product(node), seen)
+    return [*value.inputs, *_without_products(reached)]
 
+
+class _Needs:
     def __init__(self, flow: Flow) -> None:
         self._flow, self._type = flow, dtypes.name(flow.half)
         self._last_whole = 2 ** dtypes.SIGNIFICAND_BITS[flow.half]
@@ -54,14 +65,12 @@ class _Needs:
             self.kept.setdefault(node, reason)
 
     def _while_large(self, start: Value, reason: Reason) -> None:
-        """Up to the node that makes it small again."""
-        walked = self._walked[reason.cause]
+        self._keep(large_values_after(self._flow, start, self._walked[reason.cause]), reason)
 
-        def passes(node: Node) -> bool:
-            is_divisor = node.is_op("Div") and node.inputs[1] in walked
-            return not (is_divisor or is_product(node) or node.is_op(*BOUNDING))
-
-        self._keep([*start.inputs, *_without_products(self._flow.downstream(start, passes, walked))], reason)
+    def _while_growing(self, start: Value, reason: Reason) -> None:
+        """With the products on the way, as no run shows how large it gets."""
+        reached = self._flow.downstream(start, operators.keeps_large, self._walked[Cause.INNER_SUM])
+        self._keep([*start.inputs, *reached], reason)
 
     def _while_small(self, start: Value, reason: Reason) -> None:
         """Up to the quotient or the logarithm that magnifies it."""
@@ -77,8 +86,12 @@ class _Needs:
         def passes(node: Node) -> bool:
             return self._formulas.issuperset(floats(*node.outputs)) and not node.is_op(*BOUNDING, "Sqrt")
 
-        reached = self._flow.downstream(start, passes, self._walked[Cause.INDEX])
-        self._keep([*start.inputs, *_without_products(reached)], reason)
+        reached = _without_products(self._flow.downstream(start, passes, self._walked[self._while_counting]))
+        self._keep([*start.inputs, *reached], reason)
+        if start.producer is not None and _grows_with_a_size(start.producer):
+            # A position bias makes the scores as large as the positions.
+            for node in (node for node in reached if node.is_op("Add", "Sub", "Mul") and not passes(node)):
+                self._while_large(node.outputs[0], reason)
 
     def for_constants(self, weights: Weights) -> None:
         for node in (node for node in self._flow.nodes if floats(*node.outputs[:1])):
@@ -101,6 +114,9 @@ class _Needs:
             reason = Reason(Cause.MASK if (huge < 0).all() else Cause.RANGE, readers[0], text)
             self._while_large(value, reason)
             self._keep(readers, reason)
+        elif self._is_added_to_scores(value, array):
+            text = f"{value.name!r} holds {array.min():.3g}, beside which {self._type} loses the scores of a masked row"
+            self._while_large(value, Reason(Cause.MASK, readers[0], text))
         elif (faint := array[constants.fades(array, half)]).size:
             text = f"{value.name!r} holds {faint.flat[0]:.3g}, which is too small for {self._type}"
             reason = Reason(Cause.SMALL_CONSTANT, readers[0], text)
@@ -111,6 +127,12 @@ class _Needs:
         elif not any(map(is_product, readers)) and (lost := array[constants.miscounted(array, half)]).size:
             text = f"{value.name!r} holds {lost.flat[0]:.0f}, and {self._counts_to}"
             self._while_counting(value, Reason(Cause.INDEX, readers[0], text))
+
+    def _is_added_to_scores(self, value: Value, array: Array) -> bool:
+        if not (_LOWEST_SCORE >= array.min(initial=0) > -np.inf):
+            return False
+        reached = large_values_after(self._flow, value)
+        return any(node.is_op("Add") for node in reached) and any(node.is_op("Softmax") for node in reached)
 
     def for_given_masks(self) -> None:
         """An input that is added to scores may hold the lowest float32."""
@@ -172,6 +194,12 @@ class _Needs:
                 if not node.is_op("Div", "Log"):
                     self._while_small(node.outputs[0], reason)
 
+    def for_logarithms(self) -> None:
+        for node in (node for node in self._flow.nodes if node.is_op("Log") and floats(*node.inputs)):
+            before = self._flow.upstream(node.inputs[0], lambda each: operators.keeps_small(each) or each.is_op("Sub"))
+            text = f"it magnifies the elements of {node.inputs[0].name!r} that are near 0, and {self._type} loses those"
+            self._keep([node, *_without_products(before)], self.kept.get(node) or Reason(Cause.RANGE, node, text))
+
     def for_long_sums(self) -> None:
         """Over a dynamic axis, which is short in the runs."""
         for node in (node for node in self._flow.nodes if floats(*node.outputs)):
@@ -180,7 +208,7 @@ class _Needs:
                 reason = Reason(Cause.INNER_SUM, node, "it sums over a dynamic axis, which may be long")
                 self._keep([node], reason)
                 if not node.is_op(*INNER_SUMS):
-                    self._while_large(node.outputs[0], reason)
+                    self._while_growing(node.outputs[0], reason)
 
     def _is_a_long_product(self, node: Node) -> bool:
         """A product with probabilities is a mean, however many there are."""
@@ -194,20 +222,32 @@ class _Needs:
         return not any(maker.is_op("Softmax", "Hardmax", "OneHot") for maker in makers)
 
     def for_accumulators(self) -> None:
-        """A state that is added to at each turn stops growing once the steps are below its last digit."""
-
-        def passes(node: Node) -> bool:
-            return not is_product(node) and not node.is_op(*BOUNDING)
-
         for owner, body in ((node, body) for node in self._flow.nodes if node.op != "If" for body in node.bodies):
             inputs, results = places.passed_ports(owner, body)
             for state, result in zip(inputs[: len(inputs) - owner.attr("num_scan_inputs", 0)], results):
-                after = set(filter(passes, self._flow.downstream(state.value, passes)))
-                cycle = [node for node in self._flow.upstream(result.value, passes) if node in after]
-                if floats(state.value) and any(node.is_op("Add", "Sub", "Sum") for node in cycle):
-                    reason = Reason(Cause.INNER_SUM, owner, f"{state.value.name!r} adds up over its turns")
-                    self._keep([owner, *cycle], reason)
-                    self._while_large(state.value, reason)
+                if floats(state.value):
+                    self._for_state(owner, state.value, result.value)
+
+    def _for_state(self, owner: Node, state: Value, result: Value) -> None:
+        """Unless something squashes it at each turn, its roundings add up. The runs show that for a fixed count."""
+        is_open_ended = not operators.has_fixed_turns(owner)
+
+        def passes(node: Node) -> bool:
+            return not node.is_op(*BOUNDING) and (is_open_ended or not is_product(node))
+
+        after = set(filter(passes, self._flow.downstream(state, passes)))
+        cycle = [node for node in self._flow.upstream(result, passes) if node in after]
+        if any(node.is_op("Add", "Sub", "Sum", "Mul", "Div") or is_product(node) for node in cycle):
+            reason = Reason(Cause.INNER_SUM, owner, f"the roundings of {state.name!r} would add up over its turns")
+            self._keep([owner, *cycle], reason)
+            is_a_sum = not any(node.is_op("Mul", "Div") or is_product(node) for node in cycle)
+            (self._while_growing if is_open_ended and is_a_sum else self._while_large)(state, reason)
+
+
+def _grows_with_a_size(node: Node) -> bool:
+    """Whether its whole numbers count places or elements."""
+    makers = upstream(node.inputs, lambda value: value.fact.dtype not in dtypes.FLOATS, set(), _MOST_STEPS)
+    return any(each.is_op("Range", "Shape", "Size", "NonZero", *GROWING_SUMS) for each in (node, *makers))
 
 
 def _without_products(nodes: Iterable[Node]) -> list[Node]:

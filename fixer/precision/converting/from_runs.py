@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from ...graph.facts import FED
 from ...graph.view import Node, Value
 from ...judge.elements import shows_something
+from ...judge.inputs.whole import LARGE_SCALES
 from ...running import peaks
 from ...running.candidate import Candidate
 from ...running.samples import Edge, Sample, Values
 from ...running.simulation import LARGEST
 from .causes import Cause, Kept, Reason
 from .flow import Flow, floats, is_product
-from .from_graph import small_values_before
+from .from_graph import large_values_after, small_values_before
 from .operators import INNER_SUMS, NORMS, magnified, summed_count
 
 HEADROOM = 4
@@ -23,7 +24,7 @@ HEADROOM = 4
 _FAINT = 2.0**-17
 _SQUARING = (*NORMS, "MeanVarianceNormalization", "LRN", "LpPool")
 _LAYOUTS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Expand")
-_OTHER_SCALES = (Values.DOZENS, Values.PIXELS, Values.AUDIO, Values.LARGE)
+_LIMIT = f"float16 ends at {LARGEST:,.0f}, and should have room for {HEADROOM} times as much"
 
 
 class Magnitudes:
@@ -48,15 +49,25 @@ class Magnitudes:
     def __bool__(self) -> bool:
         return any(not sample.large_inputs for sample in self._peaks)
 
-    def needing_float32(self, already: Kept) -> Kept:
-        """Inputs on a larger scale than was stated are provided for too, as far as that costs no product."""
+    def needing_float32(self, already: Kept) -> tuple[Kept, list[Sample]]:
+        """Inputs on a larger scale than was stated are provided for too, as far as that costs no product.
+
+        The samples of the other scales are returned. Nothing is promised on those, even if they happen to pass.
+        """
         kept = self._on([sample for sample in self._peaks if not sample.large_inputs])
-        for values in _OTHER_SCALES:
-            for sample in (sample for sample in self._peaks if sample.large_inputs and sample.values is values):
-                more = self._on([sample])
-                if not any(is_product(node) for node in more.keys() - kept.keys() - already.keys()):
-                    kept = more | kept
-        return kept
+        scales: dict[object, list[Sample]] = {}
+        for sample in (sample for sample in self._peaks if sample.large_inputs):
+            scales.setdefault(
+                (sample.values, sample.large_inputs) if sample.values in LARGE_SCALES else sample, []
+            ).append(sample)
+        left_out = []
+        for samples in scales.values():
+            more = self._on(samples)
+            if any(is_product(node) for node in more.keys() - kept.keys() - already.keys()):
+                left_out += samples
+            else:
+                kept = more | kept
+        return kept, left_out
 
     def _on(self, samples: Sequence[Sample]) -> Kept:
         largest, smallest = dict[str, tuple[float, Sample]](), dict[str, tuple[float, Sample]]()
@@ -74,9 +85,13 @@ class Magnitudes:
             size, sample = largest.get(value.name, (0.0, samples[0]))
             if size * (1 if value.is_input and value.name in self._stated else HEADROOM) > LARGEST:
                 self._keep_large(kept, value, f"on {sample}, {value.name!r} reaches {size:.3g}")
+            if value.producer is not None and value.producer.is_op("Exp") and size > LARGEST ** (1 / HEADROOM):
+                text = f"on {sample}, {value.name!r} reaches {size:.3g}, and overflows on a larger exponent"
+                reason = kept.get(value.producer) or Reason(Cause.RANGE, value.producer, text)
+                kept = dict.fromkeys(large_values_after(self._flow, value), reason) | kept
         for node in self._flow.nodes:
             if size := _inner_sum(node, {v: largest.get(v.name, (0.0,))[0] for v in (*node.inputs, *node.outputs)}):
-                text = f"the sum inside it reaches {size:.3g}, and float16 ends at {LARGEST:,.0f}"
+                text = f"the sum inside it reaches {size:.3g}; {_LIMIT}"
                 kept.setdefault(node, Reason(Cause.INNER_SUM, node, text))
         for value in self._divisors:
             size, sample = smallest.get(value.name, (math.inf, samples[0]))
@@ -90,7 +105,7 @@ class Magnitudes:
         """Values that follow from each other make one part."""
         holders = self._flow.holders(value)
         if holders:
-            own = Reason(Cause.RANGE, holders[0], f"{found}, and float16 ends at {LARGEST:,.0f}")
+            own = Reason(Cause.RANGE, holders[0], f"{found}; {_LIMIT}")
             reason = kept.get(holders[0], own)
             kept.update({node: kept.get(node, reason) for node in holders})
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ...graph import dtypes
 from ...graph.dtypes import Array
+from ...graph.facts import FED
 from ...graph.view import Node, Value
 from ...inference.operators import Trait, has_trait
 from ...sizes import algebra
@@ -68,6 +69,30 @@ def magnified(node: Node) -> Value | None:
 
 def keeps_small(node: Node) -> bool:
     return node.is_op("Add", "Max", "Clip", "Sqrt", "Abs") or has_trait(node.op, Trait.ONLY_ADDS | Trait.MOVES_ELEMENTS)
+
+
+def keeps_large(node: Node) -> bool:
+    """A quotient by anything but a constant is taken for a mean, and so is a product with such a reciprocal."""
+    if node.is_op("Mul"):
+        return not any(_is_a_reciprocal(value) for value in node.inputs)
+    return not node.is_op(*BOUNDING) and not (node.is_op("Div") and node.inputs[1].fact.marks & FED)
+
+
+def _is_a_reciprocal(value: Value) -> bool:
+    node = value.producer
+    while node is not None and has_trait(node.op, Trait.MOVES_ELEMENTS):
+        node = node.inputs[0].producer
+    divisor = magnified(node) if node is not None and node.is_op("Div", "Reciprocal", "Pow") else None
+    return divisor is not None and bool(divisor.fact.marks & FED)
+
+
+def has_fixed_turns(loop: Node) -> bool:
+    if loop.op == "Scan":
+        axis = (loop.integers("scan_input_axes") or [0])[-1]
+        return (shape := loop.inputs[-1].fact.shape) is not None and isinstance(shape[axis], int)
+    # Exporters write "while" as a huge limit.
+    limit = None if (count := loop.input(0)) is None else count.constant
+    return limit is not None and int(limit.item()) < (1 << 31) - 1
 
 
 def is_a_square(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ...graph import dtypes
 from ...graph.view import Node
@@ -13,6 +13,7 @@ from ...options import Options
 from ...text import counted
 from .causes import Cause, Kept, Reason
 from .flow import Flow, floats, is_product, is_quantized, is_weight
+from .operators import BOUNDING
 
 _SHARE_IN_FLOAT32 = 0.1
 
@@ -50,25 +51,35 @@ def why_none_is_converted(flow: Flow, kept: Kept, options: Options) -> Evidence:
         advice = "pass --precision mixed to convert the others"
     if reason.cause is Cause.INNER_SUM:
         advice += "; or make its sizes static with --shape, and give the --range of its inputs"
-    elif reason.cause in (Cause.ACCURACY, Cause.RANGE):
-        advice += "; or say what the model is used for, with --inputs or --range, and --metric"
+    elif reason.cause is Cause.ACCURACY:
+        advice += "; or say with --inputs and --metric what your task needs"
+    elif reason.cause is Cause.RANGE and not options.ranges:
+        advice += "; or give the --range of its inputs, if that is narrow"
     text = f"{len(left)} of {counted(count, 'product')} would have to stay in float32: {reason.text}"
     return Evidence(survives(half_type), Seen.FAULT, text, "precision", advice, reason.node.place)
 
 
-def for_rankings(flow: Flow, kept: Kept) -> Kept:
-    """Rounded scores tie, and a detector then picks other boxes. The products that give them stay, if few."""
+def worth_keeping(flow: Flow, kept: Kept) -> Kept:
+    """The products whose last digits matter on inputs that no run may have had, as long as they are few and small."""
+    most_weights, found = _SHARE_IN_FLOAT32 * _weights(flow.nodes), dict[Node, Reason]()
+    for reason, before in _sensitive(flow, kept):
+        due = set(filter(is_product, (*before, *found, *in_float32(flow, kept))))
+        if len(due) <= allowance(flow) and _weights(due) <= most_weights:
+            found = dict.fromkeys(before, reason) | found
+    return found
+
+
+def _sensitive(flow: Flow, kept: Kept) -> Iterator[tuple[Reason, list[Node]]]:
+    """Rounded scores tie, so a detector picks other boxes. A logarithm magnifies the quiet bins of a spectrum."""
     rankings = [node for node in flow.nodes if has_trait(node.op, Trait.ORDERS)]
     scores = [(node, node.inputs[1 if node.op == "NonMaxSuppression" else 0]) for node in rankings]
     boxes = [(node, node.inputs[0]) for node in rankings if node.op == "NonMaxSuppression"]
-    most_weights, found = _SHARE_IN_FLOAT32 * _weights(flow.nodes), dict[Node, Reason]()
-    for ranking, value in (pair for pair in (*scores, *boxes) if floats(pair[1])):
-        before = list(flow.upstream(value, lambda node: not is_product(node)))
-        due = {*filter(is_product, before), *found, *in_float32(flow, kept)}
-        if len(due) <= allowance(flow) and _weights(due) <= most_weights:
-            reason = kept.get(ranking) or Reason(Cause.CHOICE, ranking, f"{value.name!r} decides a choice")
-            found |= dict.fromkeys(filter(is_product, before), reason)
-    return found
+    for node, value in (pair for pair in (*scores, *boxes) if floats(pair[1]) and pair[0] in kept):
+        yield kept[node], list(filter(is_product, flow.upstream(value, lambda each: not is_product(each))))
+    for node in (node for node in flow.nodes if node.is_op("Log") and node in kept):
+        before = list(flow.upstream(node.inputs[0], lambda each: not each.is_op(*BOUNDING)))
+        if not any(each.is_op(*BOUNDING) for each in before):
+            yield kept[node], before
 
 
 def _weights(nodes: Iterable[Node]) -> int:
