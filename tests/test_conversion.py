@@ -156,6 +156,12 @@ NEEDS = {
         {"x": X * 3.5},
         lambda h: -np.logaddexp(0, h),
     ),
+    "an exponent": (
+        model_of("e = Exp(h) s = ReduceSum(e, last) t = Div(e, s)", constants="int64[1] last = {-1}"),
+        "range",
+        {"x": 3 * np.sign(W.T[:4])},
+        softmax,
+    ),
     "a floor": (
         model_of("p = Mul(h, h) e = Add(p, floor) t = Log(e)", constants="float floor = {1e-10}"),
         "small-constant",
@@ -219,14 +225,18 @@ def test_a_near_miss_is_all_converted(body, inputs, constants):
     assert (result.precision.arithmetic_share, result.precision.casts) == (1, 2)
 
 
-EXPONENTIAL = model_of("e = Exp(h) s = ReduceSum(e, last) t = Div(e, s)", constants="int64[1] last = {-1}")
+AMPLIFYING = model_of("g = Mul(h, gain) t = Softsign(g)", constants="float gain = {2000}")
 
 
-@pytest.mark.parametrize("told", [{"range": {"x": (-8, 8)}}, {"inputs": {"x": X * 4}}], ids=["range", "inputs"])
+def softsign(values):
+    return values / (1 + np.abs(values))
+
+
+@pytest.mark.parametrize("told", [{"range": {"x": (-40, 40)}}, {"inputs": {"x": X * 16}}], ids=["range", "inputs"])
 def test_a_value_that_the_runs_show_past_the_range_stays(told):
-    result = converted(EXPONENTIAL, **told)
+    result = converted(AMPLIFYING, metric="cosine=0.99", **told)
     assert causes(result) == {"range"}
-    assert error_of(in_half(result, x=X * 4), softmax(X * 4.0 @ W) @ V) < 1e-2
+    assert error_of(in_half(result, x=X * 16), softsign(X * 32_000.0 @ W) @ V) < 1e-2
 
 
 @pytest.mark.parametrize(("peak", "kept"), [(12_000, set()), (20_000, {"range"})])
@@ -309,14 +319,16 @@ def test_a_weight_with_readers_of_both_types_is_stored_once():
 
 
 BRANCHES = """t = If(flag) <
-    then_branch = a () => (float[n,24] r) { e = Exp(h) s = ReduceSum(e, last) r = Div(e, s) },
+    then_branch = a () => (float[n,24] r) { e = Mul(h, gain) r = Softsign(e) },
     else_branch = b () => (float[n,24] r) { e = MatMul(h, v) r = Tanh(e) }>"""
 
 
 def test_each_branch_is_measured_and_converted():
-    result = converted(model_of(BRANCHES, ", bool flag", "int64[1] last = {-1}"), range={"x": (-8, 8)})
+    result = converted(
+        model_of(BRANCHES, ", bool flag", "float gain = {2000}"), range={"x": (-9, 9)}, metric="cosine=0.99"
+    )
     assert causes(result) == {"range"} and result.precision.products == 3
-    assert error_of(in_half(result, x=X * 4, flag=np.array(True)), softmax(X * 4.0 @ W) @ V) < 1e-2
+    assert error_of(in_half(result, x=X * 16, flag=np.array(True)), softsign(X * 32_000.0 @ W) @ V) < 1e-2
     assert error_of(in_half(result, flag=np.array(False)), np.tanh(X @ W @ V) @ V) < 5e-3
 
 
@@ -342,9 +354,13 @@ def test_a_product_that_reads_a_growing_sum_stays():
     assert error_of(in_half(result, x=many)[:4], X @ W * summed / np.abs(summed).sum() @ V) < 5e-3
 
 
-def test_an_exponent_gets_headroom_too():
-    aligned = 3 * np.sign(W.T[:4])
-    assert error_of(in_half(converted(EXPONENTIAL, range={"x": (-3, 3)}), x=aligned), softmax(aligned @ W) @ V) < 1e-2
+def test_an_attention_node_keeps_a_mask_that_is_fed():
+    body = "q = Unsqueeze(h, two) a = Attention(q, q, q, mask) b = Attention(a, a, a, mask) t = Squeeze(b, two)"
+    model = model_of(body, ", float[n,n] mask", "int64[2] two = {0, 1}", opset=23)
+    feeds = {"x": X, "mask": np.triu(np.full((4, 4), LOWEST, "f"))}
+    result = converted(model)
+    assert causes(result) == {"mask"}
+    assert error_of(in_half(result, **feeds), in_onnxruntime(model, feeds)[0]) < 5e-3
 
 
 def test_a_scan_is_measured_inside():
@@ -416,7 +432,7 @@ def test_float32_that_was_joined_to_a_converted_model_is_converted():
 
 
 def test_bfloat16_needs_an_opset_and_a_target_that_have_it():
-    result = converted(EXPONENTIAL, precision="bfloat16", target="spec", range={"x": (-3, 3)})
+    result = converted(NEEDS["an exponent"][0], precision="bfloat16", target="spec", range={"x": (-3, 3)})
     assert {each.data_type for each in result.model.graph.initializer} == {TensorProto.BFLOAT16, TensorProto.INT64}
     assert not causes(result) and error_of(in_half(result), softmax(X @ W) @ V) < 2e-2
     assert stays_the_same(result, precision="bfloat16", target="spec", range={"x": (-3, 3)})
@@ -506,7 +522,13 @@ VOCABULARY = np.random.default_rng(1).standard_normal((30_000, WIDTH))
 def test_special_tokens_and_outliers_are_tried(token, row):
     table = VOCABULARY.copy()
     table[token] = row
-    result = converted(language_model(table, "a = Abs(h) b = Mul(a, h) c = Mul(b, h) m = ReduceMax(c) t = Div(c, m)"))
+    result = converted(
+        language_model(
+            table,
+            "a = Abs(h) b = Mul(a, h) c = Mul(b, h) m = ReduceMax(c, last) t = Div(c, m)",
+            "<int64[1] last = {-1}>",
+        )
+    )
     assert error_of(in_half(result, ids=np.array([[token]]))[0, 0], V.sum(0)) < 2e-3
 
 

@@ -194,7 +194,7 @@ def test_other_numbers_on_a_second_run_are_an_error():
 
 
 def test_a_second_run_takes_the_old_names_in_other_flags():
-    asked = {"rename": {"x": "image", "n": "batch"}, "pixels": "x", "pin": {"n": 1}, "inputs": {"x": PHOTO}}
+    asked = {"rename": {"x": "image", "n": "batch"}, "pixels": "x", "dims": {"n": 1}, "inputs": {"x": PHOTO}}
     again = fixer.fix(fixer.fix(classifier(), **asked).model, **asked)
     assert again.sound and rules_of(again, "note") == {"rename"}
 

@@ -34,6 +34,7 @@ def needing_float32(flow: Flow, ports: Iterable[InputPort], weights: Weights) ->
     needs.for_positions_and_choices()
     if flow.half == dtypes.FLOAT16:
         needs.for_squares()
+        needs.for_exponentials()
     needs.for_logarithms()
     needs.for_long_sums()
     needs.for_accumulators()
@@ -46,9 +47,13 @@ def small_values_before(flow: Flow, value: Value) -> list[Node]:
 
 
 def large_values_after(flow: Flow, value: Value, seen: set[Value] | None = None) -> list[Node]:
-    """Its producer, and the nodes up to the one that makes it small again. A product is left to the runs."""
-    reached = flow.downstream(value, lambda node: operators.keeps_large(node) and not is_product(node), seen)
-    return [*value.inputs, *_without_products(reached)]
+    """Its producer, and the nodes up to the one that makes it small again.
+
+    A product is left to the runs, but for an attention node that takes it as its mask.
+    """
+    seen = set() if seen is None else seen
+    reached = list(flow.downstream(value, lambda node: operators.keeps_large(node) and not is_product(node), seen))
+    return [*value.inputs, *(node for node in reached if not is_product(node) or operators.fused_mask(node) in seen)]
 
 
 class _Needs:
@@ -141,12 +146,14 @@ class _Needs:
             return node.is_op("Add", "Sum", "Where", "Slice", "Gather") or has_trait(node.op, Trait.MOVES_ELEMENTS)
 
         inputs = {port.value for port in self._flow.model.main.inputs if port.value.weight is None}
-        for softmax in (node for node in self._flow.nodes if node.is_op("Softmax", "LogSoftmax")):
-            before = list(filter(passes, self._flow.upstream(softmax.inputs[0], passes)))
-            is_a_sum = any(node.is_op("Add", "Sum") for node in before)
-            for value in (value for node in before for value in floats(*node.inputs) if is_a_sum and value in inputs):
+        for node in self._flow.nodes:
+            scores = node.inputs[0] if node.is_op("Softmax", "LogSoftmax") else operators.fused_mask(node)
+            before = [] if scores is None else list(filter(passes, self._flow.upstream(scores, passes)))
+            if scores is None or not (is_product(node) or any(each.is_op("Add", "Sum") for each in before)):
+                continue
+            for value in filter(inputs.__contains__, floats(scores, *(v for each in before for v in each.inputs))):
                 text = f"the input {value.name!r} is added to scores, and may hold a mask that {self._type} cannot"
-                self._while_large(value, Reason(Cause.MASK, softmax, text))
+                self._while_large(value, Reason(Cause.MASK, node, text))
 
     def for_counts(self, masks: Collection[Value]) -> None:
         """Integers that become floats, which the runs may only have seen at small sizes."""
@@ -193,6 +200,15 @@ class _Needs:
                 self._keep([*before, node], reason)
                 if not node.is_op("Div", "Log"):
                     self._while_small(node.outputs[0], reason)
+
+    def for_exponentials(self) -> None:
+        """But for that of a softmax which is written out, and has had its maximum taken off."""
+        for node in (node for node in self._flow.nodes if node.is_op("Exp") and floats(*node.inputs)):
+            maker = node.inputs[0].producer
+            taken_off = maker.inputs[1].producer if maker is not None and maker.is_op("Sub") else None
+            if node.inputs[0].fact.marks & FED and not (taken_off is not None and taken_off.is_op("ReduceMax")):
+                text = f"it overflows in float16 once {node.inputs[0].name!r} passes 11"
+                self._while_large(node.outputs[0], Reason(Cause.RANGE, node, text))
 
     def for_logarithms(self) -> None:
         for node in (node for node in self._flow.nodes if node.is_op("Log") and floats(*node.inputs)):
@@ -245,9 +261,12 @@ class _Needs:
 
 
 def _grows_with_a_size(node: Node) -> bool:
-    """Whether its whole numbers count places or elements."""
+    """Whether its whole numbers count places, elements or turns."""
     makers = upstream(node.inputs, lambda value: value.fact.dtype not in dtypes.FLOATS, set(), _MOST_STEPS)
-    return any(each.is_op("Range", "Shape", "Size", "NonZero", *GROWING_SUMS) for each in (node, *makers))
+    counts_turns = any(value.is_input and value.scope.owner for each in (node, *makers) for value in each.inputs)
+    return counts_turns or any(
+        each.is_op("Range", "Shape", "Size", "NonZero", *GROWING_SUMS) for each in (node, *makers)
+    )
 
 
 def _without_products(nodes: Iterable[Node]) -> list[Node]:

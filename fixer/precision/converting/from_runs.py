@@ -15,7 +15,7 @@ from ...running.samples import Edge, Sample, Values
 from ...running.simulation import LARGEST
 from .causes import Cause, Kept, Reason
 from .flow import Flow, floats, is_product
-from .from_graph import large_values_after, small_values_before
+from .from_graph import small_values_before
 from .operators import INNER_SUMS, NORMS, magnified, summed_count
 
 HEADROOM = 4
@@ -85,10 +85,6 @@ class Magnitudes:
             size, sample = largest.get(value.name, (0.0, samples[0]))
             if size * (1 if value.is_input and value.name in self._stated else HEADROOM) > LARGEST:
                 self._keep_large(kept, value, f"on {sample}, {value.name!r} reaches {size:.3g}")
-            if value.producer is not None and value.producer.is_op("Exp") and size > LARGEST ** (1 / HEADROOM):
-                text = f"on {sample}, {value.name!r} reaches {size:.3g}, and overflows on a larger exponent"
-                reason = kept.get(value.producer) or Reason(Cause.RANGE, value.producer, text)
-                kept = dict.fromkeys(large_values_after(self._flow, value), reason) | kept
         for node in self._flow.nodes:
             if size := _inner_sum(node, {v: largest.get(v.name, (0.0,))[0] for v in (*node.inputs, *node.outputs)}):
                 text = f"the sum inside it reaches {size:.3g}; {_LIMIT}"

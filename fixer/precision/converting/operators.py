@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ...graph import dtypes
 from ...graph.dtypes import Array
 from ...graph.facts import FED
+from ...graph.schemas import MICROSOFT
 from ...graph.view import Node, Value
 from ...inference.operators import Trait, has_trait
 from ...sizes import algebra
@@ -43,6 +44,12 @@ _CHOICES = (
     "Unique",
     "BitCast",
 )
+_MASKS = {
+    ("", "Attention"): 3,
+    (MICROSOFT, "Attention"): 5,
+    (MICROSOFT, "MultiHeadAttention"): 5,
+    (MICROSOFT, "GroupQueryAttention"): 10,
+}
 
 
 def exact_operands(node: Node) -> Iterator[tuple[Value, Cause, str]]:
@@ -56,6 +63,12 @@ def exact_operands(node: Node) -> Iterator[tuple[Value, Cause, str]]:
         )
     elif node.is_op(*_CHOICES) or has_trait(node.op, Trait.ORDERS | Trait.HAS_THRESHOLDS):
         yield from ((value, Cause.CHOICE, "decides a choice") for value in floats(*node.inputs))
+
+
+def fused_mask(node: Node) -> Value | None:
+    """What an attention node adds to its scores."""
+    index = _MASKS.get((node.domain, node.op))
+    return None if index is None else node.input(index)
 
 
 def magnified(node: Node) -> Value | None:

@@ -13,7 +13,7 @@ from ...options import Options
 from ...text import counted
 from .causes import Cause, Kept, Reason
 from .flow import Flow, floats, is_product, is_quantized, is_weight
-from .operators import BOUNDING
+from .operators import BOUNDING, fused_mask
 
 _SHARE_IN_FLOAT32 = 0.1
 
@@ -27,7 +27,10 @@ def of_floats(flow: Flow) -> list[Node]:
 
 
 def in_float32(flow: Flow, kept: Kept) -> list[Node]:
-    return [node for node in of_floats(flow) if node in kept]
+    """An attention node that stays for its mask does not count, as its Softmax would stay too."""
+    return [
+        node for node in of_floats(flow) if node in kept and not (fused_mask(node) and kept[node].cause is Cause.MASK)
+    ]
 
 
 def allowance(flow: Flow) -> int:
