@@ -347,6 +347,15 @@ def test_a_state_that_decays_slowly_does_not_drift():
     assert error_of(in_half(result, turns=np.array(3000)), X @ W * 0.9998**3000 @ V) < 5e-3
 
 
+@pytest.mark.parametrize(("test", "kept"), [("Equal", set()), ("LessOrEqual", {"inner-sum"})])
+def test_a_product_with_a_mask_stays_only_if_it_adds_up(test, kept):
+    body = f"""z = Shape<end = 1>(x) n = Squeeze(z) r = Range(zero, n, one) c = Unsqueeze(r, last) b = {test}(r, c)
+        m = Cast<to = 1>(b) p = MatMul(m, h) t = Tanh(p)"""
+    assert (
+        causes(converted(model_of(body, constants="int64 zero = {0}, int64 one = {1}, int64[1] last = {-1}"))) == kept
+    )
+
+
 def test_a_product_that_reads_a_growing_sum_stays():
     body = "a = Abs(h) s = ReduceSum(a, first) p = MatMul(s, w) m = ReduceL1(p) q = Div(p, m) t = Mul(h, q)"
     result, many = converted(model_of(body, constants="int64[1] first = {0}")), np.tile(X, (40_000, 1))
@@ -357,7 +366,7 @@ def test_a_product_that_reads_a_growing_sum_stays():
 def test_an_attention_node_keeps_a_mask_that_is_fed():
     body = "q = Unsqueeze(h, two) a = Attention(q, q, q, mask) b = Attention(a, a, a, mask) t = Squeeze(b, two)"
     model = model_of(body, ", float[n,n] mask", "int64[2] two = {0, 1}", opset=23)
-    feeds = {"x": X, "mask": np.triu(np.full((4, 4), LOWEST, "f"))}
+    feeds = {"x": X, "mask": np.triu(np.full((4, 4), LOWEST, "f"), 1)}
     result = converted(model)
     assert causes(result) == {"mask"}
     assert error_of(in_half(result, **feeds), in_onnxruntime(model, feeds)[0]) < 5e-3

@@ -93,7 +93,7 @@ class Conversion:
         has_own_range = self._half == dtypes.FLOAT16
         magnitudes = Magnitudes(candidate, flow) if self._is_run and has_own_range else None
         ports = ports_of(fed_values(candidate.outcome), candidate.options)
-        kept = from_graph.needing_float32(flow, ports, self._weights)
+        kept = from_graph.needing_float32(flow, ports, self._weights, magnitudes.selections() if magnitudes else ())
         kept |= support.unsupported(candidate, flow)
         measured, unpromised = magnitudes.needing_float32(kept) if magnitudes else ({}, [])
         self._candidate = candidate.with_samples([each for each in candidate.samples if each not in unpromised])

@@ -25,8 +25,8 @@ _LOWEST_SCORE = -1e3
 _MOST_STEPS = 64
 
 
-def needing_float32(flow: Flow, ports: Iterable[InputPort], weights: Weights) -> Kept:
-    """A node has the first reason that is found for it."""
+def needing_float32(flow: Flow, ports: Iterable[InputPort], weights: Weights, selections: Collection[Node]) -> Kept:
+    """A node has the first reason that is found for it. `selections` are products that were seen to add nothing up."""
     needs = _Needs(flow)
     needs.for_constants(weights)
     needs.for_given_masks()
@@ -36,7 +36,7 @@ def needing_float32(flow: Flow, ports: Iterable[InputPort], weights: Weights) ->
         needs.for_squares()
         needs.for_exponentials()
     needs.for_logarithms()
-    needs.for_long_sums()
+    needs.for_long_sums(selections)
     needs.for_accumulators()
     return needs.kept
 
@@ -216,26 +216,27 @@ class _Needs:
             text = f"it magnifies the elements of {node.inputs[0].name!r} that are near 0, and {self._type} loses those"
             self._keep([node, *_without_products(before)], self.kept.get(node) or Reason(Cause.RANGE, node, text))
 
-    def for_long_sums(self) -> None:
+    def for_long_sums(self, selections: Collection[Node]) -> None:
         """Over a dynamic axis, which is short in the runs."""
         for node in (node for node in self._flow.nodes if floats(*node.outputs)):
             is_reduction = node.is_op(*GROWING_SUMS, *INNER_SUMS) and operators.summed_count(node) is None
-            if is_reduction or self._is_a_long_product(node):
-                reason = Reason(Cause.INNER_SUM, node, "it sums over a dynamic axis, which may be long")
-                self._keep([node], reason)
-                if not node.is_op(*INNER_SUMS):
-                    self._while_growing(node.outputs[0], reason)
+            is_long_product = self._flow.half == dtypes.FLOAT16 and operators.multiplies_along_a_dynamic_axis(node)
+            if is_reduction or (is_long_product and node not in selections):
+                self._for_long_sum(node)
 
-    def _is_a_long_product(self, node: Node) -> bool:
-        """A product with probabilities is a mean, however many there are."""
+    def _for_long_sum(self, node: Node) -> None:
+        """One that probabilities weigh is a mean, however many there are."""
 
         def passes(maker: Node) -> bool:
             return not is_product(maker) and not maker.is_op(*BOUNDING, "Add")
 
-        if self._flow.half != dtypes.FLOAT16 or not operators.multiplies_along_a_dynamic_axis(node):
-            return False
         makers = (maker for value in floats(*node.inputs) for maker in self._flow.upstream(value, passes))
-        return not any(maker.is_op("Softmax", "Hardmax", "OneHot") for maker in makers)
+        is_weighted = any(maker.is_op("Softmax", "Hardmax", "OneHot") for maker in makers)
+        reason = Reason(Cause.INNER_SUM, node, "it sums over a dynamic axis, which may be long")
+        if not (is_weighted and is_product(node)):
+            self._keep([node], reason)
+        if not is_weighted and not node.is_op(*INNER_SUMS):
+            self._while_growing(node.outputs[0], reason)
 
     def for_accumulators(self) -> None:
         for owner, body in ((node, body) for node in self._flow.nodes if node.op != "If" for body in node.bodies):

@@ -49,6 +49,18 @@ class Magnitudes:
     def __bool__(self) -> bool:
         return any(not sample.large_inputs for sample in self._peaks)
 
+    def selections(self) -> set[Node]:
+        """The products with zeros and ones that only pick elements, as an alignment of sounds to letters does."""
+        runs = [peaks.largest for sample, peaks in self._peaks.items() if not sample.large_inputs]
+
+        def only_picks(node: Node) -> bool:
+            left, right, result = (_same_numbers(value).name for value in (*node.inputs, *node.outputs))
+            seen = [(each.get(left, 0), each.get(right, 0), each[result]) for each in runs if result in each]
+            has_ones = all(a == 1 for a, _, _ in seen) or all(b == 1 for _, b, _ in seen)
+            return bool(seen) and has_ones and all(size <= a * b for a, b, size in seen)
+
+        return {node for node in self._flow.nodes if node.is_op("MatMul") and only_picks(node)}
+
     def needing_float32(self, already: Kept) -> tuple[Kept, list[Sample]]:
         """Inputs on a larger scale than was stated are provided for too, as far as that costs no product.
 
