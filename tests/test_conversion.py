@@ -216,6 +216,7 @@ def test_what_the_graph_shows_to_need_float32_is_right_on_inputs_that_no_run_had
         ("s = Where(keep, h, low) t = Softmax(s)", ", bool[n,24] keep", "float low = {-10000}"),
         ("m = ReduceMean(h, last) t = Sub(h, m)", "", "int64[1] last = {-1}"),
         ("c = Cast<to = 1>(h) t = CastLike(c, x)", "", ""),
+        ("e = EyeLike(h) t = Add(h, e)", "", ""),
         ("t = Mul(h, factor)", "", "float factor = {1e-3}"),
     ],
 )

@@ -40,6 +40,9 @@ def tied_outputs(node: Node, index: int) -> list[int]:
     """The outputs that have the type of this input."""
     schema = node.schema
     assert schema is not None
+    if index == 0 and "dtype" in schema.attributes and node.attr("dtype") is None:
+        # As with EyeLike, whose schema does not tie the two.
+        return [0]
     variable = schema.input(index).variable
     return [
         place
