@@ -311,6 +311,7 @@ def test_many_products_in_float32_are_refused_unless_mixed_is_asked_for():
     assert (result.precision.products, result.precision.products_in_float32) == (2, 2)
     assert error_of(in_half(result), np.tanh(X @ W @ V @ W) @ V) < 5e-3
     assert stays_the_same(result, precision="mixed")
+    assert "2 of 4 products" in refusal(result.model, precision="float16").message
 
 
 def test_a_weight_with_readers_of_both_types_is_stored_once():
@@ -331,6 +332,43 @@ def test_each_branch_is_measured_and_converted():
     assert causes(result) == {"range"} and result.precision.products == 3
     assert error_of(in_half(result, x=X * 16, flag=np.array(True)), softsign(X * 32_000.0 @ W) @ V) < 1e-2
     assert error_of(in_half(result, flag=np.array(False)), np.tanh(X @ W @ V) @ V) < 5e-3
+
+
+def test_a_branch_that_no_input_takes_stays():
+    model = model_of(
+        f"m = ReduceMax<keepdims = 0>(h) s = Sub(m, far) flag = Less(s, m) {BRANCHES}",
+        constants="float gain = {2}, float far = {-1}",
+    )
+    model.graph.node[4].attribute[0].g.node[0].input[1] = "huge"
+    model.graph.initializer.append(from_array(np.float32(3e4), "huge"))
+    assert "unmeasured" in causes(converted(model))
+
+
+def test_the_body_of_a_sequence_map_is_converted_and_its_input_gets_a_bound():
+    model = parse(
+        """(seq(float[2,24]) rows) => (seq(float[2,24]) y) { y = SequenceMap(rows) <body = b
+        (float[2,24] e) => (float[2,24] r) { p = MatMul(e, w) q = Mul(p, p) r = MatMul(q, w) }> }"""
+    )
+    model.graph.initializer.append(from_array(W, "w"))
+    result = converted(model)
+    assert result.precision.products == 2 and result.conditions[0].startswith("|rows| <= ")
+    assert error_of(in_onnxruntime(result.model, {"rows": [X[:2]]})[0][0], (X[:2] @ W) ** 2 @ W) < 5e-3
+
+
+def test_a_converted_model_is_refused_on_a_range_that_it_does_not_hold():
+    model = parse(
+        "(float[1,2,8,8] x) => (float[1,2,1,1] y) { c = Conv(x, w) r = Relu(c) d = Conv(r, v) y = GlobalMaxPool(d) }"
+    )
+    model.graph.initializer.extend(
+        from_array(np.full((2, 2, 3, 3), gain, "f"), name) for name, gain in {"w": 1, "v": 1e-3}.items()
+    )
+    half = converted(model, range={"x": (0, 1)}).model
+    assert "float32 original" in refusal(half, precision="float16", range={"x": (0, 60_000)}).action
+
+
+def test_the_new_values_are_annotated_too():
+    result = converted(model_of(PLAIN), annotate=True)
+    assert len(result.model.graph.value_info) == 4 and stays_the_same(result, annotate=True)
 
 
 def test_a_sum_that_a_loop_carries_does_not_stall():

@@ -178,3 +178,11 @@ def test_the_wire_reader_agrees_with_protobuf(monkeypatch):
             pieces = parking.restore(ours.SerializeToString())
             assert _parsed(b"".join(p if isinstance(p, bytes) else p.read() for p in pieces)) == theirs
     assert parked > 1000
+
+
+@pytest.mark.parametrize("flag", ["OUT", "--rest"])
+def test_the_reference_is_never_overwritten(flag, fix, tmp_path):
+    source, reference = save(MENDABLE, tmp_path / "in.onnx"), save(SOUND, tmp_path / "reference.onnx")
+    before, files = reference.read_bytes(), [reference] if flag == "OUT" else ["out.onnx", flag, reference]
+    assert "is the reference" in fix(source, *files, "--against", reference).err
+    assert reference.read_bytes() == before

@@ -237,6 +237,10 @@ class _Hearing:
         subject = self._witnesses.subject
         return subject is not None and subject.is_in_half
 
+    @property
+    def _is_converted(self) -> bool:
+        return self._witnesses.subject is not None and self._witnesses.subject.is_converted
+
     def by_fewer_digits(self) -> None:
         """Where the baseline moves as much once its values have the digits of float16. That excuses no overflow."""
         baseline = self._witnesses.baseline
@@ -277,7 +281,8 @@ class _Hearing:
 
     def by_higher_precision(self) -> None:
         baseline = self._witnesses.baseline
-        if baseline is None:
+        # The baseline of a converted model may be that model, whose own overflow would then excuse it.
+        if baseline is None or self._is_converted:
             return
         rounding = Rounding.of(baseline, self._sample)
         if self._is_in_float16 and not rounding.nudged:
@@ -309,6 +314,8 @@ class _Hearing:
         for output in self.wrong:
             name, mismatch = baseline.outputs[output.place], output.found.mismatch
             assert mismatch is not None
+            if self._is_converted and mismatch.aspect == "finite":
+                continue
             if _is_chaotic(output, mismatch, [run[name] for run in rounding.nudged]):
                 output.void = Seen.CHAOTIC
             elif mismatch.aspect != "type" and output.differs_only(rounding.undefined(name, output.wanted)):

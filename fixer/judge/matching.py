@@ -217,7 +217,11 @@ class Match:
             held = reach.without_the_headroom(held)
             yield from reach.of_a_rescaled_model(candidate, held, fitted)
         is_open = is_half and not any(sample.given for sample in candidate.samples)
-        floats = (value for value in fed_values(candidate.outcome) if value.fact.dtype in dtypes.FLOATS and is_open)
+        floats = (
+            value
+            for value in fed_values(candidate.outcome)
+            if (value.fact.element or value.fact).dtype in dtypes.FLOATS and is_open
+        )
         for bound in reach.bounds(held, failed, [v.name for v in floats if v.name not in candidate.options.ranges]):
             # In the baseline's own runtime the ranges are a proof, and reach further than the runs that held.
             is_proved = bound.is_whole and self.terms.subject.runtime is candidate.runtimes.baseline

@@ -37,7 +37,9 @@ class Fitting:
 
     def run(self) -> Candidate:
         bench = self._bench
-        if bench.add_stated_demands():
+        # A conversion has made new values.
+        lacks_annotations = bench.candidate.options.annotate and bool(bench.candidate.precision)
+        if bench.add_stated_demands() or lacks_annotations:
             bench.mend()
         for target in bench.targets if not bench.candidate.outcome.is_refused else ():
             if bench.can_run(target.runtime) and not target.load_only:

@@ -98,7 +98,8 @@ def _loaded(
     rules = registry.chosen(options)
     job.progress("loading")
     stored = storage.load(job.source)
-    _protect_inputs(staging, job, stored)
+    source = None if job.against is None else storage.load(job.against)
+    _protect_inputs(staging, job, stored, source)
     files, rest_files = _claimed(staging, job, stored)
     if not options.precision:
         files.copy_data_ahead()
@@ -111,7 +112,7 @@ def _loaded(
     job = dataclasses.replace(job, options=adapted.options)
     rewriter.follow(options := _for_the_whole(job))
     declared = {(side, options.renames.get(name, name)): each for (side, name), each in declared.items()}
-    reference = None if job.against is None else opened(job.against, adapted, staging, runtimes, job.progress)
+    reference = None if source is None else opened(source, adapted, staging, runtimes, job.progress)
     own_options = dataclasses.replace(job.options, is_split=job.rest is not None)
     outcome = rewriter.outcome(rewriter.context())
     cut = cutting.baseline(stored, rewriter, options, adapted.proto)
@@ -143,8 +144,10 @@ def _require_runs(job: Job) -> None:
         raise UsageError("the two parts are verified by a run, which static verification does not make")
 
 
-def _protect_inputs(staging: Staging, job: Job, stored: StoredModel) -> None:
+def _protect_inputs(staging: Staging, job: Job, stored: StoredModel, reference: StoredModel | None) -> None:
     staging.protect_model(stored, "is the model to mend")
+    if reference is not None:
+        staging.protect_model(reference, "is the reference of --against")
     for path in (
         *given.files_of(job.inputs, takes_images=bool(job.options.pixels)),
         *given.files_of(job.expect),

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..errors import UsageError
-from ..files import stored as storage
 from ..files.model_files import ModelFiles
 from ..files.staging import Staging
-from ..files.stored import Source
+from ..files.stored import StoredModel
 from ..graph.build import build
 from ..graph.view import Model
 from ..legalize.legalizer import in_order
@@ -24,11 +23,9 @@ from ..signature.adapting import Adapted
 
 
 def opened(
-    source: Source, adapted: Adapted, staging: Staging, runtimes: Runtimes, progress: Callable[[str], None]
+    stored: StoredModel, adapted: Adapted, staging: Staging, runtimes: Runtimes, progress: Callable[[str], None]
 ) -> Reference:
     """With the repairs that it needs to run, and with the new interface as far as it has its names."""
-    stored = storage.load(source)
-    staging.protect_model(stored, "is the reference of --against")
     model = build(stored.proto, stored.filled)
     asked, rewriter = adapted.options, Rewriter(model, Options(verify="static"), runtimes)
     adapting.adapted(rewriter, _like(adapted, model))

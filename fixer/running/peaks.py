@@ -1,4 +1,4 @@
-"""The largest and the smallest magnitudes of values in a run, also inside the bodies of If, Loop and Scan."""
+"""The largest and the smallest magnitudes of values in a run, also inside subgraphs."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ from ..graph.region import Region
 from ..runtimes.runtime import Feeds
 from .executor import Executor
 from .seeding import seeded
+
+_WITH_BODIES = ("If", "Loop", "Scan", "SequenceMap")
+_ZERO = onnx.numpy_helper.from_array(np.zeros((), np.float32))
 
 Probe = tuple[str, bool]
 """A value's name, and whether its reciprocal is measured."""
@@ -63,7 +66,7 @@ class _Probes:
         written = [step for name in inputs for step in self._of_value(name, readings)]
         for node in nodes:
             names = list(node.output)
-            written += self._with_bodies(node, readings) if node.op_type in ("If", "Loop", "Scan") else [node]
+            written += self._with_bodies(node, readings) if node.op_type in _WITH_BODIES else [node]
             written += [step for name in names for step in self._of_value(name, readings)]
         return written, readings
 
@@ -99,9 +102,10 @@ class _Probes:
             for attribute in (each for each in owner.attribute if each.name.startswith("scan_output_")):
                 attribute.ints.append(0)
             owner.output.append(f"{reading}/passed")
-            following.append(make_node("ReduceMax", owner.output[-1:], [f"{reading}/outside"], keepdims=0))
+            passed = owner.output[-1]
+            if owner.op_type == "SequenceMap":
+                following.append(make_node("ConcatFromSequence", [passed], [f"{reading}/joined"], axis=0, new_axis=1))
+                passed = f"{reading}/joined"
+            following.append(make_node("ReduceMax", [passed], [f"{reading}/outside"], keepdims=0))
             readings[probe] = f"{reading}/outside"
         return [owner, *following]
-
-
-_ZERO = onnx.numpy_helper.from_array(np.zeros((), np.float32))

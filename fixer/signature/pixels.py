@@ -151,7 +151,7 @@ def _front(model: Model, port: Port, options: Options) -> Front | None:
     assert port.info is not None
     name, asked, tensor = port.value.name, options.preprocessing, port.info.type.tensor_type
     subject = f"the input {name!r} is {facts.declared_text(port.info.type)}"
-    if tensor.elem_type == _UINT8 and (known := recorded(model, name)) is not None:
+    if tensor.elem_type in dtypes.INTEGERS and (known := recorded(model, name)) is not None:
         if asked.is_stated and asked != known:
             raise UsageError(f"{name!r} takes pixels already, with {known}; start from the model without them")
         return None

@@ -98,13 +98,14 @@ def _still_due(options: Options, known: list[str], values: set[str]) -> dict[str
     if gone and set(known).isdisjoint(gone) and set(known).issuperset(asked.values()):
         return {}
     for old in (old for old, new in asked.items() if old not in known and new not in known):
+        if old in options.optional_names:
+            continue
         if old in values:
             raise UsageError(
                 f"{old!r} is a value inside the model, and only inputs, outputs and dimensions are renamed"
             )
-        if old not in options.optional_names:
-            hint = "; give --rename once for each pair" if "=" in old else ""
-            raise UsageError(unknown_name("input, output or dimension", old, known) + hint)
+        hint = "; give --rename once for each pair" if "=" in old else ""
+        raise UsageError(unknown_name("input, output or dimension", old, known) + hint)
     return {old: new for old, new in asked.items() if old in known}
 
 

@@ -45,7 +45,7 @@ def of_branches(candidate: Candidate) -> Iterator[Evidence]:
         taken = {bool(outputs[place].all()) for outputs in found if outputs}
         if len(taken) == 1:
             branch = "else" if taken.pop() else "then"
-            message = f"no input took the {branch} branch of If {node.label!r}, so that branch was not compared"
+            message = f"no input took the {branch} branch of If {node.place[0]!r}, so that branch was not compared"
             is_stated = candidate.options.ranges or any(sample.given for sample in candidate.samples)
             yield Evidence(
                 RUNS,

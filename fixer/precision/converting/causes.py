@@ -18,6 +18,7 @@ class Cause(enum.Enum):
     INNER_SUM = "inner-sum"
     CHOICE = "choice"
     ACCURACY = "accuracy"
+    UNMEASURED = "unmeasured"
     UNSUPPORTED = "unsupported"
 
 

@@ -130,8 +130,6 @@ class Conversion:
     def _converted(self, flow: Flow, nodes: Sequence[Node]) -> Candidate:
         self._candidate.executor.progress(f"converting to {self._type_name}")
         self._rewriter.ledger.precision = self._half
-        action, apply = (
-            f"convert {counted(len(nodes), 'node')} to {self._type_name}",
-            partial(writing.convert, flow, nodes, self._weights),
-        )
+        action = f"convert {counted(len(nodes), 'node')} to {self._type_name}"
+        apply = partial(writing.convert, flow, nodes, self._weights, self._candidate.options.precision or "")
         return self._applied(preparing.problem("it computes in float32", action, apply))

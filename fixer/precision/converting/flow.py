@@ -106,6 +106,6 @@ def _handovers(node: Node) -> Iterator[tuple[Value, Value]]:
     given = node.inputs[{"If": 1, "Loop": 2}.get(node.op, 0) :]
     for body in node.bodies:
         inputs, results = ([port.value for port in side] for side in places.passed_ports(node, body))
-        states = len(inputs) - node.attr("num_scan_inputs", 0)
+        states = len(inputs) - node.attr("num_scan_inputs", 0) if node.is_op("Loop", "Scan") else 0
         pairs = (*zip(given, inputs), *zip(results, node.outputs), *zip(results, inputs[:states]))
         yield from (pair for pair in pairs if len(floats(*pair)) == 2)

@@ -239,7 +239,9 @@ class _Needs:
             self._while_growing(node.outputs[0], reason)
 
     def for_accumulators(self) -> None:
-        for owner, body in ((node, body) for node in self._flow.nodes if node.op != "If" for body in node.bodies):
+        for owner, body in (
+            (node, body) for node in self._flow.nodes if node.is_op("Loop", "Scan") for body in node.bodies
+        ):
             inputs, results = places.passed_ports(owner, body)
             for state, result in zip(inputs[: len(inputs) - owner.attr("num_scan_inputs", 0)], results):
                 if floats(state.value):

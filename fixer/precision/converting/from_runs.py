@@ -41,7 +41,7 @@ class Magnitudes:
             candidate.executor,
             candidate.region,
             [sample.feeds for sample in samples],
-            largest={value.name for value in values if value.fact.size != 0 and _same_numbers(value) is value},
+            largest={value.name for value in values if self._is_measured(value)},
             smallest={value.name for value in set(values).intersection(self._divisors)},
         )
         self._peaks = {sample: each for sample, each in zip(samples, found) if each is not None}
@@ -67,6 +67,7 @@ class Magnitudes:
         The samples of the other scales are returned. Nothing is promised on those, even if they happen to pass.
         """
         kept = self._on([sample for sample in self._peaks if not sample.large_inputs])
+        kept |= self._never_run()
         scales: dict[object, list[Sample]] = {}
         for sample in (sample for sample in self._peaks if sample.large_inputs):
             scales.setdefault(
@@ -80,6 +81,22 @@ class Magnitudes:
             else:
                 kept = more | kept
         return kept, left_out
+
+    def _never_run(self) -> Kept:
+        """The nodes of the branches and loops that no input has entered."""
+        seen = {name for sample, peaks in self._peaks.items() if not sample.large_inputs for name in peaks.largest}
+        kept: Kept = {}
+        for scope in self._flow.model.main.nested():
+            computed = [value for node in scope for value in floats(*node.outputs) if self._is_measured(value)]
+            if scope.owner is not None and computed and seen.isdisjoint(value.name for value in computed):
+                text = f"no input entered its {scope.title}, so nothing shows that the values there fit float16"
+                kept |= dict.fromkeys(scope, kept.get(scope.owner) or Reason(Cause.UNMEASURED, scope.owner, text))
+        return kept
+
+    @staticmethod
+    def _is_measured(value: Value) -> bool:
+        is_stored = value.weight is not None or value.stored_tensor is not None
+        return not is_stored and value.fact.size != 0 and _same_numbers(value) is value
 
     def _on(self, samples: Sequence[Sample]) -> Kept:
         largest, smallest = dict[str, tuple[float, Sample]](), dict[str, tuple[float, Sample]]()

@@ -16,6 +16,7 @@ from .flow import Flow, floats, is_product, is_quantized, is_weight
 from .operators import BOUNDING, fused_mask
 
 _SHARE_IN_FLOAT32 = 0.1
+_SHOWN_OPERATORS = 8
 
 
 def of_floats(flow: Flow) -> list[Node]:
@@ -45,7 +46,11 @@ def are_too_many(flow: Flow, kept: Kept, options: Options) -> bool:
 def why_none_is_converted(flow: Flow, kept: Kept, options: Options) -> Evidence:
     left, count, half_type = in_float32(flow, kept), len(of_floats(flow)), options.half_type
     if not left or (len(left) < count and not are_too_many(flow, kept, options)):
-        text = f"it has no float32 arithmetic that {half_type} could take over"
+        others = dict.fromkeys(node.op for node in flow.nodes if floats(*node.outputs) and not node.is_op("Cast"))
+        text = f"it has no product in float32 that could take {half_type}"
+        text += (
+            f", and these operators stay as they are: {', '.join(list(others)[:_SHOWN_OPERATORS])}" if others else ""
+        )
         return Evidence(IS_VALID, Seen.REMARK, text, "precision", "nothing is converted")
     reason, advice = kept[left[0]], "keep the model in float32"
     if reason.cause is Cause.UNSUPPORTED:
@@ -54,6 +59,8 @@ def why_none_is_converted(flow: Flow, kept: Kept, options: Options) -> Evidence:
         advice = "pass --precision mixed to convert the others"
     if reason.cause is Cause.INNER_SUM:
         advice += "; or make its sizes static with --shape, and give the --range of its inputs"
+    elif reason.cause is Cause.UNMEASURED:
+        advice += "; or pass --inputs that enter it"
     elif reason.cause is Cause.ACCURACY:
         advice += "; or say with --inputs and --metric what your task needs"
     elif reason.cause is Cause.RANGE and not options.ranges:

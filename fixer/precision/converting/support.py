@@ -43,6 +43,8 @@ def unsupported(candidate: Candidate, flow: Flow) -> Kept:
             text = f"{node.op} takes no {type_name} at opset {node.opset}" if is_worth_saying else None
         elif has_trait(node.op, Trait.RANDOM) and node.op != "Dropout":
             text = f"{node.op} would draw other numbers in {type_name}"
+        elif node.bodies and not node.is_op("If", "Loop", "Scan"):
+            text = f"the sequences of {node.op} stay in float32"
         elif node.is_op("BitCast"):
             text = f"BitCast would read other bits in {type_name}"
         else:

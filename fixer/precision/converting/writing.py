@@ -16,7 +16,7 @@ from . import stamp
 from .flow import Flow, floats, is_product
 
 
-def convert(flow: Flow, nodes: Sequence[Node], weights: Weights, edit: Edit) -> None:
+def convert(flow: Flow, nodes: Sequence[Node], weights: Weights, precision: str, edit: Edit) -> None:
     model = flow.model
     halver = Halver(edit, flow.half, weights, converts_listed_weights=_lists_its_weights(model))
     halver.nodes(nodes, dtypes.FLOAT, operands=flow.operands)
@@ -25,7 +25,7 @@ def convert(flow: Flow, nodes: Sequence[Node], weights: Weights, edit: Edit) -> 
     edit.finish()
     for root in model.roots:
         _detach_from_data_files(root, weights)
-    stamp.stamp(model, flow.half)
+    stamp.stamp(model, precision)
 
 
 def _lists_its_weights(model: Model) -> bool:
