@@ -98,11 +98,7 @@ def run_in_target(
     if load_only or not runtime.target.runs_whole_models(runtime):
         return loaded_in(candidate, runtime)
     if runtime is candidate.runtimes.baseline and candidate.precision and candidate.samples:
-        # All samples are run under real rounding. These show that its own kernels and its optimizer do no harm.
-        usual = [sample for sample in candidate.samples if sample.must_run or sample.switches]
-        smallest = sorted(usual, key=lambda sample: (not sample.given, sample.input_bytes))
-        chosen = smallest[:1] if is_heavy(candidate, smallest[0]) else [each for each in usual if not each.is_extra]
-        return on_samples(candidate, runtime, samples_for_optimizer(candidate, chosen))
+        return on_samples(candidate, runtime, _for_its_own_kernels(candidate))
     if runtime is candidate.runtimes.baseline:
         return _in_baseline(candidate)
     if earlier is not None and earlier.sample is not None and runtime.target.computes_in_float16:
@@ -113,6 +109,16 @@ def run_in_target(
         if failure is not None and failure.seen in (Seen.DIFFERS, Seen.STOPS):
             return first
     return on_samples(candidate, runtime, candidate.samples)
+
+
+def _for_its_own_kernels(candidate: Candidate) -> list[Sample]:
+    """All samples of a converted model are run under real rounding. A few show that the optimizer does no harm."""
+    usual = [sample for sample in candidate.samples if (sample.must_run or sample.switches) and not sample.is_extra]
+    if candidate.options.metrics:
+        # A metric on fewer samples would be another one.
+        return [sample for sample in usual if sample.given] or [s for s in candidate.samples if s.is_usual]
+    smallest = sorted(usual, key=lambda sample: (not sample.given, sample.input_bytes))[:1]
+    return smallest if any(is_heavy(candidate, each) for each in smallest) else samples_for_optimizer(candidate, usual)
 
 
 def loaded_in(candidate: Candidate, runtime: Runtime) -> TargetRun:
