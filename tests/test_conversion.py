@@ -14,6 +14,8 @@ from benchmarks import conversions, real_float16
 from fixer import limits
 from fixer.precision.converting import fewest_casts, from_graph, from_runs
 from fixer.retyping.weights import Weights
+from fixer.verify import real_rounding
+from fixer.verify.target_runs import on_samples
 
 from .support import excuses_of, flawed, in_onnxruntime, needs, parse, refusal, rules_of, save
 
@@ -255,6 +257,12 @@ def test_without_inputs_it_states_the_magnitudes_that_it_holds_for():
     gated = converted(model_of("t = Mul(h, h)", w=W * 0.45))
     assert gated.conditions == ("|x| <= 32",) and np.isfinite(in_half(gated, x=np.full_like(X, 32))).all()
     assert converted(model_of("t = Relu(h)"), range={"x": (-3, 3)}).conditions == ()
+
+
+def test_it_says_where_nothing_could_be_measured(monkeypatch):
+    monkeypatch.setattr(from_runs.peaks, "measured", lambda *_, **__: [])
+    assert "could not be measured" in converted(model_of(PLAIN)).verification.unchecked[0]
+    assert refusal(model_of(PLAIN), precision="float16", strict=True).rule == "strict"
 
 
 def test_the_sum_inside_a_mean_counts():
@@ -524,6 +532,12 @@ def test_the_converted_model_is_tried_in_the_target(target):
     assert stays_the_same(result, target=target)
 
 
+@pytest.mark.parametrize(("mode", "kept"), [("cubic", {"unsupported"}), ("linear", set())])
+def test_what_a_target_rejects_in_float16_stays(mode, kept):
+    model = model_of(f't = Resize<mode = "{mode}">(h, , scales)', constants="float[2] scales = {1, 1}")
+    assert causes(converted(model, target="webgpu", verify="static")) == kept
+
+
 @pytest.mark.usefixtures("flawed_targets")
 @pytest.mark.parametrize("flaw", ["gain", "nan", "sign"])
 def test_a_flaw_of_the_target_is_refused(flaw):
@@ -584,6 +598,32 @@ def test_special_tokens_and_outliers_are_tried(token, row):
 def test_an_error_that_other_tokens_show_too_is_not_excused(offset, kept):
     result = converted(language_model(VOCABULARY, "a = Add(h, big) t = Sub(a, big)", f"<float big = {{{offset}}}>"))
     assert causes(result) == kept and "amplified" not in excuses_of(result)
+
+
+def test_random_tokens_are_drawn_again_only_for_a_small_error_on_a_few(monkeypatch):
+    """The flaw is in the rows of the ids that the first sample has."""
+    model = language_model(VOCABULARY)
+    first = []
+    monkeypatch.setattr(real_rounding, "on_samples", lambda *given: first.append(given[2][0]) or on_samples(*given))
+    converted(model)
+    monkeypatch.setattr(limits, "RUNS_OF_BLAME", 0)
+
+    def with_rows_off_by(factor, rows):
+        def convert(_, tensor):
+            if tensor.name != "table":
+                return from_array(V.astype("e"))
+            array = VOCABULARY.copy()
+            array[rows] *= factor
+            return from_array(array.astype("e"))
+
+        monkeypatch.setattr(Weights, "converted", convert)
+        return model
+
+    few = first[0].feeds["ids"]
+    assert "amplified" in excuses_of(converted(with_rows_off_by(1.12, few)))
+    assert refusal(with_rows_off_by(1.12, few), precision="float16", strict=True)
+    assert refusal(with_rows_off_by(2, few), precision="float16")
+    assert refusal(with_rows_off_by(1.12, slice(None)), precision="float16")
 
 
 def test_a_cache_is_filled_with_what_the_model_writes():

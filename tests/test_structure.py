@@ -15,7 +15,7 @@ from .support import ROOT
 
 def test_the_architecture_page_lists_the_phases():
     rows = re.findall(
-        r"^\| ([a-z ]+) \| `(\w+)` \| `(\w+)`: (.*) \|$", (ROOT / "docs/architecture.md").read_text(), re.M
+        r"^\| ([a-z0-9 ]+) \| `(\w+)` \| `(\w+)`: (.*) \|$", (ROOT / "docs/architecture.md").read_text(), re.M
     )
     assert rows == [(p.name, p.needs.name, p.ensures.name, p.ensures.value) for p in driver.PHASES]
 

@@ -10,6 +10,7 @@ from ... import limits
 from ...errors import UsageError
 from ...graph import dtypes
 from ...graph.view import Node
+from ...judge.claims import survives
 from ...judge.evidence import Evidence, Seen
 from ...judge.inputs.ports import ports_of
 from ...judge.inputs.whole import LARGE_SCALES
@@ -92,6 +93,9 @@ class Conversion:
         candidate.executor.progress(f"finding what {self._type_name} cannot hold")
         has_own_range = self._half == dtypes.FLOAT16
         magnitudes = Magnitudes(candidate, flow) if self._is_run and has_own_range else None
+        if magnitudes is not None and not magnitudes:
+            text = "the magnitudes of its values could not be measured, so it may have no room for larger ones"
+            self.evidence.append(Evidence(survives(self._type_name), Seen.NOT_RUN, text))
         ports = ports_of(fed_values(candidate.outcome), candidate.options)
         kept = from_graph.needing_float32(flow, ports, self._weights, magnitudes.selections() if magnitudes else ())
         kept |= support.unsupported(candidate, flow)
