@@ -73,10 +73,6 @@ class GrowingFile:
         weakref.finalize(self, self._handle.close)
         self._lock = threading.Lock()
 
-    def append(self, data: bytes) -> Span:
-        with self._lock:
-            return Span(self, self._handle.seek(0, os.SEEK_END), self._handle.write(data))
-
     def extend(self, chunks: Iterable[bytes]) -> Span:
         with self._lock:
             return Span(self, self._handle.seek(0, os.SEEK_END), sum(map(self._handle.write, chunks)))

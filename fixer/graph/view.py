@@ -280,6 +280,9 @@ class Scope:
                 for body in node.bodies:
                     yield from body.nested()
 
+    def nested_nodes(self) -> Iterator[Node]:
+        return (node for scope in self.nested() for node in scope)
+
     def definitions(self) -> Iterator[Value]:
         """The scope's inputs, weights and node outputs. A weight that is also an input comes twice."""
         yield from (port.value for port in self.inputs)

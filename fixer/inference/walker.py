@@ -83,7 +83,7 @@ class Inference:
         """Recursion and deep calls count as nothing here. Inferring them is refused."""
         if root not in known and depth <= limits.NESTING_DEPTH:
             known[root] = 0
-            called = [node.function for scope in root.nested() for node in scope]
+            called = [node.function for node in root.nested_nodes()]
             known[root] = sum(self._size_with_calls(f, known, depth + 1) + 1 if f else 1 for f in called)
         return known.get(root, 0)
 

@@ -73,7 +73,7 @@ class _Due:
         self._sizes = narrow_integers.serving_as_sizes(model.main) if old == dtypes.INT64 else set()
 
     def nodes(self) -> list[Node]:
-        nodes = (node for scope in self._main.nested() for node in scope)
+        nodes = self._main.nested_nodes()
         return [node for node in nodes if self._computes(node) or self._makes_old_type(node)]
 
     def _may_change(self, node: Node) -> bool:

@@ -38,12 +38,12 @@ class Copies:
         """Give each call its own copy of the functions that hold such a node. Whether any was copied."""
 
         def holds(function: Scope | None) -> bool:
-            nodes = (node for scope in function.nested() for node in scope) if function else ()
+            nodes = function.nested_nodes() if function else ()
             return any(needs_its_own(node) or holds(node.function) for node in nodes)
 
         count = len(self._origins)
         for root in self._model.roots:
-            for call in [node for scope in root.nested() for node in scope if node.function]:
+            for call in [node for node in root.nested_nodes() if node.function]:
                 if self.is_shared(call) and holds(call.function):
                     self.separate(call)
         return count != len(self._origins)
@@ -60,7 +60,7 @@ class Copies:
                 del model.functions[key]
                 if function in model.function_scopes:
                     model.function_scopes.remove(function)
-                    model.calls.subtract(node.function_key for scope in function.nested() for node in scope)
+                    model.calls.subtract(node.function_key for node in function.nested_nodes())
 
     def merge(self) -> None:
         """Merging inner functions can make the outer ones alike, so this goes on until nothing merges."""

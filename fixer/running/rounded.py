@@ -45,7 +45,7 @@ class Rounded(Runtime):
 
     @classmethod
     def of(cls, host: Runtime, model: Model, half: int) -> Rounded:
-        nodes = (node for scope in model.main.nested() for node in scope if computes(node))
+        nodes = (node for node in model.main.nested_nodes() if computes(node))
         roundings = {
             key_of(node): {value.name for value in (*node.inputs, *node.outputs) if places.is_of(value, half)}
             for node in nodes

@@ -31,6 +31,7 @@ from .pixels import Front
 from .renaming import Renaming
 
 _SAMPLES = 2
+_TERMS = Standard(Distance.OTHER_KERNELS)
 
 
 class _Rename(BaseRule):
@@ -107,9 +108,6 @@ def verify(candidate: Candidate, adapted: Adapted) -> Iterator[Evidence]:
             ]
             compared = compare(sample, ours.outputs(index) or (), expected_outputs)
             yield from _evidence("the new interface", f"the old one in {runtime.name}", compared)
-
-
-_TERMS = Standard(Distance.OTHER_KERNELS)
 
 
 def _evidence(subject: str, baseline: str, compared: Compared) -> Iterator[Evidence]:

@@ -25,7 +25,7 @@ class Parts:
 
     def __init__(self, model: onnx.ModelProto, view: Model) -> None:
         self._model, self._main = model, view.main
-        inner = (node for scope in view.main.nested() for node in scope)
+        inner = view.main.nested_nodes()
         self._holders = {node.label: holder for node in inner if (holder := view.main.holder(node))}
         self._values = {value.name: value for value in view.main.definitions()}
 

@@ -27,7 +27,6 @@ class Renaming:
     """All names change at once, so two may be swapped. Raises UsageError."""
 
     def __init__(self, model: Model, options: Options) -> None:
-        self._model = model
         ports = [port.value.name for port in (*model.main.inputs, *model.main.outputs) if port.value.weight is None]
         values = {value.name for scope in model.main.nested() for value in scope.definitions()}
         values |= {port.value.name for port in _declarations(model) if port.value.scope.root is model.main}

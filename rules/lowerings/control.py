@@ -95,7 +95,7 @@ def _steers_by_data(node: Node, index: int) -> bool:
 
 
 def _always_runs(body: Scope) -> bool:
-    for node in (node for scope in body.nested() for node in scope):
+    for node in body.nested_nodes():
         # A size that comes from data may be negative where the condition is false.
         has_known_shapes = all(algebra.shape_on_inputs(value.fact.shape) for value in node.outputs if value)
         if node.conditions or _may_stop(node) or not has_known_shapes or _needs_elements(node):
@@ -201,7 +201,7 @@ def loop_as_scan(op: Builder, node: Node) -> list[Value]:
 def _counts_on_a_turn(body: Scope, count: Value) -> bool:
     """Whether a node needs elements on an axis that is empty where the Loop takes none, as `x[t : t + 1]` is."""
     turns = frozenset() if count.fact.value is None else algebra.symbols_in(count.fact.value.item() or 0)
-    for node in (node for scope in body.nested() for node in scope if not _may_stop(node)):
+    for node in (node for node in body.nested_nodes() if not _may_stop(node)):
         dims = [dim for value in node.inputs for dim in value.fact.shape or ()]
         is_tied = any(not algebra.on_inputs(dim) or not turns.isdisjoint(algebra.symbols_in(dim)) for dim in dims)
         if is_tied and (node.conditions or _needs_elements(node)):
@@ -212,7 +212,7 @@ def _counts_on_a_turn(body: Scope, count: Value) -> bool:
 def _read_by_turn(body: Scope) -> dict[Value, int]:
     """The outer tensors of which each turn reads its own row, with their axes. Nothing else in the body may stop."""
     tables: dict[Value, int] = {}
-    for node in (node for scope in body.nested() for node in scope if _may_stop(node)):
+    for node in (node for node in body.nested_nodes() if _may_stop(node)):
         table = node.inputs[0]
         while (maker := table.producer) is not None and body.holder(maker) is not None and _passes_whole(maker):
             table = maker.inputs[0]

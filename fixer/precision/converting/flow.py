@@ -19,7 +19,7 @@ Passes = Callable[[Node], bool]
 class Flow:
     def __init__(self, model: Model, half: int, vendor_operands: Callable[[Node], list[int]]) -> None:
         self.model, self.half = model, half
-        self.nodes = [node for scope in model.main.nested() for node in scope if not node.is_op("Constant")]
+        self.nodes = [node for node in model.main.nested_nodes() if not node.is_op("Constant")]
         self.values = list(dict.fromkeys(v for scope in model.main.nested() for v in floats(*scope.definitions())))
         self.operands = {
             node: places.operands(node, dtypes.FLOAT, half) if node.schema else vendor_operands(node)

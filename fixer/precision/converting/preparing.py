@@ -26,10 +26,10 @@ def problem(message: str, action: str, apply: Callable[[Edit], object]) -> Probl
 def problems(candidate: Candidate) -> Iterator[Problem]:
     """Each is repaired, and the model inferred again, before the next is asked for."""
     model = candidate.model
-    while calls := [node for node in _nodes(model) if node.function and _computes_floats(node)]:
+    while calls := [node for node in model.main.nested_nodes() if node.function and _computes_floats(node)]:
         action = f"inline {counted(len(calls), 'call')}"
         yield problem("each call of a function may need its own types", action, partial(_inline, calls))
-    if casts := [node for node in _nodes(model) if node.is_op("CastLike") and floats(*node.outputs)]:
+    if casts := [node for node in model.main.nested_nodes() if node.is_op("CastLike") and floats(*node.outputs)]:
         action = f"write {counted(len(casts), 'CastLike node')} as Cast"
         yield problem("CastLike ties two values to one type", action, partial(_as_plain_casts, casts))
     if values := _namesakes(model):
@@ -41,13 +41,9 @@ def problems(candidate: Candidate) -> Iterator[Problem]:
         yield problem(message, "raise the opset", partial(Edit.require_opset, opset=_QUANTIZERS_TAKE_HALVES))
 
 
-def _nodes(model: Model) -> Iterator[Node]:
-    return (node for scope in model.main.nested() for node in scope)
-
-
 def _computes_floats(call: Node) -> bool:
     assert call.function is not None
-    inner = [node for scope in call.function.nested() for node in scope]
+    inner = list(call.function.nested_nodes())
     values = (value for node in (call, *inner) for value in (*node.inputs, *node.outputs))
     return any(value.fact.dtype in dtypes.FLOATS for value in values)
 
@@ -85,7 +81,12 @@ def _rename(values: Sequence[Value], edit: Edit) -> None:
 
 def _has_quantizers_of_float32_only(model: Model) -> bool:
     """Casts between a product and its quantizers would hide from a runtime that it is quantized."""
-    makers = (maker for node in filter(is_product, _nodes(model)) for value in node.inputs for maker in value.inputs)
+    makers = (
+        maker
+        for node in filter(is_product, model.main.nested_nodes())
+        for value in node.inputs
+        for maker in value.inputs
+    )
     return any(maker.is_op("DequantizeLinear") and maker.opset < _QUANTIZERS_TAKE_HALVES for maker in makers)
 
 

@@ -45,7 +45,7 @@ def shares(candidate: Candidate) -> Precision:
             for dtype in (half, dtypes.FLOAT)
         }
     )
-    nodes = [node for scope in main.nested() for node in scope]
+    nodes = list(main.nested_nodes())
     products = Counter(_computes_in(node) for node in nodes if is_product(node))
     casts = sum(
         node.is_op("Cast") and {node.inputs[0].fact.dtype, node.outputs[0].fact.dtype} == {half, dtypes.FLOAT}

@@ -128,7 +128,7 @@ class Originals:
         """A large tensor waits in a file, like the model's own weights."""
         if array.nbytes < PARK_FROM:
             return onnx.numpy_helper.from_array(array)
-        token = self._executor.stored.parking.park(self._file.append(array.tobytes()))
+        token = self._executor.stored.parking.park(self._file.extend([array.tobytes()]))
         return TensorProto(
             dims=array.shape, data_type=onnx.helper.np_dtype_to_tensor_dtype(array.dtype), raw_data=token
         )
