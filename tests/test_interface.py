@@ -95,10 +95,12 @@ def test_a_broken_model_is_renamed_and_mended():
     assert in_onnxruntime(result.model, {"in": A})[0].tolist() == (2 * A).tolist()
 
 
-def test_a_wrong_renaming_is_refused(monkeypatch):
+@pytest.mark.parametrize("more", [{}, {"outputs": "d"}, {"set": {"c": True}}], ids=str)
+def test_a_wrong_renaming_is_refused(more, monkeypatch):
+    assert fixer.fix(parse(BRANCHING), rename={"a": "p", "b": "q"}, **more).ok
     rename = renaming._values
     monkeypatch.setattr(renaming, "_values", lambda _, edit: rename({"a": "q", "b": "p"}, edit))
-    assert "the new interface" in refusal(BRANCHING, rename={"a": "p", "b": "q"}).message
+    assert "the new interface" in refusal(BRANCHING, rename={"a": "p", "b": "q"}, **more).message
 
 
 MEAN, STD = np.array([124, 116, 104]), np.array([58, 57, 59])

@@ -27,8 +27,10 @@ from ..running.candidate import Candidate
 from ..running.executor import Version
 from ..runtimes.runtime import Feeds
 from . import pixels
+from .cutting import keep_only
 from .pixels import Front
 from .renaming import Renaming
+from .shared_sizes import array_for
 
 _SAMPLES = 2
 _TERMS = Standard(Distance.OTHER_KERNELS)
@@ -89,15 +91,13 @@ def verify(candidate: Candidate, adapted: Adapted) -> Iterator[Evidence]:
             tolerance = Tolerance.of([front.dtype], same_runtime=True)
             expected = Expected(name, front.as_before(sample.feeds[front.name]), tolerance)
             yield from _evidence("the preprocessing", "numpy", compare(sample, got or (), [expected]))
-    if (
-        candidate.options.bindings
-        or candidate.options.outputs
-        or not all(f.name in s.feeds for f in adapted.fronts for s in samples)
-    ):
+    if not all(f.name in s.feeds for f in adapted.fronts for s in samples):
+        return
+    if (former := _as_it_was(candidate, adapted)) is None:
         return
     runtime, lineages = candidate.own_runs.runtime, lineage.of_result(candidate)
     ours = candidate.runs(runtime, candidate.original, samples)
-    theirs = candidate.run_feeds(runtime, Version(executor.stored, None), [adapted.as_before(s.feeds) for s in samples])
+    theirs = candidate.run_feeds(runtime, former, [adapted.as_before(s.feeds) for s in samples])
     for index, sample in enumerate(samples):
         if (wanted := theirs.outputs(index)) is not None:
             expected_outputs = [
@@ -108,6 +108,26 @@ def verify(candidate: Candidate, adapted: Adapted) -> Iterator[Evidence]:
             ]
             compared = compare(sample, ours.outputs(index) or (), expected_outputs)
             yield from _evidence("the new interface", f"the old one in {runtime.name}", compared)
+
+
+def _as_it_was(candidate: Candidate, adapted: Adapted) -> Version | None:
+    """The original under its old names, with `--set` and `--outputs` applied. None where those need the new model."""
+    stored, options = candidate.executor.stored, candidate.options
+    if not options.bindings and not options.outputs:
+        return Version(stored, None)
+    model = stored.skeleton(None)
+    graph, former = model.graph, adapted.former_names
+    bindings = {former.get(name, name): value for name, value in options.bindings.items()}
+    for info in (info for info in graph.input if info.name in bindings):
+        if not all(dim.dim_value > 0 for dim in info.type.tensor_type.shape.dim):
+            return None
+        graph.initializer.append(onnx.numpy_helper.from_array(array_for(info, bindings[info.name]), info.name))
+    if outputs := tuple(former.get(name, name) for name in options.outputs):
+        if not {name for node in graph.node for name in node.output}.issuperset(outputs):
+            return None
+        keep_only(graph, outputs)
+    model.ir_version = max(model.ir_version, 4)
+    return Version(stored, model)
 
 
 def _evidence(subject: str, baseline: str, compared: Compared) -> Iterator[Evidence]:
