@@ -86,6 +86,7 @@ def fix(
     mean: Numbers | None = None,
     std: Numbers | None = None,
     bgr: bool = False,
+    export: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Mend a model, verify the result, and write it to `destination` if one is given.
 
@@ -119,6 +120,7 @@ def fix(
         arrays.several(expect),
         against=against,
         rest=None if rest is None else file_to_write(rest),
+        export=None if export is None else file_to_write(export),
         reproducer=None if reproducer is None else Path(reproducer),
     )
     with Runtimes(options.pythons, options.target_options) as runtimes:

@@ -278,6 +278,8 @@ class Record:
     """With `--rest`: the front and the rest."""
     precision: Precision | None = None
     """With `--precision`. The parts that stay in float32 are among the findings."""
+    exported: tuple[Path, ...] = ()
+    """With `--export`: the runtime's own files that were written."""
 
     @cached_property
     def model(self) -> onnx.ModelProto:

@@ -79,6 +79,7 @@ def fix_file(flags: argparse.Namespace, options: Options, output_format: str, ru
                 against=flags.against,
                 reproducer=Path(flags.reproducer) if flags.reproducer else None,
                 rest=file_to_write(flags.rest) if flags.rest else None,
+                export=file_to_write(flags.export) if flags.export else None,
                 page=Path(flags.report) if flags.report else None,
                 other_inputs=[Path(flags.config)] if flags.config else [],
                 before_saving=tell,
@@ -116,7 +117,7 @@ def _write_page(entries: list[Entry], flags: argparse.Namespace) -> None:
 
     with staged(f"the report {flags.report}") as staging:
         for path in filter(
-            None, [*flags.paths, flags.against, flags.rest, *(flags.inputs or ()), *(flags.expect or ())]
+            None, [*flags.paths, flags.against, flags.rest, flags.export, *(flags.inputs or ()), *(flags.expect or ())]
         ):
             staging.protect(Path(path), "is another file of this run")
         staging.add_content(staging.claim(Path(flags.report)), html.page(entries).encode())

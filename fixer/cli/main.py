@@ -74,8 +74,8 @@ def _check_usage(parser: argparse.ArgumentParser, flags: argparse.Namespace) -> 
         parser.error("name the model and the file to write, or pass --check to only look")
     if flags.check and (flags.inputs or flags.expect or flags.against):
         parser.error("--inputs, --expect and --against belong to one model: use `fix IN OUT`, and not --check")
-    if flags.check and flags.rest:
-        parser.error("--check writes nothing, so it takes no --rest")
+    if flags.check and (flags.rest or flags.export):
+        parser.error(f"--check writes nothing, so it takes no {'--rest' if flags.rest else '--export'}")
     if flags.quiet and flags.verbose:
         parser.error("--quiet and --verbose exclude each other")
 
@@ -144,5 +144,5 @@ def _run(flags: argparse.Namespace) -> int:
 
         if flags.check:
             return batch.check_files(flags, found, chosen, runtimes)
-        flags.rest = chosen[0].rest
+        flags.rest, flags.export = chosen[0].rest, chosen[0].export
         return batch.fix_file(flags, options, chosen[0].output_format, runtimes)

@@ -36,6 +36,7 @@ class Chosen:
     options: Options
     output_format: str
     rest: str | None
+    export: str | None
 
 
 def read(config: str | None) -> SettingsFile:
@@ -122,7 +123,7 @@ def merged(flags: argparse.Namespace, settings: Table, all_targets: Collection[s
         **_sizes(flags, settings),
     )
     require_known("format", choice("format", "text"), FORMATS)
-    return Chosen(options, choice("format", "text"), choice("rest") or None)
+    return Chosen(options, choice("format", "text"), choice("rest") or None, choice("export") or None)
 
 
 def overridden(flags: argparse.Namespace) -> Iterator[str]:

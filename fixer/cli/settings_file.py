@@ -45,6 +45,7 @@ _SETTINGS: dict[str, tuple[tuple[type, ...], str]] = {
     "outputs": _NAMES,
     "set": ((dict,), "a table, such as { use_cache_branch = true }"),
     "rest": _TEXT,
+    "export": _TEXT,
     "range": ((dict,), "a table, such as { image = [0, 255] }"),
     "mask": ((dict,), "a table, such as { attention_mask = 0 }"),
     "prefer": _TEXT,
@@ -164,8 +165,7 @@ def _validated(table: Table, folder: Path, place: str) -> Table:
     settings["runtime-python"] = {
         name: str(folder / str(each)) for name, each in table.get("runtime-python", {}).items()
     }
-    if "rest" in table:
-        settings["rest"] = str(folder / table["rest"])
+    settings |= {key: table[key] and str(folder / table[key]) for key in ("rest", "export") if key in table}
     settings["target-option"] = _flattened(table.get("target-option", {}))
     return settings
 

@@ -17,6 +17,7 @@ class Kind(enum.Enum):
     MATCHES = "it matches {}"
     MEETS = "it meets {}"
     SURVIVES = "it is right under real {} rounding"
+    IS_EXPORTED = "the exported file is right"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ MATCHES_ORIGINAL = Claim(Kind.MATCHES, "the original")
 MATCHES_EXPECTED = Claim(Kind.MATCHES, "the expected outputs")
 MATCHES_REFERENCE = Claim(Kind.MATCHES, "the reference")
 MEETS_METRICS = Claim(Kind.MEETS, "each metric")
+IS_EXPORTED = Claim(Kind.IS_EXPORTED)
 
 
 def runs_in(target: str) -> Claim:

@@ -68,6 +68,7 @@ def write(
         "inputs": region.inputs,
         "outputs": names,
         "optimize": True,
+        "is_part": True,
         "options": runtime.options,
         "shapes": [{name: list(np.shape(array)) for name, array in each.items()} for each in feeds],
         "tolerance": min(*(narrowing.tolerance_of(name).relative for name in region.outputs), 1e-3),

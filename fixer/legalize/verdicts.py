@@ -40,6 +40,8 @@ def of_a_pass(run: TargetRun, candidate: Candidate) -> Iterator[Evidence]:
     tried = runtime.target.how_it_was_tried(runtime)
     for remark in run.remarks:
         yield Evidence(claim, Seen.REMARK, remark, runtime.target.refusal, "pass --without for those that are slow")
+    for note in run.interface_notes:
+        yield Evidence(claim, Seen.REMARK, note, "runtime-interface", "have your app feed and read it that way")
     if not runtime.target.runs_whole_models(runtime) and was_run:
         only = f"values checked in {candidate.runtimes.evaluators[0].name} only"
         text = f"{runtime.name}: {tried}" if tried else f"{runtime.name} builds; {only}"

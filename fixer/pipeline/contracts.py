@@ -33,6 +33,7 @@ class State(enum.Enum):
     SPLIT = "there are two valid parts, which stand for the result from here on"
     MATCHES_BASELINE = "it gives what the original gives, and what is expected"
     MATCHES_REFERENCE = "it is near enough to the model of `--against`"
+    EXPORTED = "the target has written its own file of the result, and is right with that file"
     COVERED = "what the runs did not reach is recorded"
 
 
@@ -96,6 +97,7 @@ _HOLDS: dict[State, Callable[[Work, Candidate], bool]] = {
     State.SPLIT: lambda _, candidate: candidate.parts is not None and all(map(_is_valid, candidate.parts)),
     State.MATCHES_BASELINE: _matches,
     State.MATCHES_REFERENCE: _matches,
+    State.EXPORTED: lambda work, _: work.export is not None and all(path.is_file() for path in work.export.files),
     State.COVERED: _is_settled,
 }
 

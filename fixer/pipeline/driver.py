@@ -37,13 +37,21 @@ from ..running.executor import Executor
 from ..runtimes.installed import Runtimes
 from ..signature import adapting, cutting, interface
 from ..verify import cost
-from . import converting, phases, splitting
+from . import converting, exporting, phases, splitting
 from .contracts import is_refused, through
 from .position import Position
 from .reference import opened
 from .work import Job, Work
 
-PHASES = (*phases.REPAIR, *phases.PREPARE, *phases.FIT, *converting.CONVERT, splitting.SPLIT, *phases.COMPARE)
+PHASES = (
+    *phases.REPAIR,
+    *phases.PREPARE,
+    *phases.FIT,
+    *converting.CONVERT,
+    splitting.SPLIT,
+    *phases.COMPARE,
+    exporting.EXPORT,
+)
 """The list on the architecture page."""
 # What the runs that are made only for the `cost` line may take: this long, or this share of the work so far.
 _SPARE_SECONDS, _SPARE_SHARE = 0.15, 0.05
@@ -73,6 +81,7 @@ def _run(job: Job, runtimes: Runtimes, position: Position) -> Result:
                 job.options, runtimes, has_expected=bool(job.expect), has_reference=job.against is not None
             )
             work, original, rest_files, declared = _loaded(job, runtimes, position, staging)
+            asked += (claims.IS_EXPORTED,) if work.export else ()
         try:
             with runtimes.deadline.after(job.options.time_limit):
                 candidate = through(PHASES, work, original)
@@ -101,6 +110,7 @@ def _loaded(
     source = None if job.against is None else storage.load(job.against)
     _protect_inputs(staging, job, stored, source)
     files, rest_files = _claimed(staging, job, stored)
+    export = None if job.export is None else exporting.claimed(staging, job.export, job.options)
     if not options.precision:
         files.copy_data_ahead()
     executor = Executor(stored, files, runtimes, job.progress)
@@ -119,7 +129,7 @@ def _loaded(
     original = Candidate.of_original(own_options, executor, outcome, adapted.proto if cut is None else cut)
     names = frozenset(name for _, name in declared)
     return (
-        Work(job, position, staging, rewriter, rules, reference, names, adapted, adapted.notes),
+        Work(job, position, staging, rewriter, rules, reference, names, adapted, adapted.notes, export=export),
         original,
         rest_files,
         declared,
@@ -188,6 +198,9 @@ def _saved(
         pieces = candidate.executor.files.stage(front.result.proto)
         if rest is not None and rest_files is not None:
             rest_files.stage(rest.result.proto)
+    export = work.export if has_passed else None
+    if export is not None:
+        exporting.stage(export, work.staging)
     notes = dict.fromkeys([*candidate.executor.files.notes, *(rest_files.notes if rest_files else ())])
     findings += [Finding("external-data", "note", note, "keep the data beside the model") for note in notes]
     is_verified = not any(finding.remains for finding in findings)
@@ -208,6 +221,7 @@ def _saved(
         cost.measured(candidate, spare_seconds) if has_passed else None,
         parts=tuple(cost.of_parts(candidate, (str(job.destination), str(job.rest)))) if has_passed else (),
         precision=converting.shares(front) if has_passed else None,
+        exported=tuple(export.files.values()) if export else (),
     )
     if job.checking:
         is_unfinished = any(each.seen is Seen.UNFINISHED for each in work.evidence)

@@ -37,6 +37,7 @@ class Job:
     checking: bool = False
     against: Source | None = None
     rest: Path | None = None
+    export: Path | None = None
     reproducer: Path | None = None
     page: Path | None = None
     """Of the HTML report, which the caller writes."""
@@ -44,6 +45,13 @@ class Job:
     """Files that the caller reads, and that nothing may replace."""
     before_saving: Callable[[Result], None] = lambda _: None
     """Given the result as it will be. If it raises, nothing is written."""
+
+
+@dataclass(frozen=True)
+class Export:
+    target: str
+    files: Mapping[Path, Path]
+    """From where the target writes each file to where the user gets it. The first is the one that the user named."""
 
 
 @dataclass
@@ -63,6 +71,7 @@ class Work:
     held_out: Mapping[Sample, Sequence[int]] = field(default_factory=dict)
     """The rows of the given inputs that the search for precisions has not seen."""
     findings_of_parts: Sequence[Finding] = ()
+    export: Export | None = None
 
     @functools.cached_property
     def repair_rules(self) -> list[BaseRule]:

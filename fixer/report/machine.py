@@ -31,6 +31,7 @@ def _file(entry: Entry) -> dict[str, Any]:
     return {
         "input": {"path": entry.source, "sha256": hashes[0]},
         "output": {"path": str(destination), "sha256": hashes[1]} if destination else None,
+        "exported": list(map(str, result.exported)) if result else [],
         "verdict": entry.verdict,
         "error": entry.error or None,
         "findings": [_finding(entry, finding) for finding in findings],

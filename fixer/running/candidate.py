@@ -85,6 +85,11 @@ class Candidate:
         return self.executor.runtimes
 
     @property
+    def for_the_target(self) -> Version:
+        """What is written to OUT: the result, or its front."""
+        return self.parts[0].result if self.parts else self.result
+
+    @property
     def outputs(self) -> list[Value]:
         return [port.value for port in self.model.main.outputs]
 
@@ -119,9 +124,10 @@ class Candidate:
         return Region.of_proto(version.skeleton, self.repaired_region.facts)
 
     def node_named(self, name: str) -> Node | None:
-        """A runtime names a node after its ONNX name or its first output, and may add a suffix."""
-        nodes = self.model.nodes() if name else ()
+        """A runtime names a node after its ONNX name or an output, and may add a suffix."""
+        nodes = list(self.model.nodes()) if name else []
         named = [node for node in nodes if node.label and (name == node.label or name.startswith(f"{node.label}."))]
+        named = named or [node for node in nodes if any(value.name == name for value in node.outputs)]
         return max(named, key=lambda node: len(node.label), default=None)
 
     def runs(

@@ -184,7 +184,7 @@ class Executor:
     ) -> Runs:
         """Run a model that is made of this one's parts. Feeds that it does not read are left out."""
         exact = _exact_form_to_run(runtime, model, request, in_exact_form)
-        return self._run_copy(runtime, exact or model, _read_by(model, feeds), **request)
+        return self._run_copy(runtime, exact or model, _read_by(model, feeds), is_part=True, **request)
 
     def _run_copy(self, runtime: Runtime, model: onnx.ModelProto, feeds: Sequence[Feeds], **request: Any) -> Runs:
         is_light = not any(map(self.stored.is_elsewhere, tensors(model)))

@@ -122,6 +122,17 @@ class Target:
         """Notes for the user, from what the runtime printed while it loaded a model that it takes."""
         return []
 
+    def interface_notes(self, model: onnx.ModelProto, printed: str) -> list[str]:
+        """How the inputs and outputs of a model that it takes differ there, as after a converter."""
+        return []
+
+    def exported_files(self, file: Path) -> Sequence[Path]:
+        """What `--export FILE` writes, first the file itself with the suffix that it must have.
+
+        The runner's `load` is then asked to write them.
+        """
+        return ()
+
     def computes_in_float32(self, runtime: Runtime) -> bool:
         """Whether it computes doubles in float32 anyway, so that writing that out loses nothing."""
         return False

@@ -105,7 +105,9 @@ class Worker:
 
         process, watchdog = self.start(), self._watchdog
         assert process.stdin is not None and self._log is not None and watchdog is not None
-        self._log.truncate(0)
+        # The child writes where this file stands, and would leave zeros before that.
+        self._log.seek(0)
+        self._log.truncate()
         watchdog.deadline = time.monotonic() + seconds
         try:
             child.send(process.stdin, (method, arguments))

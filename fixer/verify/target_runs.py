@@ -40,6 +40,7 @@ class TargetRun:
     matches: list[Match] = field(default_factory=list)
     samples_run: int = 0
     remarks: list[str] = field(default_factory=list)
+    interface_notes: list[str] = field(default_factory=list)
     extent: str = ""
     """What stood in for the runs that an emulator is too slow for."""
 
@@ -123,8 +124,7 @@ def _for_its_own_kernels(candidate: Candidate) -> list[Sample]:
 
 def loaded_in(candidate: Candidate, runtime: Runtime) -> TargetRun:
     feeds = [sample.feeds for sample in candidate.samples if sample.is_usual]
-    version = candidate.parts[0].result if candidate.parts else candidate.result
-    error = candidate.run_feeds(runtime, version, feeds, optimize=True, load_only=True).load_error
+    error = candidate.run_feeds(runtime, candidate.for_the_target, feeds, optimize=True, load_only=True).load_error
     return TargetRun(runtime, stopped(runtime, Step.LOAD, error, candidate) if error else None)
 
 
@@ -192,6 +192,7 @@ def on_samples(candidate: Candidate, runtime: Runtime, samples: Sequence[Sample]
     if runs.load_error and not runs.results:
         return TargetRun(runtime, stopped(runtime, Step.LOAD, runs.load_error, candidate))
     found = TargetRun(runtime, samples_run=runs.ran, remarks=runtime.target.remarks(runs.printed))
+    found.interface_notes = runtime.target.interface_notes(candidate.for_the_target.skeleton, runs.printed)
     pairs = [with_result(pair, result, runtime) for s, result in zip(usable, runs.results) if (pair := wanted[s])]
     if runs.load_error:
         found.failure = stopped(runtime, Step.LOAD, runs.load_error, candidate)

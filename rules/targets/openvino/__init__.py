@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fixer.target import Complaint, Target, one_line
@@ -17,6 +18,9 @@ class OpenVino(Target):
     name = "openvino"
     module = "openvino"
     unlike_its_users = "in float32, where its default on some CPUs is bfloat16 or float16"
+
+    def exported_files(self, file: Path) -> list[Path]:
+        return [file.with_suffix(".xml"), file.with_suffix(".bin")]
 
     def computes_in_float32(self, runtime: Runtime) -> bool:
         return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,11 @@ def version() -> str:
 
 
 def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
-    compiled = _core.compile_model(_core.read_model(path), "CPU", _EXACT | {"INFERENCE_NUM_THREADS": 1})
+    file = request.get("export")
+    if file and not Path(file).exists():
+        # By default it would round the weights to float16.
+        openvino.save_model(_core.read_model(path), file, compress_to_fp16=False)
+    compiled = _core.compile_model(_core.read_model(file or path), "CPU", _EXACT | {"INFERENCE_NUM_THREADS": 1})
     inputs = request["inputs"]
     # It drops unused inputs, and may rename one that goes straight to an output.
     names = [next((n for n in port.get_names() if n in inputs), inputs[i]) for i, port in enumerate(compiled.inputs)]

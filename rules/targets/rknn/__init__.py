@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fixer.target import Complaint, FailureKind, Target, one_line
@@ -28,6 +29,9 @@ class Rknn(Target):
     @property
     def how_to_install(self) -> str:
         return "install docs/rknn-requirements.txt and rknn-toolkit2 in an environment of their own"
+
+    def exported_files(self, file: Path) -> list[Path]:
+        return [file.with_suffix(".rknn")]
 
     def read_error(self, message: str) -> Complaint:
         message = re.sub(r"\x1b\[[\d;]*m", "", message)

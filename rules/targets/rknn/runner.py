@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from rknn.api import RKNN
@@ -27,5 +28,9 @@ def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[
     rknn.config(target_platform=request["options"]["platform"])
     if rknn.load_onnx(path) or rknn.build(do_quantization=False) or rknn.init_runtime():
         raise RuntimeError("it does not build")
+    # The simulator cannot load such a file, so it runs the build that the file is written from.
+    file = request.get("export")
+    if file and not Path(file).exists() and rknn.export_rknn(file):
+        raise RuntimeError("it does not write its file")
     names = request["inputs"]
     return lambda feeds: list(rknn.inference([feeds[name] for name in names], data_format=["nchw"] * len(names)))

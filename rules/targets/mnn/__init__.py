@@ -1,0 +1,58 @@
+"""MNN on the CPU, through its own converter."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fixer.target import Complaint, Target, one_line
+
+from .. import converters, devices
+
+if TYPE_CHECKING:
+    import onnx
+
+    from fixer.plugin import Node, Runtime
+
+_PROGRESS = re.compile(
+    r"The device supports|CPU Group|Start to|ONNX Model|inputTensors|outputTensors|Converted (Success|Failed)|$"
+)
+
+
+class Mnn(Target):
+    name = "mnn"
+    module = "MNN"
+    seconds_to_load = 20
+    unlike_its_users = "in float32 on this machine's CPU"
+
+    def exported_files(self, file: Path) -> list[Path]:
+        return [file.with_suffix(".mnn")]
+
+    def read_error(self, message: str) -> Complaint:
+        lines = (re.sub(r"^\[[\d:]+\] \S*:\d+: ", "", line).strip() for line in message.splitlines())
+        said = ": ".join(dict.fromkeys(line for line in lines if not _PROGRESS.match(line)))
+        if lacked := re.search(r"These Op Not Support: (.*)", message):
+            operators = ", ".join(re.findall(r"ONNX::(\w+)", lacked[1]))
+            return Complaint(f"its converter has no {operators or lacked[1]}")
+        named = re.search(r"Compute Shape Error for (.+)", message)
+        return Complaint(one_line(said, 600), named[1].strip() if named else "")
+
+    def interface_notes(self, model: onnx.ModelProto, printed: str) -> list[str]:
+        types = {(side, info.name): converters.type_of(info) for side, info in converters.ports(model)}
+        return list(converters.on_types("MNN", {port: (own, _held_as(port[0], own)) for port, own in types.items()}))
+
+    def computes_in_float32(self, runtime: Runtime) -> bool:
+        return True
+
+    def integer_bits(self, node: Node, runtime: Runtime) -> int | None:
+        return 31 if devices.is_plain_on_integers(node) else 24
+
+    def conformed(self, got: Any, wanted: Any, runtime: Runtime) -> Any:
+        return converters.conformed(got, wanted)
+
+
+def _held_as(side: str, declared: str) -> str:
+    if declared == "uint8":
+        return declared
+    return "float32" if "float" in declared else "int32"
