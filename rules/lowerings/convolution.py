@@ -165,3 +165,22 @@ def groups_in_blocks(op: Builder, node: Node) -> Value:
         weights = [op.constant(op.array(value)[first * written : end * written]) for value in node.inputs[1:] if value]
         parts += op.copy(node, [op.slice(x, 1, first * read, end * read), *weights], group=end - first)
     return op.concat(parts, 1)
+
+
+@lowering("Conv", kinds=(FailureKind.WRONG_VALUES,), order=Phase.LAST_RESORT)
+def kernel_in_two(op: Builder, node: Node) -> Value:
+    """A square kernel is cut into its first row and the others, and the two convolutions are added.
+
+    A runtime computes a square one by Winograd's method, which loses digits where the values are large.
+
+    example: (float[n,2,6,5] x, float[3,2,3,3] w, float[3] wb) => (y) { y = Conv<pads = [1, 0, 2, 1]>(x, w, wb) }
+    """
+    kernel = kernel_of(op, node)
+    is_dense = all(window.stride == 1 and window.extent == size for window, size in zip(windows(node, kernel), kernel))
+    require(len(kernel) == 2 and kernel[0] == kernel[1] > 1 and is_dense)
+    top, left, bottom, right = pads_of(node, kernel)
+    image, weight = padded(op, node.inputs[0], [top, 0, bottom, 0]), op.array(node.inputs[1])
+    plain = {"auto_pad": None, "kernel_shape": None, "pads": [0, left, 0, right]}
+    [first] = op.copy(node, [op.slice(image, 2, 0, 1 - kernel[0]), op.constant(weight[:, :, :1])], **plain)
+    [others] = op.copy(node, [op.slice(image, 2, 1), op.constant(weight[:, :, 1:]), node.input(2)], **plain)
+    return op.Add(first, others)

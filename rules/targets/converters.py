@@ -5,8 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from . import devices
+
 if TYPE_CHECKING:
     import onnx
+
+    from fixer.plugin import Node
+
+_ALSO_IN_INT32 = ("CumSum", "Div", "Mod", "ReduceMax", "ReduceMin", "ReduceSum", "TopK")
+
+
+def keeps_integers(node: Node) -> bool:
+    """Whether it was seen to be computed in int32, and not by way of floats."""
+    return devices.is_plain_on_integers(node) or node.is_op(*_ALSO_IN_INT32)
 
 
 def conformed(got: Any, wanted: Any) -> Any:

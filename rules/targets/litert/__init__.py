@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fixer.target import Complaint, Target, one_line
 
-from .. import converters, devices
+from .. import converters
 
 if TYPE_CHECKING:
     import onnx
@@ -59,7 +59,7 @@ class LiteRt(Target):
         return True
 
     def integer_bits(self, node: Node, runtime: Runtime) -> int | None:
-        return 31 if devices.is_plain_on_integers(node) else 24
+        return 31 if converters.keeps_integers(node) else 24
 
     def conformed(self, got: Any, wanted: Any, runtime: Runtime) -> Any:
         return converters.conformed(got, wanted)

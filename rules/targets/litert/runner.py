@@ -39,6 +39,9 @@ def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[
     shapes = [_declared_shape(info) for info in model.graph.output]
     if request.get("is_part"):
         _keep_hidden_layouts(model, shapes)
+        if not names:
+            # LiteRT loads no model without an input.
+            model.graph.input.append(onnx.helper.make_tensor_value_info("unread", onnx.TensorProto.FLOAT, [1]))
     file = Path(request["export"]) if "export" in request else None
     content = file.read_bytes() if file and file.exists() else _converted(model.SerializeToString(), tuple(names))
     _require_built_in_operators(content)
@@ -46,7 +49,7 @@ def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[
         file.write_bytes(content)
     interpreter = Interpreter(model_content=content, num_threads=1)
     inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
-    if (len(inputs), len(outputs)) != (len(names), len(shapes)):
+    if (len(inputs), len(outputs)) != (max(len(names), 1), len(shapes)):
         raise RuntimeError(f"the converted model has {len(inputs)} inputs and {len(outputs)} outputs")
     if request["shapes"]:
         _allocate(interpreter, content, [request["shapes"][0][name] for name in names])
@@ -56,8 +59,6 @@ def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         _allocate(interpreter, content, [feeds[name].shape for name in names])
-        # A recurrent operator would start from the state that the last run left.
-        interpreter.reset_all_variables()
         for name, port in zip(names, inputs):
             interpreter.set_tensor(
                 port["index"], feeds[name].astype(port["dtype"]).reshape(feeds[name].shape or port["shape"])

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from fixer.target import Complaint, Target, one_line
 
-from .. import converters, devices
+from .. import converters
 
 if TYPE_CHECKING:
     import onnx
 
     from fixer.plugin import Node, Runtime
 
+_BY_WAY_OF_FLOATS = ("Abs", "Clip", "Max", "Min", "Mul", "Range")
 _PROGRESS = re.compile(
     r"The device supports|CPU Group|Start to|ONNX Model|inputTensors|outputTensors|Converted (Success|Failed)|$"
 )
@@ -46,7 +47,7 @@ class Mnn(Target):
         return True
 
     def integer_bits(self, node: Node, runtime: Runtime) -> int | None:
-        return 31 if devices.is_plain_on_integers(node) else 24
+        return 31 if converters.keeps_integers(node) and not node.is_op(*_BY_WAY_OF_FLOATS) else 24
 
     def conformed(self, got: Any, wanted: Any, runtime: Runtime) -> Any:
         return converters.conformed(got, wanted)
