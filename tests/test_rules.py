@@ -133,7 +133,9 @@ def runtimes_named_in(source):
     tree = ast.parse(source)
     docstrings = {n.value for n in ast.walk(tree) if isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant)}
     fields = (value for node in ast.walk(tree) if node not in docstrings for _, value in ast.iter_fields(node))
-    pattern = r"(?i)(?<![a-z])(onnxruntime|ort(?=_)|tract|openvino|opencv|cv2|tensorrt|qnn|webgpu|rknn)(?![a-z])"
+    pattern = (
+        r"(?i)(?<![a-z])(onnxruntime|ort(?=_)|tract|openvino|opencv|cv2|tensorrt|qnn|webgpu|rknn|litert|mnn)(?![a-z])"
+    )
     return [name for text in fields if isinstance(text, str) for name in re.findall(pattern, text)]
 
 

@@ -129,7 +129,7 @@ def _add_interface(add: _Add) -> None:
     add("--std", metavar="S1,S2,S3", help="with --pixels: then divide by this (the default is 255)")
     add("--bgr", action=argparse.BooleanOptionalAction, help="with --pixels: first swap the red and the blue channel")
     add("--rest", metavar="FILE", help="split the model: OUT runs on the target, and FILE holds the unsupported tail")
-    add("--export", metavar="FILE", help="also write the target's own file, verified: .tflite, .mnn, .rknn or .xml")
+    add("--export", metavar="FILE", help="also write the runtime's own file, such as model.tflite, and verify it")
 
 
 def _add_rules(add: _Add) -> None:

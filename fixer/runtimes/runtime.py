@@ -56,6 +56,8 @@ class Target:
     """What `--target-option` may set, with the defaults. The runner gets them in its request."""
     computes_in_float16: ClassVar[bool] = False
     needs_fixed_sizes: ClassVar[bool] = False
+    prefers_fixed_sizes: ClassVar[bool] = False
+    """It takes dynamic sizes in some models only, so a refusal of a dynamic one names the `--shape` to give."""
     needs_tensor_inputs: ClassVar[bool] = False
     """It takes no model without inputs or with a scalar one, so such a part of a model says nothing alone."""
     max_rank: ClassVar[int | None] = None

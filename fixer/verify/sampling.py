@@ -18,6 +18,7 @@ from ..running.candidate import Candidate
 from ..running.patience import within_the_limit
 from ..running.samples import Edge, Sample
 from ..running.side_by_side import run_ahead
+from ..sizes.samples import Sizes
 
 _SMALL_MODEL = 1 << 26
 _OPERATIONS_OF_A_HEAVY_RUN = 5e9
@@ -54,6 +55,8 @@ def choose(candidate: Candidate, given: Sequence[Sample], *, has_reference: bool
     if made and not runs.load_error and len(useful) < min(2, len(made)) and not (given and useful):
         candidate = _with_better_samples(candidate, useful, inputs.fallbacks(made[0]))
     candidate = _with_unusual_samples(candidate, inputs, has_reference=has_reference)
+    if made and not runs.load_error and _other_targets(candidate):
+        candidate = _with_roomy_samples(candidate, inputs, made)
     if candidate.options.precision and made and not given:
         candidate = _with_samples_for_rounding(candidate, inputs, made)
     if candidate.options.precision:
@@ -114,12 +117,27 @@ def _with_unusual_samples(candidate: Candidate, inputs: ModelInputs, *, has_refe
     return candidate.with_samples([*candidate.samples, *kept, *_at_other_sizes(candidate, inputs, kept, limit)])
 
 
+def _other_targets(candidate: Candidate) -> list[str]:
+    """Than the baseline's runtime."""
+    runtimes = candidate.runtimes
+    return [name for name in candidate.options.runtime_targets if runtimes.of(name) is not runtimes.baseline]
+
+
+def _with_roomy_samples(candidate: Candidate, inputs: ModelInputs, usual: Sequence[Sample]) -> Candidate:
+    """A runtime has other kernels for larger tensors."""
+
+    def is_affordable(sizes: Sizes) -> bool:
+        return arithmetic.count(candidate.model.main, sizes).operations <= _OPERATIONS_OF_EXTRAS
+
+    roomy = list(inputs.roomy(usual, is_affordable))
+    runs = candidate.runs(candidate.own_runs.runtime, samples=roomy, seconds=_SECONDS_FOR_ANY_RUN)
+    shown = [sample for index, sample in enumerate(roomy) if shows_something(runs.outputs(index))]
+    return candidate.with_samples([*candidate.samples, *shown])
+
+
 def _unusual(candidate: Candidate, inputs: ModelInputs, base: Sample, *, has_reference: bool) -> Iterator[Sample]:
     """They are worth their runs only where something is compared."""
-    options, outcome = candidate.options, candidate.outcome
-    others = [
-        name for name in options.runtime_targets if candidate.runtimes.of(name) is not candidate.runtimes.baseline
-    ]
+    options, outcome, others = candidate.options, candidate.outcome, _other_targets(candidate)
     is_half = candidate.has_float16 or options.precision is not None
     is_small = candidate.executor.stored.size <= _SMALL_MODEL and base.input_bytes <= LARGE_INPUT
     # Each rewrite is tried alone on such numbers, which is enough where a run of the whole is dear.

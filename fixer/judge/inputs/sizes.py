@@ -14,13 +14,14 @@ from ...rewriter.mend import Outcome
 from ...running.candidate import fed_values
 from ...running.samples import Edge
 from ...sizes import algebra, expressions, samples
-from ...sizes.algebra import Expr
+from ...sizes.algebra import Dim, Expr
 from ...sizes.conditions import Condition
 from ...text import unknown_name
 from .ports import NoInput
 
 _IMAGE_SIZES = (8, 32, 64, 224)
 _LONG_SIZES = (48, 12)
+_ROOMY_SIZES, _ROOM = tuple(2**power for power in range(3, 15)), 3
 _ORDERED_SIZES = 7
 _SMALL_SIZE = 16
 _SIZES_AT_1 = 4
@@ -99,14 +100,40 @@ def usual(chooser: SizeChooser) -> tuple[list[samples.Sizes], samples.Sizes | No
     return found, None if smallest in found else smallest
 
 
-def longer(chooser: SizeChooser) -> list[samples.Sizes]:
+def _free_lengths(chooser: SizeChooser) -> list[Expr]:
     """A dimension that leads the shapes of the inputs is taken for the batch, and stays small beside any other."""
     shapes = [value.fact.shape or () for value in fed_values(chooser.outcome)]
     lengths = [symbol for symbol in chooser.symbols if any(symbol in shape[1:] for shape in shapes)]
     lengths = lengths or (chooser.symbols if {"Scan", "Loop", "CumSum"} & chooser.outcome.model.operators else [])
-    free = [symbol for symbol in lengths if symbol not in chooser.fixed and chooser.is_free(symbol)]
+    return [symbol for symbol in lengths if symbol not in chooser.fixed]
+
+
+def longer(chooser: SizeChooser) -> list[samples.Sizes]:
+    free = list(filter(chooser.is_free, _free_lengths(chooser)))
     wishes = (dict.fromkeys(chooser.symbols, 2) | samples.spread(free, size) for size in _LONG_SIZES if free)
     return _distinct(list(map(chooser.near, wishes)))
+
+
+def roomy(chooser: SizeChooser, tried: Sequence[samples.Sizes]) -> list[samples.Sizes]:
+    """Those at which the deepest layers have several places along each axis, unless some that were tried do.
+
+    Behind a network's strides a small image is one pixel, on which a wrong Resize or window is right too.
+    """
+    lengths = _free_lengths(chooser)
+    dims = {dim for value in chooser.outcome.model.main.definitions() for dim in value.fact.shape or ()}
+
+    def wish(size: int, order: Sequence[Expr]) -> samples.Sizes:
+        wider = {symbol: size + size * (index % 2) // 2 for index, symbol in enumerate(order)}
+        return dict.fromkeys(chooser.symbols, 2) | wider
+
+    def are_roomy(sizes: samples.Sizes) -> set[Dim]:
+        return {dim for dim in dims if dim is not None and (algebra.evaluate(dim, sizes) or 0) >= _ROOM}
+
+    growing = are_roomy(wish(_ROOMY_SIZES[-1], lengths)) - are_roomy(wish(1, lengths))
+    if any(growing <= are_roomy(sizes) for sizes in tried):
+        return []
+    size = next((size for size in _ROOMY_SIZES if growing <= are_roomy(wish(size, lengths))), _ROOMY_SIZES[-1])
+    return _distinct([chooser.near(wish(size, order)) for order in (lengths, lengths[::-1])])
 
 
 def _distinct(chosen: Sequence[samples.Sizes | None]) -> list[samples.Sizes]:

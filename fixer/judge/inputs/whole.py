@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,11 @@ class ModelInputs:
         for sizes in size_choices.longer(self._chooser):
             with contextlib.suppress(NoInput):
                 yield self.plain(sizes, 0)
+
+    def roomy(self, tried: Sequence[Sample], is_affordable: Callable[[Sizes], bool]) -> Iterator[Sample]:
+        for seed, sizes in enumerate(size_choices.roomy(self._chooser, [sample.sizes for sample in tried])):
+            with contextlib.suppress(NoInput):
+                yield from [self.plain(sizes, seed)] if is_affordable(sizes) else ()
 
     def with_special_tokens(self, base: Sample) -> Iterator[Sample]:
         """Those whose activations are the largest."""

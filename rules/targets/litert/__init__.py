@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class LiteRt(Target):
     name = "litert"
     module = "onnx2tf"
+    prefers_fixed_sizes = True
     unlike_its_users = "in float32 on this machine's CPU"
 
     @property

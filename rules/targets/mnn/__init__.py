@@ -25,6 +25,8 @@ class Mnn(Target):
     name = "mnn"
     module = "MNN"
     seconds_to_load = 20
+    suspects = ("Gelu",)
+    prefers_fixed_sizes = True
     unlike_its_users = "in float32 on this machine's CPU"
 
     def exported_files(self, file: Path) -> list[Path]:
@@ -38,6 +40,12 @@ class Mnn(Target):
             return Complaint(f"its converter has no {operators or lacked[1]}")
         named = re.search(r"Compute Shape Error for (.+)", message)
         return Complaint(one_line(said, 600), named[1].strip() if named else "")
+
+    def is_suspect(self, node: Node) -> bool:
+        return node.is_op("Gelu") and node.attr("approximate") == "none"
+
+    def objection(self, node: Node, runtime: Runtime) -> str | None:
+        return "MNN approximates a Gelu with Tanh, which is off by 5e-4" if self.is_suspect(node) else None
 
     def interface_notes(self, model: onnx.ModelProto, printed: str) -> list[str]:
         types = {(side, info.name): converters.type_of(info) for side, info in converters.ports(model)}

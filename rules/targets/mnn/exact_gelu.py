@@ -16,7 +16,6 @@ class ExactGelu(Rule):
 
     name = "exact-gelu"
     target = "mnn"
-    is_workaround = True
     operators = ("Mul",)
     faults = (None,)
 
