@@ -1,4 +1,4 @@
-"""What a user can do about a target that fails. Each piece of advice was tried, and helped."""
+"""What a user can do about a target that fails. Each piece of advice was tried and helped, or says that it was not."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ..judge.failures import Failure
 from ..running.candidate import Candidate, fed_values
 from ..running.samples import Sample, Values
 from ..runtimes.complaints import FailureKind
+from ..runtimes.runtime import Runtime
 from ..sizes import algebra
 from ..verify import sampling
 from . import emulation, trials
@@ -29,6 +30,19 @@ _NONE = "no rewrite and no flag that was tried helps"
 _REPRODUCER = "--reproducer FOLDER writes the smallest model that fails"
 
 
+def fixed_sizes(candidate: Candidate, runtime: Runtime) -> list[str]:
+    """For a dynamic model in a target that takes few. The example has given sizes, or some that the model takes."""
+    dynamic = [value.name for value in fed_values(candidate.outcome) if value.fact.static_shape is None]
+    usual = [sample for sample in candidate.samples if sample.is_usual]
+    if not runtime.target.prefers_fixed_sizes or not usual:
+        return []
+    sample = max(usual, key=lambda each: (each.given, each.input_bytes))
+    shapes = {name: shape for name in dynamic if (shape := getattr(sample.feeds[name], "shape", ()))}
+    flags = " ".join(f"--shape {shlex.quote(name + '=' + ','.join(map(str, shape)))}" for name, shape in shapes.items())
+    reason = f"{runtime.name} takes more models at fixed sizes, which were not tried"
+    return [f"{reason}: give the sizes that you will use, as in {flags}"] if flags else []
+
+
 class Adviser:
     """`failure` is that of the whole model."""
 
@@ -36,7 +50,8 @@ class Adviser:
         self._bench, self._target, self._failure, self._candidate = bench, target, failure, bench.candidate
 
     def advice(self, culprit: Culprit | None, node: Node | None, *, has_reproducer: bool) -> str:
-        helpful = [*self._other_sizes(culprit), *self._a_range(), *self._a_tolerance(culprit)]
+        sizes = fixed_sizes(self._candidate, self._target.runtime) or self._other_sizes(culprit)
+        helpful = [*sizes, *self._a_range(), *self._a_tolerance(culprit)]
         if node is not None and self._falls_back_for_int64(node):
             helpful.append("pass --without int64, and feed it int32")
         elif node is not None and self._front_passes(node):

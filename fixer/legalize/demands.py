@@ -175,6 +175,8 @@ class Blamed(Demand):
         self.name, self.runtime_name = runtime.target.refusal, runtime.name
         self.computes_in_float32 = runtime.target.computes_in_float32(runtime)
         self.nodes: dict[Node, Failure] = {}
+        self.in_vain: dict[Node, int] = {}
+        """How many of a node's lowerings left the failure as it was."""
 
     def objection(self, node: Node) -> Failure | None:
         return self.nodes.get(node)

@@ -25,6 +25,7 @@ _STRATEGIES = (
     strategies.named_nodes,
     strategies.bisection,
     strategies.every_kernel,
+    strategies.other_lowerings,
 )
 # No lowering cures these.
 _INCURABLE = (Seen.REORDERS, Seen.NO_EVIDENCE)

@@ -159,7 +159,10 @@ class Legalizer(Rule):
         is_usual_type = isinstance(demand, Blamed) and all(value.fact.dtype == dtypes.FLOAT for value in node.inputs)
         # A wider type would mostly just move wrong values further out.
         retypes_first = failure.kind is not FailureKind.WRONG_VALUES and not is_usual_type
-        search = partial(Search, self._toolbox, context, node, failure, retypes_first=retypes_first)
+        in_vain = demand.in_vain.get(node, 0) if isinstance(demand, Blamed) else 0
+        search = partial(
+            Search, self._toolbox, context, node, failure, retypes_first=retypes_first, passes_over=in_vain
+        )
         plain = search(Allowance())
         plan, obstacles = plain.plan(), plain.obstacles
         if plan or (may_rise and self._at_opset in obstacles.demands):

@@ -124,7 +124,10 @@ class Search:
         allowance: Allowance,
         *,
         retypes_first: bool,
+        passes_over: int = 0,
     ) -> None:
+        """`passes_over` is how many plans are dropped before one is taken."""
+        self._passes_over = passes_over
         self._toolbox, self._node, self._failure = toolbox, node, failure
         self._allowance, self._retypes_first = allowance, retypes_first
         self._may_have_doubles = allowance.doubles or costs.has_doubles([node]) or node.function is not None
@@ -186,6 +189,9 @@ class Search:
             self._screen(checkpoint, own, retypes=lowering.retypes)
             self._budget -= len(path) < 2
             used = self._legalize(checkpoint, results, (*path, (lowering, node.op)), attempt.lowers_further)
+            if not path and self._passes_over:
+                self._passes_over -= 1
+                raise Inapplicable
         except Inapplicable as reason:
             if str(reason) and not path and not lowering.retypes:
                 self.obstacles.reasons[str(reason)] = None

@@ -17,6 +17,7 @@ from .target_state import Narrowed, TargetState
 from .workbench import Workbench
 
 _BLAMED_PER_CULPRIT = 4
+_LOWERINGS_PER_CULPRIT = 4
 _SAME_ERROR_FACTOR = 6
 Targets = Sequence[TargetState]
 
@@ -232,6 +233,24 @@ def _narrow_down(bench: Workbench, target: TargetState, failure: Failure) -> Nar
 def every_kernel(bench: Workbench, targets: Targets) -> Iterator[Attempt]:
     """Probes of single nodes may find what the bisection did not."""
     return every_node(bench, [target for target in targets if _fails_on_a_kernel(bench, target)])
+
+
+def other_lowerings(bench: Workbench, targets: Targets) -> Iterator[Attempt]:
+    """A node may fail only on the values that it meets here, and its first lowering may fail on them too."""
+    for target in targets:
+        failure, culprit = bench.result_in(target).failure, target.narrowed and target.narrowed.culprit
+        if failure is None or not culprit or len(culprit.nodes) > _BLAMED_PER_CULPRIT or culprit.nodes[-1].removed:
+            continue
+        node, part = culprit.nodes[-1], dataclasses.replace(failure, inner_values=culprit.results)
+        for in_vain in range(1, _LOWERINGS_PER_CULPRIT):
+            blame = partial(_blame_again, bench, target, _nodes_like(node), culprit.failure, in_vain)
+            yield Attempt((node, in_vain), [target], blame, part=part)
+
+
+def _blame_again(bench: Workbench, target: TargetState, nodes: Sequence[Node], failure: Failure, in_vain: int) -> bool:
+    assert target.blamed is not None
+    target.blamed.in_vain |= dict.fromkeys(nodes, in_vain)
+    return _blame(bench, target, nodes, failure)
 
 
 def _fails_on_a_kernel(bench: Workbench, target: TargetState) -> bool:

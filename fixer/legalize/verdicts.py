@@ -25,7 +25,7 @@ from ..text import counted
 from ..verify import floors
 from ..verify.target_runs import TargetRun
 from . import causes, reproducer
-from .advice import Adviser
+from .advice import Adviser, fixed_sizes
 from .narrowing import Culprit, Narrowing
 from .target_state import Narrowed, TargetState
 from .workbench import Workbench
@@ -129,7 +129,8 @@ class Verdicts:
         """Where each target failed last. Nothing more is run."""
         for target in self._bench.targets:
             if target.latest and (failure := target.latest[1].failure) and failure.refuses:
-                yield refusal_by(target.runtime, failure, "a cure was still being looked for", failure.node)
+                advice = ["a cure was still being looked for", *fixed_sizes(self._candidate, target.runtime)]
+                yield refusal_by(target.runtime, failure, "; ".join(advice), failure.node)
         yield from self._unverified()
 
     def _unverified(self) -> Iterator[Evidence]:

@@ -124,8 +124,8 @@ class Target:
         """Notes for the user, from what the runtime printed while it loaded a model that it takes."""
         return []
 
-    def interface_notes(self, model: onnx.ModelProto, printed: str) -> list[str]:
-        """How the inputs and outputs of a model that it takes differ there, as after a converter."""
+    def interface_notes(self, model: onnx.ModelProto, printed: str, outputs: Sequence[Any]) -> list[str]:
+        """How a converter has changed the inputs and outputs of a model. `outputs` are those of one run."""
         return []
 
     def exported_files(self, file: Path) -> Sequence[Path]:

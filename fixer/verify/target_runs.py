@@ -192,7 +192,8 @@ def on_samples(candidate: Candidate, runtime: Runtime, samples: Sequence[Sample]
     if runs.load_error and not runs.results:
         return TargetRun(runtime, stopped(runtime, Step.LOAD, runs.load_error, candidate))
     found = TargetRun(runtime, samples_run=runs.ran, remarks=runtime.target.remarks(runs.printed))
-    found.interface_notes = runtime.target.interface_notes(candidate.for_the_target.skeleton, runs.printed)
+    if candidate.parts is None and (outputs := runs.outputs(0)) is not None:
+        found.interface_notes = runtime.target.interface_notes(candidate.result.skeleton, runs.printed, outputs)
     pairs = [with_result(pair, result, runtime) for s, result in zip(usable, runs.results) if (pair := wanted[s])]
     if runs.load_error:
         found.failure = stopped(runtime, Step.LOAD, runs.load_error, candidate)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,7 @@ class LiteRt(Target):
         node = "" if named is None else json.loads(named[3]) if named[3] else named[1] or named[2]
         return Complaint(one_line(re.sub(r"tflite/\S+:\d+ ", "", sentence), 600), node)
 
-    def interface_notes(self, model: onnx.ModelProto, printed: str) -> list[str]:
+    def interface_notes(self, model: onnx.ModelProto, printed: str, outputs: Sequence[Any]) -> list[str]:
         listed = re.search(r"^interface (\[.*\])$", printed, re.MULTILINE)
         found = list(zip(converters.ports(model), json.loads(listed[1]) if listed else ()))
         types = {(side, info.name): (converters.type_of(info), its["type"]) for (side, info), its in found}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,9 +48,11 @@ class Mnn(Target):
     def objection(self, node: Node, runtime: Runtime) -> str | None:
         return "MNN approximates a Gelu with Tanh, which is off by 5e-4" if self.is_suspect(node) else None
 
-    def interface_notes(self, model: onnx.ModelProto, printed: str) -> list[str]:
-        types = {(side, info.name): converters.type_of(info) for side, info in converters.ports(model)}
-        return list(converters.on_types("MNN", {port: (own, _held_as(port[0], own)) for port, own in types.items()}))
+    def interface_notes(self, model: onnx.ModelProto, printed: str, outputs: Sequence[Any]) -> list[str]:
+        declared = {(side, info.name): converters.type_of(info) for side, info in converters.ports(model)}
+        held = [_fed_as(own) for (side, _), own in declared.items() if side == "input"]
+        held += [array.dtype.name for array in outputs]
+        return list(converters.on_types("MNN", dict(zip(declared, zip(declared.values(), held)))))
 
     def computes_in_float32(self, runtime: Runtime) -> bool:
         return True
@@ -61,7 +64,7 @@ class Mnn(Target):
         return converters.conformed(got, wanted)
 
 
-def _held_as(side: str, declared: str) -> str:
+def _fed_as(declared: str) -> str:
     if declared == "uint8":
         return declared
     return "float32" if "float" in declared else "int32"
