@@ -10,10 +10,12 @@ from ..graph import dtypes
 from ..graph.facts import FED
 from ..graph.region import Region
 from ..graph.view import Node, Value
+from ..running.candidate import Candidate, fed_values
 from ..running.samples import Sample
 from ..runtimes.runtime import Runtime
 from ..sizes import algebra
 
+_SECONDS_FOR_A_DYNAMIC_MODEL = 20
 _USUAL_SIZE, _LARGER_SIZE = 256, 4096
 _PRODUCTS = ("MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose")
 _FREE = ("Constant", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Shape")
@@ -75,3 +77,13 @@ def seconds_to_emulate(region: Region, runtime: Runtime, sample: Sample | None) 
 
 def has_doubles(nodes: Iterable[Node]) -> bool:
     return any(value.fact.dtype == dtypes.DOUBLE for node in nodes for value in (*node.inputs, *node.outputs))
+
+
+def has_searched_enough(candidate: Candidate, runtime: Runtime) -> bool:
+    """Whether a slow converter has had its time on a dynamic model, which it most likely takes at fixed sizes.
+
+    That is estimated and not measured, so a verdict is the same on every machine.
+    """
+    seconds = candidate.executor.nodes_loaded[runtime] * runtime.target.seconds_per_node
+    is_dynamic = any(value.fact.static_shape is None for value in fed_values(candidate.outcome))
+    return is_dynamic and seconds > _SECONDS_FOR_A_DYNAMIC_MODEL and candidate.options.time_limit is None

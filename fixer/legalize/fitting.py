@@ -10,7 +10,7 @@ from ..judge.evidence import Seen
 from ..judge.failures import Failure, Step
 from ..running.candidate import Candidate
 from ..verify import floors
-from . import strategies
+from . import costs, strategies
 from .strategies import Attempt
 from .target_state import TargetState
 from .workbench import Workbench
@@ -78,6 +78,8 @@ class Fitting:
             target.needed_repairs |= failure.refuses
         refusing = [target for target, failure in failures.items() if failure.refuses]
         for strategy in _STRATEGIES:
+            if any(costs.has_searched_enough(bench.candidate, target.runtime) for target in refusing):
+                break
             for attempt in strategy(bench, list(failures) if strategy is strategies.bisection else refusing):
                 if self._is_kept(attempt, failures):
                     return True

@@ -99,6 +99,8 @@ class Narrowing:
         """
         if self._candidate.options.time_limit is not None:
             return False
+        if costs.has_searched_enough(self._candidate, self._runtime):
+            return True
         nodes, megabytes = len(self._whole.nodes), self._executor.stored.size / (1 << 20)
         if self._failure.is_over_limit and nodes > limits.NARROWED_NODES_OF_A_HANG:
             # Each step that fails waits out the runtime's limit.

@@ -183,6 +183,7 @@ class Verdicts:
         if node is None and narrowed.narrowing.is_too_dear:
             message = f"{wording.of_failure(failure)}; no node was seen to fail alone"
             advice = "finding where it starts takes minutes in a model of this size; allow that with --time-limit 1800"
+            advice = "; ".join([*fixed_sizes(self._candidate, runtime), advice])
             refusal = dataclasses.replace(refusal, text=message, advice=advice)
         return "fails", [refusal, *self._reproducer(target, narrowed, refusal)]
 

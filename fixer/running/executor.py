@@ -7,6 +7,7 @@ import dataclasses
 import math
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -31,6 +32,7 @@ from .samples import Sample
 from .seeding import seeded
 
 _GUESSED_SIZE = 1024
+_NODES_OF_A_LOAD = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +84,8 @@ class Executor:
         self.budget = Budget.for_size(stored.size)
         self.preloading: threading.Thread | None = None
         """Loads the original in the second process of the baseline's runtime."""
+        self.nodes_loaded: Counter[Runtime] = Counter()
+        """In all loads so far, each of which counts for some nodes more."""
         self._records: weakref.WeakKeyDictionary[Version, dict[tuple[Runtime, bool], _Record]]
         self._records = weakref.WeakKeyDictionary()
         self._memories: weakref.WeakKeyDictionary[Version, dict[Any, Any]] = weakref.WeakKeyDictionary()
@@ -148,6 +152,7 @@ class Executor:
         feeds, request = _read_by(model, feeds), {"budget": self.budget, **request}
         if (exact := _exact_form_to_run(runtime, model, request, in_exact_form)) is not None:
             return self._run_copy(runtime, exact, feeds, reload=seeds, **request)
+        self.nodes_loaded[runtime] += _NODES_OF_A_LOAD + len(model.graph.node)
         if runtime.target.only_reads:
             return runtime.run(model, feeds, path=self.file(version, seeds=seeds), reload=seeds, **request)
         with self.files.private(version.with_seeds if seeds else version.proto) as path:
@@ -187,6 +192,7 @@ class Executor:
         return self._run_copy(runtime, exact or model, _read_by(model, feeds), is_part=True, **request)
 
     def _run_copy(self, runtime: Runtime, model: onnx.ModelProto, feeds: Sequence[Feeds], **request: Any) -> Runs:
+        self.nodes_loaded[runtime] += _NODES_OF_A_LOAD + len(model.graph.node)
         is_light = not any(map(self.stored.is_elsewhere, tensors(model)))
         written = self.files.scratch if runtime.target.only_reads else self.files.private
         with contextlib.nullcontext() if is_light else written(model) as path:

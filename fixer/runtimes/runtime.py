@@ -58,6 +58,8 @@ class Target:
     needs_fixed_sizes: ClassVar[bool] = False
     prefers_fixed_sizes: ClassVar[bool] = False
     """It takes dynamic sizes in some models only, so a refusal of a dynamic one names the `--shape` to give."""
+    seconds_per_node: ClassVar[float] = 0.0
+    """For a slow converter, about what it takes for each node. It bounds the search on a dynamic model."""
     needs_tensor_inputs: ClassVar[bool] = False
     """It takes no model without inputs or with a scalar one, so such a part of a model says nothing alone."""
     max_rank: ClassVar[int | None] = None

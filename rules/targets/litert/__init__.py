@@ -22,6 +22,7 @@ class LiteRt(Target):
     name = "litert"
     module = "onnx2tf"
     prefers_fixed_sizes = True
+    seconds_per_node = 0.005
     unlike_its_users = "in float32 on this machine's CPU"
 
     @property
