@@ -48,6 +48,7 @@ def add_rule(monkeypatch):
 @pytest.fixture
 def flawed_targets(monkeypatch):
     """The targets of `flawed_target/`, as if they were installed."""
-    for name, kind in (("flawed", "Flawed"), ("flawed-device", "FlawedDevice"), ("slow-emulator", "SlowEmulator")):
+    kinds = {"flawed": "Flawed", "flawed-device": "FlawedDevice", "slow-emulator": "SlowEmulator"}
+    for name, kind in (kinds | {"exporting": "Exporting"}).items():
         entry = EntryPoint(name, f"tests.flawed_target:{kind}", targets.ENTRY_POINTS)
         monkeypatch.setitem(targets.entries(), name, entry)

@@ -29,8 +29,9 @@ NESTABLE = [
     and case.opset > 6
     and not registry.named(case.rule).is_sweeping
 ]
-# What they repair needs other hardware or an extra, and is in the tests of devices, rescaling and OpenCV's loops.
+# What they repair needs other hardware or an extra, and is in the tests of devices, phones, rescaling and loops.
 REPAIRED_ELSEWHERE = (
+    *("exact-gelu", "guessed-layout", "kept-layout", "masked-softmax", "stated-sizes", "tiny-floor"),
     "exported-loop",
     "float16-mask",
     "float16-norm",

@@ -144,6 +144,8 @@ def _for_the_whole(job: Job) -> Options:
 
 
 def _require_runs(job: Job) -> None:
+    if job.export is not None:
+        exporting.offer(job.export, job.options)
     if job.rest is not None and job.destination is None:
         raise UsageError("the rest needs a file of its own, beside one for the front")
     if job.options.verify == "run":

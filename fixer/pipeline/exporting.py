@@ -29,8 +29,8 @@ _RULE = "export"
 _ADVICE = "leave --export out, and convert OUT with the runtime's own tool"
 
 
-def claimed(staging: Staging, file: Path, options: Options) -> Export:
-    """Raises unless exactly one target has such a file, and all of its files may be written."""
+def offer(file: Path, options: Options) -> tuple[str, Sequence[Path]]:
+    """The target and its files. Raises unless exactly one target has such a file."""
     offered = {name: files for name in options.runtime_targets if (files := targets.named(name).exported_files(file))}
     if not offered:
         able = (name for name in sorted(targets.entries()) if targets.named(name).exported_files(file))
@@ -47,6 +47,12 @@ def claimed(staging: Staging, file: Path, options: Options) -> Export:
         raise UsageError(f"{target} writes {files[0].suffix} files, so pass --export {files[0]}")
     if options.verify != "run":
         raise UsageError("the exported file is verified by a run, which static verification does not make")
+    return target, files
+
+
+def claimed(staging: Staging, file: Path, options: Options) -> Export:
+    """Raises unless all of the files may be written."""
+    target, files = offer(file, options)
     for each in files:
         staging.claim(each)
     # The runtimes take a path only as UTF-8, which the user's may not be.

@@ -22,3 +22,10 @@ class SlowEmulator(FlawedDevice):
 
     def seconds_per_element(self, runtime):
         return float(runtime.options["seconds"])
+
+
+class Exporting(Flawed):
+    name = "exporting"
+
+    def exported_files(self, file):
+        return [file.with_suffix(".own")]

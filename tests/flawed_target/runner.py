@@ -1,5 +1,7 @@
 """onnxruntime, with a flaw in all that it gives, so that no rewrite gets around it, or without an operator."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -48,9 +50,20 @@ def version():
     return "1.0"
 
 
+def exported(path, file, flaw):
+    model = onnx.load(path)
+    if flaw == "wrong-file":
+        model.graph.node[-1].op_type = "Abs"
+    if flaw == "second-file":
+        file.with_suffix(".weights").touch()
+    if flaw != "no-file" and not file.exists():
+        file.write_bytes(b"broken" if flaw == "broken-file" else model.SerializeToString())
+    return model if flaw == "no-file" else onnx.load_from_string(file.read_bytes())
+
+
 def load(path, request):
     options, flaw = onnxruntime.SessionOptions(), request["options"]["flaw"]
-    model = onnx.load(path)
+    model = exported(path, Path(request["export"]), flaw) if "export" in request else onnx.load(path)
     graph = model.graph
     if any(node.op_type == flaw for node in graph.node):
         raise ValueError(f"{flaw} is not supported")
