@@ -226,7 +226,7 @@ def _alternatives(choice: Choice, own: Arrays, tolerance: Tolerance) -> list[Arr
 
 
 def _explained(other: Any, own: Any, alternatives: Sequence[Any], tolerance: Tolerance) -> Array | None:
-    if not isinstance(own, np.ndarray) or np.shape(other) != own.shape:
+    if other is None or not isinstance(own, np.ndarray) or np.shape(other) != own.shape:
         return None
     is_tie = np.zeros(own.shape, bool)
     for alternative in (each for each in alternatives if each.shape == own.shape):
