@@ -35,7 +35,7 @@ def test_it_is_a_setting_that_a_check_ignores(fix):
     save(SOUND, Path("in.onnx"))
     Path("pyproject.toml").write_text('[tool.onnx-fixer]\ntarget = "exporting"\nexport = "app.own"\n')
     assert fix("--check", "in.onnx").code == 0 and not Path("app.own").exists()
-    assert "Wrote out.onnx and " in fix("in.onnx", "out.onnx").out and Path("app.own").exists()
+    assert "Wrote out.onnx, " in fix("in.onnx", "out.onnx").out and Path("app.own").exists()
 
 
 @pytest.mark.parametrize("flaw", ["wrong-file", "broken-file", "no-file", "second-file"])
@@ -72,6 +72,8 @@ def test_with_a_rest_the_front_is_exported(tmp_path):
         ("--export app.onnx --target exporting", "--export app.own"),
         ("--export app.own --target exporting --verify static", "verified by a run"),
         ("--export app.own --target exporting --rest app.own", "named for two"),
+        ("--export . --target exporting", "needs the name"),
+        ("--export= --target exporting", "needs the name"),
         ("--export gone/app.own --target exporting", "does not exist"),
     ],
 )

@@ -105,6 +105,7 @@ def test_a_rule_keeps_the_values_and_fires_once(name):
     target, text, feeds, expected = STATIC[name]
     result = fixer.fix(parse(text), target=target, verify="static")
     assert name.split()[0] in rules_of(result)
+    assert [info.name for info in result.model.graph.output] == ["y"]
     assert_close(in_onnxruntime(result.model, feeds), [expected], 1e-5)
     assert not fixer.fix(result.model, target=target, verify="static").changed
 
@@ -124,6 +125,24 @@ def test_the_converter_is_wrong_before_a_rule_and_right_after_it(name):
     result = fixer.fix(parse(text), **options_of(target))
     assert name.split()[0] in rules_of(result)
     assert_close(in_the_target(target, result.model, feeds), [expected], 1e-5)
+
+
+def test_a_workaround_that_renames_an_output_is_refused(monkeypatch):
+    def renaming(node, index, edit):
+        edit.change_result(node.scope, index, lambda value: edit.add("Identity", value))
+
+    monkeypatch.setattr("fixer_rules.targets.litert.kept_layout._copy", renaming)
+    assert (
+        "renamed or removed the output 'y'"
+        in refusal(REPAIRS["kept-layout cube"][1], target="litert", verify="static").message
+    )
+
+
+@needs_litert
+def test_a_dynamic_image_keeps_its_layout_with_few_nodes():
+    result = fixer.fix(parse(f"(float[n,2,h,v] x) => (float[n,2,h,v] y) {MIXING}"), **options_of("litert"))
+    assert len(result.model.graph.node) < 12
+    assert_close(in_the_target("litert", result.model, {"x": CUBE}), [mixed(CUBE)])
 
 
 @needs("mnn")

@@ -79,7 +79,7 @@ def fix_file(flags: argparse.Namespace, options: Options, output_format: str, ru
                 against=flags.against,
                 reproducer=Path(flags.reproducer) if flags.reproducer else None,
                 rest=file_to_write(flags.rest) if flags.rest else None,
-                export=file_to_write(flags.export) if flags.export else None,
+                export=None if flags.export is None else file_to_write(flags.export),
                 page=Path(flags.report) if flags.report else None,
                 other_inputs=[Path(flags.config)] if flags.config else [],
                 before_saving=tell,

@@ -123,7 +123,7 @@ def merged(flags: argparse.Namespace, settings: Table, all_targets: Collection[s
         **_sizes(flags, settings),
     )
     require_known("format", choice("format", "text"), FORMATS)
-    return Chosen(options, choice("format", "text"), choice("rest") or None, choice("export") or None)
+    return Chosen(options, choice("format", "text"), choice("rest") or None, choice("export"))
 
 
 def overridden(flags: argparse.Namespace) -> Iterator[str]:

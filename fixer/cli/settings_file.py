@@ -165,7 +165,7 @@ def _validated(table: Table, folder: Path, place: str) -> Table:
     settings["runtime-python"] = {
         name: str(folder / str(each)) for name, each in table.get("runtime-python", {}).items()
     }
-    settings |= {key: table[key] and str(folder / table[key]) for key in ("rest", "export") if key in table}
+    settings |= {key: str(folder / table[key]) for key in ("rest", "export") if key in table}
     settings["target-option"] = _flattened(table.get("target-option", {}))
     return settings
 

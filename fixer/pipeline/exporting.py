@@ -31,6 +31,8 @@ _ADVICE = "leave --export out, and convert OUT with the runtime's own tool"
 
 def offer(file: Path, options: Options) -> tuple[str, Sequence[Path]]:
     """The target and its files. Raises unless exactly one target has such a file."""
+    if not file.name:
+        raise UsageError("--export needs the name of the file to write")
     offered = {name: files for name in options.runtime_targets if (files := targets.named(name).exported_files(file))}
     if not offered:
         able = (name for name in sorted(targets.entries()) if targets.named(name).exported_files(file))

@@ -121,8 +121,10 @@ def mend_precision(work: Work, candidate: Candidate) -> Done | Skipped:
 
 def legalize(work: Work, candidate: Candidate) -> Done:
     options = for_the_cpu(candidate.options) if work.job.rest else candidate.options
+    ports = list(interface.declared(candidate.model))
     work.bench = Workbench(dataclasses.replace(candidate, options=options), work.rewriter, work.rules)
-    return Done(dataclasses.replace(Fitting(work.bench).run(), options=candidate.options))
+    fitted = dataclasses.replace(Fitting(work.bench).run(), options=candidate.options)
+    return Done(fitted, interface.lost_names(ports, fitted.model))
 
 
 def check_statically(work: Work, candidate: Candidate) -> Done:

@@ -81,7 +81,7 @@ def closing(entry: Entry) -> str:
         )
     moved = (m for m in verification.measurements if m.metric == "top1" and m.given and m.value != 1)
     changes += "".join(f" {wording.of_changed_classes(each)}" for each in list(moved)[:1])
-    written = " and ".join(str(path) for path in (result.destination, *result.exported) if path)
+    written = ", ".join(str(path) for path in (result.destination, *result.exported) if path)
     return f"{done}.{changes}" + (written and f" Wrote {written}.")
 
 

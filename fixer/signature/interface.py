@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import onnx
 
@@ -13,7 +13,7 @@ from ..graph import facts
 from ..graph.build import build
 from ..graph.view import Model, Port
 from ..inference.symbols import is_placeholder
-from ..judge.claims import runs_in
+from ..judge.claims import IS_VALID, runs_in
 from ..judge.evidence import Evidence, Seen
 from ..options import Dimensions, Options
 from ..rewriter import registry
@@ -41,6 +41,14 @@ def changes(before: Mapping[tuple[str, str], onnx.TypeProto], *parts: Model) -> 
         if old.type_name not in (None, new.type_name) or old.rank not in (None, new.rank):
             was, is_now = map(facts.declared_text, (before[key], now))
             yield f"the {key[0]} {key[1]!r} was declared {was}, and is now {is_now}"
+
+
+def lost_names(before: Iterable[tuple[str, str]], model: Model) -> Iterator[Evidence]:
+    """Outputs are compared by their places, so no run shows a rule that renames one."""
+    now = declared(model)
+    for side, name in (key for key in before if key not in now):
+        message = f"a rewrite has renamed or removed the {side} {name!r}"
+        yield Evidence(IS_VALID, Seen.FAULT, message, "mismatch", "leave that rule out with --ignore, and report this")
 
 
 def _dimension_names(port: Port) -> list[str]:

@@ -3,9 +3,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from fixer.plugin import Context, Edit, Model, ModelRule, Phase, Problem, Repair, Scope
+from fixer.plugin import Context, Edit, Model, ModelRule, Node, Phase, Problem, Repair
 
-from .layouts import would_hide_a_move
+from .layouts import KEEP_A_LAYOUT, would_hide_a_move
 
 
 class KeptLayout(ModelRule):
@@ -26,15 +26,15 @@ class KeptLayout(ModelRule):
     order = Phase.LAST_RESORT
 
     def scan(self, model: Model, context: Context) -> Iterator[Problem]:
-        for index, port in enumerate(model.main.outputs):
+        for port in model.main.outputs:
             value, node = port.value, port.value.producer
             shape = [size if isinstance(size, int) else None for size in value.fact.shape or ()]
-            if node is not None and not node.is_op("Identity") and would_hide_a_move(shape):
-                repair = Repair("pass it through an Identity", partial(_copy, model.main, index))
+            if node is not None and not node.is_op(*KEEP_A_LAYOUT) and would_hide_a_move(shape):
+                repair = Repair("pass it through an Identity", partial(_copy, node, node.outputs.index(value)))
                 yield Problem(
                     f"the shape of {value.name!r} would not show if its channels were moved", repair, node=node
                 )
 
 
-def _copy(main: Scope, index: int, edit: Edit) -> None:
-    edit.change_result(main, index, lambda value: edit.add("Identity", value))
+def _copy(node: Node, index: int, edit: Edit) -> None:
+    edit.change_output(node, index, lambda value: edit.add("Identity", value))

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 Shape = Sequence["int | None"]
 """None stands for a dynamic size."""
 
+KEEP_A_LAYOUT = ("Identity", "Reshape")
+"""The converter does not move an output that one of these gives."""
 _RANKS_WITH_CHANNELS = (3, 4, 5)
 
 

@@ -92,8 +92,9 @@ def _converted(model: bytes, inputs: tuple[str, ...]) -> bytes:
 
 def _keep_hidden_layouts(model: onnx.ModelProto, shapes: list[layouts.Shape]) -> None:
     """What the rule `kept-layout` does for a whole model. Inside it, these values would have their own layout."""
+    kept = {node.output[0] for node in model.graph.node if node.op_type in layouts.KEEP_A_LAYOUT}
     for info, shape in zip(model.graph.output, shapes):
-        if layouts.would_hide_a_move(shape):
+        if info.name not in kept and layouts.would_hide_a_move(shape):
             model.graph.node.append(onnx.helper.make_node("Identity", [info.name], [f"{info.name}/kept"]))
             info.name += "/kept"
 
