@@ -222,3 +222,16 @@ def test_the_recipe_puts_a_model_on_a_phone(target, fix):
     Path("app.py").write_text(f"{program}\nnp.save('scores.npy', scores)")
     subprocess.run([LITERT if target == "litert" else sys.executable, "app.py"], check=True)
     assert_close([np.load("scores.npy")], [np.log(image.clip(1e-10)).mean((2, 3))], 1e-3)
+
+
+@needs("mnn")
+def test_conversions_of_a_loop_that_disagree_are_an_error(tmp_path):
+    """The converter is swapped for one that writes a wrong model the third time."""
+    for name, op in (("right", "Neg"), ("wrong", "Abs")):
+        save(f"(float[2] x) => (float[2] y) {{ y = {op}(x) }}", tmp_path / f"{name}.onnx")
+    program = f"""import sys; sys.path.append({str(targets.named("mnn").runner_path.parent)!r}); import numpy, runner
+convert, models = runner._convert, iter(["right", "right", "wrong", *["right"] * 9])
+runner._convert = lambda _, file: convert(next(models) + ".onnx", file)
+runner.load("", dict(inputs=["x"], outputs=["y"], operators=["Loop"]))(dict(x=numpy.float32([1, 2])))"""
+    ended = subprocess.run([sys.executable, "-B", "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert "writes another model each time" in ended.stderr

@@ -11,15 +11,39 @@ import _tools
 import MNN
 import numpy as np
 
+_CONVERSIONS_OF_A_LOOP = 8
+
 
 def version() -> str:
     return str(MNN.version())
 
 
 def load(path: str, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
-    file = Path(request.get("export", "model.mnn"))
-    if "export" not in request or not file.exists():
-        _convert(path, file)
+    if "export" in request:
+        if not (file := Path(request["export"])).exists():
+            _convert(path, file)
+        return _loaded(file, request)
+    # What the converter makes of a Loop's body depends on where things lie in memory, and is right only at times.
+    has_a_loop = not request.get("is_part") and "Loop" in request.get("operators", ())
+    runs = []
+    for _ in range(_CONVERSIONS_OF_A_LOOP if has_a_loop else 1):
+        _convert(path, Path("model.mnn"))
+        runs.append(_loaded(Path("model.mnn"), request))
+
+    def run_each(feeds: dict[str, Any]) -> list[Any]:
+        first, *others = (run(feeds) for run in runs)
+        if not all(_agree(one, other) for outputs in others for one, other in zip(first, outputs)):
+            raise RuntimeError("its converter writes another model each time, and their results differ")
+        return first
+
+    return run_each
+
+
+def _agree(one: Any, other: Any) -> bool:
+    return bool(one.shape == other.shape and np.allclose(one, other, 1e-3, 1e-5, equal_nan=True))
+
+
+def _loaded(file: Path, request: dict[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
     inputs, outputs = request["inputs"], request["outputs"]
     module = MNN.nn.load_module_from_file(str(file), inputs, outputs)
 
