@@ -235,3 +235,15 @@ runner._convert = lambda _, file: convert(next(models) + ".onnx", file)
 runner.load("", dict(inputs=["x"], outputs=["y"], operators=["Loop"]))(dict(x=numpy.float32([1, 2])))"""
     ended = subprocess.run([sys.executable, "-B", "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert "writes another model each time" in ended.stderr
+
+
+@needs_litert
+def test_an_lstm_keeps_no_state_from_one_run_to_the_next():
+    model = parse(
+        '(float[3,1,2] x) => (float[3,2,1,2] y) { y = LSTM<hidden_size = 2, direction = "bidirectional">(x, w, r) }'
+    )
+    weights = {name: RANDOM.standard_normal((2, 8, 2), np.float32) for name in "wr"}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    feeds = {"x": ROWS.reshape(8, 1, 2)[:3]}
+    for outputs in run_in("litert", fixer.fix(model, **options_of("litert")).model, [feeds] * 2, LITERT):
+        assert_close(outputs, in_onnxruntime(model, feeds))
