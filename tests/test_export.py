@@ -46,6 +46,14 @@ def test_a_flaw_in_the_file_alone_writes_nothing(flaw, tmp_path):
     assert names_in(tmp_path) == ["app.own"] and earlier.read_text() == "earlier"
 
 
+def test_strict_refuses_a_file_that_differs_only_where_the_original_is_nan(tmp_path):
+    model = parse("(float[4,8] x) => (float[4,8] y) { y = Sqrt(x) }")
+    assert fixer.fix(model, export=tmp_path / "right.own", target="exporting", strict=True).exported
+    with pytest.raises(fixer.NotMendedError):
+        fixer.fix(model, export=tmp_path / "app.own", strict=True, **flawed("file-without-nan", "exporting"))
+    assert names_in(tmp_path) == ["right.own"]
+
+
 def test_a_refused_model_is_not_exported(tmp_path):
     refusal(BROKEN, destination=tmp_path / "out.onnx", export=tmp_path / "app.own", target="exporting")
     assert not names_in(tmp_path)

@@ -18,7 +18,7 @@ from fixer.testing import run_in
 
 from .cases import softmax
 from .proofs.prover import prove
-from .support import ROOT, assert_close, in_onnxruntime, needs, parse, refusal, rules_of, save
+from .support import ROOT, assert_close, flawed, in_onnxruntime, needs, parse, refusal, rules_of, save
 
 LITERT = os.environ.get("FIXER_LITERT")
 needs_litert = pytest.mark.skipif(
@@ -247,3 +247,23 @@ def test_an_lstm_keeps_no_state_from_one_run_to_the_next():
     feeds = {"x": ROWS.reshape(8, 1, 2)[:3]}
     for outputs in run_in("litert", fixer.fix(model, **options_of("litert")).model, [feeds] * 2, LITERT):
         assert_close(outputs, in_onnxruntime(model, feeds))
+
+
+def test_a_flaw_that_needs_several_pixels_behind_the_strides_is_refused(flawed_targets):
+    text = "(float[n,1,h,w] x) => (float[n,1,p,q] y) { y = MaxPool<kernel_shape = [1, 1], strides = [32, 32]>(x) }"
+    assert fixer.fix(parse(text), **flawed("none")).ok
+    assert "wrong results" in refusal(text, **flawed("roomy")).message
+
+
+@pytest.mark.parametrize("target", MARKS)
+@pytest.mark.parametrize(
+    ("got", "wanted"),
+    [
+        (np.float32([1.5]), np.int64([1])),
+        (np.int32([2]), np.array([True])),
+        (np.int32([257]), np.uint8([1])),
+        (np.ones((3, 2), np.float32), np.ones((2, 3), np.float32)),
+    ],
+)
+def test_conforming_an_output_hides_no_wrong_value_or_shape(target, got, wanted):
+    assert not np.array_equal(targets.named(target).conformed(got, wanted, None), wanted)

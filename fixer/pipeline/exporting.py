@@ -12,6 +12,7 @@ import onnx
 
 from ..errors import UsageError
 from ..files.staging import Staging
+from ..judge import policy
 from ..judge.claims import IS_EXPORTED
 from ..judge.evidence import Evidence, Seen
 from ..legalize import emulation
@@ -26,7 +27,7 @@ from .contracts import Done, Phase, Skipped, State
 from .work import Export, Work
 
 _RULE = "export"
-_ADVICE = "leave --export out, and convert OUT with the runtime's own tool"
+_ADVICE = "do not deploy a conversion of this model without comparing it yourself"
 
 
 def offer(file: Path, options: Options) -> tuple[str, Sequence[Path]]:
@@ -89,7 +90,10 @@ def export(work: Work, candidate: Candidate) -> Done | Skipped:
             runtime, candidate.for_the_target, usual, seeds=False, optimize=True, load_only=True
         )
     run = emulation.result_in(candidate, runtime, load_only=False)
-    return Done(candidate, _evidence(work.export, run))
+    # The report has the result's own excuses already. The file may need one more, which --strict does not allow.
+    used = (each for match in run.matches for each in match.evidence()) if candidate.options.strict else ()
+    not_allowed = [each for each in used if policy.refuses([each], strict=True)]
+    return Done(candidate, [*_evidence(work.export, run), *not_allowed])
 
 
 def _evidence(export: Export, run: TargetRun) -> Iterator[Evidence]:

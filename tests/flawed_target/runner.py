@@ -27,6 +27,8 @@ IN_FLOATS = {
     "spike": lambda y: first_set_to(y, 3),
 }
 
+ON_SOME_INPUTS = {"silence": lambda x: not x.any(), "roomy": lambda x: min(x.shape[2:]) > 32}
+
 
 def round_each_value(model):
     """Real float16, where an overflow is infinite."""
@@ -54,6 +56,9 @@ def exported(path, file, flaw):
     model = onnx.load(path)
     if flaw == "wrong-file":
         model.graph.node[-1].op_type = "Abs"
+    if flaw == "file-without-nan":
+        model.graph.node[0].input[0] = "magnitude"
+        model.graph.node.insert(0, onnx.helper.make_node("Abs", ["x"], ["magnitude"]))
     if flaw == "second-file":
         file.with_suffix(".weights").touch()
     if flaw != "no-file" and not file.exists():
@@ -93,7 +98,7 @@ def load(path, request):
             feeds = {name: -array for name, array in feeds.items()}
         if flaw == "rounded":
             feeds = {name: rounded(array) for name, array in feeds.items()}
-        if flaw == "silence" and not any(array.any() for array in feeds.values()):
+        if flaw in ON_SOME_INPUTS and all(map(ON_SOME_INPUTS[flaw], feeds.values())):
             return [IN_FLOATS["sign"](output) for output in session.run(None, feeds)]
         if flaw == "negative":
             feeds = {name: np.maximum(array, array.dtype.type(0)) for name, array in feeds.items()}

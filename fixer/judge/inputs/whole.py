@@ -117,7 +117,8 @@ class ModelInputs:
     def roomy(self, tried: Sequence[Sample], is_affordable: Callable[[Sizes], bool]) -> Iterator[Sample]:
         for seed, sizes in enumerate(size_choices.roomy(self._chooser, [sample.sizes for sample in tried])):
             with contextlib.suppress(NoInput):
-                yield from [self.plain(sizes, seed)] if is_affordable(sizes) else ()
+                if is_affordable(sizes):
+                    yield self.plain(sizes, seed)
 
     def with_special_tokens(self, base: Sample) -> Iterator[Sample]:
         """Those whose activations are the largest."""
